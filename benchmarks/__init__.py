@@ -1,0 +1,1 @@
+"""Times jaxlin beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,84 @@
+"""Time jaxlin beside its peers, each in a fresh process, from NumPy input to a ready result."""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.jobs import JOBS
+
+REPEAT_SECONDS, MOST_REPEATS = 2.0, 200
+
+
+class Timing(NamedTuple):
+    first: float
+    repeat: float
+    peak_bytes: int
+    answer: object
+
+
+def measure(job_name, contender, folder):
+    """The first call, then the median of as many repeats as fit in two seconds."""
+    if not contender.startswith("jaxlin"):
+        warnings.simplefilter("ignore")
+    arrays = {path.stem: np.load(path) for path in Path(folder).glob("*.npy")}
+    call, read = JOBS[job_name].task.contenders()[contender](**arrays)
+    times = []
+    while len(times) < 2 or (sum(times[1:]) < REPEAT_SECONDS and len(times) <= MOST_REPEATS):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    return Timing(times[0], statistics.median(times[1:]), peak, read(result))
+
+
+def run_job(name, data_folder, pool, arguments):
+    job = JOBS[name]
+    arrays = job.load(data_folder) if job.needs_data else job.load()
+    arrays = {k: v.astype(arguments.dtype) if v.dtype.kind == "f" else v for k, v in arrays.items()}
+    contenders = [c for c in job.task.contenders() if c.startswith("jaxlin") or not arguments.alone]
+    with tempfile.TemporaryDirectory() as folder:
+        for key, array in arrays.items():
+            np.save(Path(folder, key), array)
+        timings = {c: pool.submit(measure, name, c, folder).result() for c in contenders}
+    exact = {k: v.astype(np.float64) if v.dtype.kind == "f" else v for k, v in arrays.items()}
+    peers = [c for c in contenders if not c.startswith("jaxlin")]
+    fastest = min(peers, key=lambda c: timings[c].repeat, default=contenders[0])
+    for contender, timing in timings.items():
+        if arguments.every_peer or contender not in peers or contender == fastest:
+            print(
+                f"| {name} | {contender} | {timing.repeat:.3g} "
+                f"| {timings[fastest].repeat / timing.repeat:.2f} | {timing.first:.3g} "
+                f"| {job.task.objective(timing.answer, **exact):.8g} "
+                f"| {timing.peak_bytes / 2**20:.0f} |",
+                flush=True,
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, help="without it, only synthetic jobs run")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of job names")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
+    parser.add_argument("--every-peer", action="store_true", help="also print the slower peers")
+    parser.add_argument("--alone", action="store_true", help="time jaxlin only")
+    arguments = parser.parse_args()
+    print("| job | by | seconds | speed-up | first call | objective | peak MiB |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    # A process that is spawned directly would inherit this one's peak memory.
+    context = multiprocessing.get_context("forkserver")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for name, job in JOBS.items():
+            wanted = any(part in name for part in arguments.only)
+            if wanted and (arguments.data or not job.needs_data):
+                run_job(name, arguments.data, pool, arguments)

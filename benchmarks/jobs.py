@@ -1,0 +1,70 @@
+"""The jobs: a task and its data. Features are standardised unless a job's name says raw."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.tasks import KernelSVM, LinearSVM, Logistic, ManyFits, Prediction, Ridge
+
+
+class Job(NamedTuple):
+    task: object
+    load: Callable
+    needs_data: bool = True
+
+
+def dataset(name, label=lambda y: y, keep=None, raw=False):
+    def load(folder):
+        file = np.load(folder / f"{name}.npz")
+        rows = slice(None) if keep is None else np.isin(file["y"], keep)
+        X = file["X"][rows].astype(np.float64)
+        mean, scale = (0, 1) if raw else (X.mean(0), np.where(X.std(0) > 0, X.std(0), 1))
+        arrays = {"X": (X - mean) / scale, "y": label(file["y"][rows])}
+        if "X_test" in file and keep is None:
+            arrays |= {"X_test": (file["X_test"] - mean) / scale, "y_test": label(file["y_test"])}
+        return arrays
+
+    return load
+
+
+def synthetic(rows, features, classes=None, fits=()):
+    """Correlated features, and a noisy linear target."""
+
+    def load():
+        generator = np.random.default_rng(0)
+        X = generator.normal(size=(*fits, rows, features))
+        X = (X + generator.normal(size=(*fits, rows, 1)) / 2) / 1.25**0.5
+        scores = X @ generator.normal(size=(features, classes or 1)) * 2 / features**0.5
+        scores += generator.gumbel(size=scores.shape)
+        return {"X": X, "y": scores.argmax(-1) if classes else scores[..., 0]}
+
+    return load
+
+
+def first_half(y):
+    return np.searchsorted(np.unique(y), y) < len(np.unique(y)) // 2
+
+
+def commonest(y):
+    values, counts = np.unique(y, return_counts=True)
+    return y == values[counts.argmax()]
+
+
+JOBS = {
+    "ridge, 500,000 x 100": Job(Ridge(), synthetic(500_000, 100), False),
+    "logistic, 200,000 x 40": Job(Logistic(), synthetic(200_000, 40, 2), False),
+    "softmax, 30,000 x 200 x 10": Job(Logistic(), synthetic(30_000, 200, 10), False),
+    "1,000 logistic fits, 200 x 10": Job(ManyFits(), synthetic(200, 10, 2, fits=(1000,)), False),
+    "linear SVM, 20,000 x 30": Job(LinearSVM(), synthetic(20_000, 30, 2), False),
+    "RBF SVM, 10,000 x 20": Job(KernelSVM(C=1), synthetic(10_000, 20, 2), False),
+    "linear SVM, covtype_sub": Job(LinearSVM(), dataset("covtype_sub", commonest)),
+    "linear SVM, credit_default": Job(LinearSVM(), dataset("credit_default")),
+    "softmax, fashion": Job(Logistic(C=0.01), dataset("fashion")),
+    "logistic, credit_default": Job(Logistic(by_hand=True), dataset("credit_default")),
+    "logistic, covtype_sub": Job(Logistic(by_hand=True), dataset("covtype_sub", commonest)),
+    "RBF SVM, letter A-M": Job(KernelSVM(), dataset("letter", first_half)),
+    "RBF SVM, fashion 0 vs 6": Job(KernelSVM(), dataset("fashion", keep=(0, 6))),
+    "RBF one-vs-one, letter": Job(KernelSVM(), dataset("letter")),
+    "RBF one-vs-one prediction, letter": Job(Prediction(KernelSVM()), dataset("letter")),
+}

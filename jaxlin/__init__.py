@@ -1,0 +1,35 @@
+"""Linear models and SVMs as pure JAX functions."""
+
+from jaxlin import codes, kernels, losses, penalties, solvers
+from jaxlin.design import Linear
+from jaxlin.fitting import ConvergenceWarning, fit
+from jaxlin.models.kernel_svm import Dual, kernel_svm
+from jaxlin.models.linear import least_squares, linear_model, linear_svm, logistic, ridge
+from jaxlin.models.multiclass import ecoc, one_vs_one, one_vs_rest
+from jaxlin.models.multilabel import multilabel
+from jaxlin.result import Fit
+from jaxlin.solvers.base import Status
+
+__all__ = [
+    "ConvergenceWarning",
+    "Dual",
+    "Fit",
+    "Linear",
+    "Status",
+    "codes",
+    "ecoc",
+    "fit",
+    "kernel_svm",
+    "kernels",
+    "least_squares",
+    "linear_model",
+    "linear_svm",
+    "logistic",
+    "losses",
+    "multilabel",
+    "one_vs_one",
+    "one_vs_rest",
+    "penalties",
+    "ridge",
+    "solvers",
+]

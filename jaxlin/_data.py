@@ -1,0 +1,93 @@
+"""The rows of one fit, and what "weight 0 is no row" takes to hold."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._pytree import Module, PyTree
+
+
+def per_row(vector: Array, like: Array) -> Array:
+    """`vector`, shaped to broadcast along the first axis of `like`."""
+    return vector.reshape(vector.shape + (1,) * (like.ndim - vector.ndim))
+
+
+def finite_rows(array: Array) -> Array:
+    return jnp.isfinite(array).all(tuple(range(1, array.ndim)))
+
+
+@jax.custom_batching.custom_vmap
+def _pooled(X: Array, used: Array) -> Array:
+    """`used`, or the rows that any fit uses when `vmap` runs several fits on one `X`.
+
+    What is computed from `X` and the result stays unbatched, so that folds, bootstrap samples and
+    multiclass machines share one centred copy of `X` and each pass over it.
+    """
+    return used
+
+
+@_pooled.def_vmap
+def _pool(size: int, batched: list[bool], X: Array, used: Array) -> tuple[Array, bool]:
+    if batched[0]:
+        return used, batched[1]
+    return _pooled(X, used.any(0)), False
+
+
+class Data(Module):
+    """Arrays with one entry a row. `weights=None` counts every row once."""
+
+    X: Array
+    y: Any
+    weights: Array | None = None
+    extras: dict[str, Array] = dataclasses.field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.X.shape[0]
+
+    @property
+    def counts(self) -> Array:
+        return jnp.ones(len(self), self.X.dtype) if self.weights is None else self.weights
+
+    def take(self, rows: Array) -> Self:
+        return jax.tree.map(lambda array: array.at[rows].get(mode="clip"), self)
+
+    def _rows_to_keep(self) -> Array:
+        return _pooled(lax.stop_gradient(self.X), self.counts > 0) & finite_rows(self.X)
+
+    def is_valid(self) -> Array:
+        """Whether the weights are usable and every row that has weight is finite."""
+        arrays = jax.tree.leaves((self.X, self.y, self.extras))
+        finite = jnp.stack([finite_rows(array) for array in arrays]).all(0)
+        counts = self.counts
+        return jnp.where(counts == 0, True, finite & (counts > 0) & (counts < jnp.inf)).all() & (
+            counts.any()
+        )
+
+    def cleaned(self) -> Self:
+        """The same rows, with a real row's values in place of whatever rows of weight 0 hold."""
+        if self.weights is None:
+            return self
+
+        def fill(tree: PyTree, keep: Array) -> PyTree:
+            first = jnp.argmax(keep)
+            return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, a[first]), tree)
+
+        y, extras = fill((self.y, self.extras), self.weights > 0)
+        return self.replace(X=fill(self.X, self._rows_to_keep()), y=y, extras=extras)
+
+    def centre(self, sample: int = 31) -> Array:
+        """A typical row: column medians over a sample of the rows in use.
+
+        Unlike the mean, it ignores outliers and leaves zeros in columns that are mostly zero.
+        """
+        where = (jnp.arange(sample) + 0.5) / sample
+        if self.weights is None:
+            rows = (where * len(self)).astype(jnp.int32)
+        else:
+            rank = jnp.cumsum(self._rows_to_keep())
+            rows = (rank <= (where * rank[-1]).astype(rank.dtype)[:, None]).sum(1)
+        values = lax.stop_gradient(self.X).at[rows].get(mode="clip")
+        return lax.sort(values, dimension=0)[sample // 2]

@@ -1,0 +1,32 @@
+"""From the machines' scores (n, M) and a code (K, M) to each row's distance from each class."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin.design import matmul
+
+NAMES = ("hamming", "euclidean", "loss")
+
+
+def hamming(scores: Array, code: Array) -> Array:
+    """Disagreements in sign, with a zero counting a half. The margin only breaks ties."""
+    margin = matmul(scores, code.T)
+    disagreements = (code.shape[1] - matmul(jnp.sign(scores), code.T)) / 2
+    return disagreements - margin / (1 + jnp.abs(margin)) / 5
+
+
+def euclidean(scores: Array, code: Array) -> Array:
+    """The squared distance, less `|scores|**2`, which is the same for every class."""
+    return (code * code).sum(1)[None, :] - 2 * matmul(scores, code.T)
+
+
+def by_loss(scores: Array, code: Array, loss: Callable[[Array, int], Array]) -> Array:
+    """What the machines would lose if the class were true (Allwein, Schapire and Singer 2000)."""
+    flat = scores.ravel()
+    distance = (code == 0).sum(1, dtype=scores.dtype) * loss(jnp.zeros(1, scores.dtype), 1)
+    return distance[None, :] + sum(
+        matmul(loss(flat, sign).reshape(scores.shape), (code == sign).T.astype(scores.dtype))
+        for sign in (-1, 1)
+    )

@@ -1,0 +1,58 @@
+"""Tells whether the user's functions still compute what they did when a program was compiled.
+
+`jit` knows a function by its identity alone, so it would miss a new value of a global or of a
+variable in a closure, and silently fit the old objective. The functions are traced on each call.
+"""
+
+import zlib
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jaxlin._data import Data
+from jaxlin._pytree import Module, PyTree, is_traced, is_users
+
+
+def _holds_users(tree: Any) -> bool:
+    if isinstance(tree, tuple):
+        return any(map(_holds_users, tree))
+    return is_users(tree) or (isinstance(tree, Module) and _holds_users(tuple(vars(tree).values())))
+
+
+def _value(constant: Any) -> Hashable:
+    if is_traced(constant):
+        return object()
+    if jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
+        constant = jax.random.key_data(constant)
+    return zlib.crc32(np.ascontiguousarray(constant).view(np.uint8)), np.shape(constant)
+
+
+def _describe(item: Any) -> Iterator[Hashable]:
+    if hasattr(item, "eqns"):
+        yield from map(_value, getattr(item, "consts", ()))
+        names: dict[Any, int] = {var: i for i, var in enumerate(item.invars)}
+        for equation in item.eqns:
+            yield equation.primitive.name
+            for var in equation.invars:
+                yield _value(var.val) if isinstance(var, core.Literal) else names.get(var)
+            names.update({var: len(names) + i for i, var in enumerate(equation.outvars)})
+            yield from _describe(tuple(equation.params.values()))
+    elif isinstance(item, tuple):
+        for entry in item:
+            yield from _describe(entry)
+    elif isinstance(item, int | float | str):
+        yield item
+
+
+def fingerprint(model: Any, data: Data, start: PyTree) -> Hashable:
+    """A value that changes whenever the user's functions in `model` compute something new."""
+    if not _holds_users(model):
+        return None
+
+    def exercise(model: Any, data: Data, start: PyTree) -> PyTree:
+        return model.exercise(model.target.encoded(data), start)
+
+    return hash(tuple(_describe(jax.make_jaxpr(exercise)(model, data, start))))

@@ -1,0 +1,111 @@
+"""Run a function in float64 while the caller's program stays in float32.
+
+`jax.enable_x64` is read when code is traced, batched, differentiated and lowered, and an outer
+`jit`, `vmap` or `grad` does the last three after a `with` block has ended. This primitive holds
+the traced function and enters the block again in each of its rules.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxlin._pytree import is_traced, is_transforming
+
+Run = Callable[..., Sequence[Any]]
+
+_scope = Primitive("in_float64")
+_scope.multiple_results = True
+
+
+def in_float64(function: Callable[[], Any]) -> Any:
+    """`function()` with 64-bit types on, whatever transformations later apply to the caller."""
+    with jax.enable_x64(True):
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+        jaxpr = traced.jaxpr
+        outputs = _scope.bind(
+            *traced.consts,
+            run=lambda *inputs: jax.core.eval_jaxpr(jaxpr, inputs),
+            avals=tuple(traced.out_avals),
+        )
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def computed_in(dtype: np.dtype, function: Callable[[], Any]) -> Any:
+    """`function()`, able to compute in `dtype` whether or not JAX's x64 flag is on."""
+    if dtype != np.float64 or jax.config.jax_enable_x64:
+        return function()
+    if is_transforming():
+        return in_float64(function)
+    with jax.enable_x64(True):
+        return function()
+
+
+def readable(tree: Any) -> Any:
+    """`tree`, with float64 tracers rounded if the caller's own arithmetic would have to be."""
+
+    def rounded(leaf: Any) -> Any:
+        wide = is_traced(leaf) and leaf.dtype == np.float64 and not jax.config.jax_enable_x64
+        return in_float64(lambda: leaf.astype(np.float32)) if wide else leaf
+
+    return jax.tree.map(rounded, tree)
+
+
+def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:
+    """`run` as a function of the free inputs alone."""
+
+    def restricted(*values: Any) -> Sequence[Any]:
+        given = iter(values)
+        return run(
+            *(next(given) if is_free else x for x, is_free in zip(inputs, free, strict=True))
+        )
+
+    return restricted
+
+
+@_scope.def_impl
+def _evaluate(*inputs: Any, run: Run, avals: Any) -> Sequence[Any]:
+    with jax.enable_x64(True):
+        return run(*inputs)
+
+
+def _lower(context: Any, *inputs: Any, run: Run, avals: Any) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(run, multiple_results=True)(context, *inputs)
+
+
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, run: Run, avals: Any) -> Any:
+    return in_float64(lambda: jax.vmap(run, in_axes=tuple(axes))(*inputs)), [0] * len(avals)
+
+
+def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, run: Run, avals: Any) -> Any:
+    free = [not isinstance(tangent, ad.Zero) for tangent in tangents]
+    values = [x for x, is_free in zip(inputs, free, strict=True) if is_free]
+    moving = [tangent for tangent in tangents if not isinstance(tangent, ad.Zero)]
+    outputs, push = in_float64(lambda: jax.linearize(_restrict(run, inputs, free), *values))
+    real = [jax.numpy.issubdtype(aval.dtype, jax.numpy.inexact) for aval in avals]
+    pushed = iter(in_float64(lambda: [t for t, r in zip(push(*moving), real, strict=True) if r]))
+    zeros = [ad.Zero(aval.to_tangent_aval()) for aval in avals]
+    return outputs, [next(pushed) if r else zero for r, zero in zip(real, zeros, strict=True)]
+
+
+def _transpose(cotangents: Sequence[Any], *inputs: Any, run: Run, avals: Any) -> Any:
+    free = [ad.is_undefined_primal(x) for x in inputs]
+    shapes = [x.aval for x in inputs if ad.is_undefined_primal(x)]
+
+    def pull() -> Any:
+        transposed = jax.linear_transpose(_restrict(run, inputs, free), *shapes)
+        return transposed([ad.instantiate_zeros(c) for c in cotangents])
+
+    pulled = iter(in_float64(pull))
+    return [next(pulled) if is_free else None for is_free in free]
+
+
+_scope.def_abstract_eval(lambda *inputs, run, avals: avals)
+mlir.register_lowering(_scope, _lower)
+batching.primitive_batchers[_scope] = _batch
+ad.primitive_jvps[_scope] = _jvp
+ad.primitive_transposes[_scope] = _transpose

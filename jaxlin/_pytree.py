@@ -1,0 +1,164 @@
+"""The pytree base class of models, losses, penalties and kernels."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import get_opaque_trace_state
+
+PyTree = Any
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+with jax.core.eval_context():
+    _TOP_LEVEL = get_opaque_trace_state()
+
+
+def is_transforming() -> bool:
+    """Whether the caller is inside `jit`, `vmap` or `grad`, even if only a closure is traced."""
+    return get_opaque_trace_state() != _TOP_LEVEL
+
+
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def static(**field: Any) -> Any:
+    """A field that is part of the pytree's structure: a new value compiles a new program."""
+    return dataclasses.field(metadata={"static": True}, **field)
+
+
+_RANGES: dict[str, Callable[[Any], Any]] = {
+    "finite": lambda x: abs(x) < np.inf,
+    "finite and non-negative": lambda x: (x >= 0) & (x < np.inf),
+    "finite and positive": lambda x: (x > 0) & (x < np.inf),
+}
+
+
+def number(must_be: str, **field: Any) -> Any:
+    """A numeric field. Out of range, it raises when concrete and invalidates a fit when traced."""
+    return dataclasses.field(metadata={"must_be": must_be}, **field)
+
+
+def part(**field: Any) -> Any:
+    """A field that holds a callable: a callable pytree, or any function."""
+    return dataclasses.field(metadata={"part": True}, **field)
+
+
+@jax.tree_util.register_static
+class Function:
+    """Lets a plain function sit in a pytree, where it counts as structure."""
+
+    def __init__(self, function: Callable[..., Any]):
+        self.function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self.function is other.function
+
+    def __hash__(self) -> int:
+        return id(self.function)
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", repr(self.function))
+
+
+def as_part(name: str, value: Any) -> Any:
+    if isinstance(value, type):
+        raise TypeError(f"{name} is the class {value.__name__}: call it, as {value.__name__}(...)")
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be callable, got {value!r}")
+    is_pytree = not jax.tree_util.all_leaves([value])
+    return value if is_pytree else Function(value)
+
+
+def _as_number(name: str, value: Any, must_be: str) -> Any:
+    if value is None:
+        return None
+    if is_traced(value):
+        return jnp.asarray(value) * 1.0
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not np.all(_RANGES[must_be](array)):
+        raise ValueError(f"{name} must be {must_be}, got {value}")
+    return array.astype(np.float64) if array.ndim else float(array)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, number, part))
+class Module:
+    """A frozen dataclass whose fields are pytree children unless declared `static`."""
+
+    __dataclass_fields__: dict[str, dataclasses.Field[Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fixed = tuple(f.name for f in fields if f.metadata.get("static"))
+        children = tuple(f.name for f in fields if f.name not in fixed)
+
+        def flatten(node: Any) -> Any:
+            return [vars(node)[name] for name in children], tuple(vars(node)[n] for n in fixed)
+
+        def flatten_with_keys(node: Any) -> Any:
+            values, structure = flatten(node)
+            return zip(map(jax.tree_util.GetAttrKey, children), values, strict=True), structure
+
+        def unflatten(structure: Any, values: Any) -> Any:
+            # JAX rebuilds nodes around placeholders, which must not meet the constructor's checks.
+            node = object.__new__(cls)
+            vars(node).update(zip(fixed + children, (*structure, *values), strict=True))
+            return node
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __post_init__(self) -> None:
+        for field, value in self._fields():
+            if "must_be" in field.metadata:
+                vars(self)[field.name] = _as_number(field.name, value, field.metadata["must_be"])
+            elif "part" in field.metadata:
+                vars(self)[field.name] = as_part(field.name, value)
+
+    def _fields(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            yield field, vars(self)[field.name]
+
+    def replace(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    def in_range(self) -> Array:
+        """Whether every `number` field, here and in nested modules, is in its range."""
+        valid = jnp.array(True)
+        for field, value in self._fields():
+            if "must_be" in field.metadata and value is not None:
+                valid &= jnp.all(_RANGES[field.metadata["must_be"]](value))
+            for child in value if isinstance(value, tuple) else (value,):
+                if isinstance(child, Module):
+                    valid &= child.in_range()
+        return valid
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{field.name}={value!r}"
+            for field, value in self._fields()
+            if field.repr and value is not None and value is not field.default
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def is_users(node: Any) -> bool:
+    """Whether a callable was written outside this package."""
+    return callable(node) and (
+        isinstance(node, Function) or not type(node).__module__.startswith("jaxlin.")
+    )

@@ -1,0 +1,168 @@
+"""`fit`: the one way to train, whether called directly or under a JAX transformation."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin import inputs
+from jaxlin._arrays import cast
+from jaxlin._data import Data
+from jaxlin._fingerprint import fingerprint
+from jaxlin._float64 import computed_in
+from jaxlin._labels import Classes
+from jaxlin._pytree import PyTree, is_transforming
+from jaxlin.models.bare import as_model
+from jaxlin.models.base import Model
+from jaxlin.result import Fit
+from jaxlin.solvers.base import Options, Solution, Status
+from jaxlin.solvers.descent import Descent
+
+_SECONDS_BEFORE_PROGRESS = 2
+
+
+class ConvergenceWarning(UserWarning):
+    """A direct call to `fit` ended without converging."""
+
+
+def fit(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    extras: dict[str, Any] | None = None,
+    solver: Any = None,
+    init: PyTree = None,
+    key: jax.Array | None = None,
+    tol: Any = None,
+    max_steps: int | None = None,
+    batch_size: int | None = None,
+    memory: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Minimises `model` on the data.
+
+    A direct call raises on bad input and warns if it does not converge. Under `jit` or `vmap`,
+    traced values never raise: each fit reports its own `status`.
+
+    Args:
+        model: a model, or any function `loss(params, X, y)`, which then needs `init`.
+        X: (rows, features): an array, a list, a data frame or a SciPy sparse matrix.
+        y: labels or values, one a row.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        extras: arrays with one entry a row, which reach the loss by keyword.
+        solver: an optax optimizer, or one of `jaxlin.solvers`. By default, the exact solver that
+            suits the model's structure and the shapes.
+        init: parameters to start from.
+        key: shuffles the mini-batches; by default `jax.random.key(0)`.
+        tol: the bound on the relative optimality measure; by default the solver's own.
+        max_steps: a cap for an exact solver. An optax optimizer takes exactly this many steps,
+            1,000 by default.
+        batch_size: rows in each step of an optax optimizer; by default all.
+        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB.
+        progress: whether an optax run shows a bar; by default once it has taken two seconds.
+    """
+    model = as_model(model)
+    options = inputs.settings(solver, key, tol, max_steps, batch_size, memory)
+    given = inputs.read(model, X, y, weights, extras)
+    classes = np.arange(model.target.size) if given.classes is None else given.classes
+    model = model.bind(classes, given.data)
+    start = inputs.read_start(model, init, given.data)
+
+    def run(dtype: np.dtype, start: PyTree) -> Fit:
+        return computed_in(dtype, lambda: _fit(model, given, options, start, dtype, progress))
+
+    if is_transforming():
+        given.require_finite_features()
+        return run(given.dtype, start)
+    result = run(given.dtype, start)
+    if result.status == Status.INVALID:
+        given.require_finite_features()
+    if given.dtype == np.float32 and _is_unsettled(result, options):
+        usable = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.params))
+        result = run(np.dtype(np.float64), result.params if usable else start)
+    _report(result, options)
+    return result
+
+
+def _fit(
+    model: Model,
+    given: inputs.Inputs,
+    options: Options,
+    start: PyTree,
+    dtype: np.dtype,
+    progress: bool | None,
+) -> Fit:
+    typed, data, options, start = cast((model, given.data, options, start), dtype)
+    options = options.replace(fingerprint=fingerprint(typed, data, start))
+    on_device = data.replace(X=jax.device_put(data.X))
+    if is_transforming():
+        solution = typed.train(on_device, options, start, None)
+    else:
+        if options.fingerprint is not None:
+            typed.check(on_device, options)
+        solution = jax.device_get(_train_directly(typed, on_device, options, start, progress))
+    predictor = typed.predictor(solution.params, data, options)
+    classes: Any = None if given.classes is None else Classes(given.classes)
+    if classes is None and model.target.has_classes:
+        signed = ((data.y == -1) & (data.counts > 0)).any()
+        classes = jnp.arange(model.target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
+    return Fit(
+        model,
+        solution._replace(state=None),
+        predictor,
+        classes,
+        given.columns,
+        data.X.shape[1:],
+        options.fingerprint,
+    )
+
+
+def _train_directly(
+    model: Model, data: Data, options: Options, start: PyTree, progress: bool | None
+) -> Solution:
+    """An optax run goes in chunks, between which it can show progress and be interrupted."""
+    if not isinstance(options.solver, Descent):
+        return model.train(data, options, start, None)
+    from tqdm.auto import tqdm
+
+    done, state, total = 0, None, options.solver.steps
+    delay = 0 if progress else _SECONDS_BEFORE_PROGRESS
+    with tqdm(total=total, unit="step", delay=delay, disable=progress is False) as bar:
+        while True:
+            solution = model.train(data, options.replace(first_step=np.int32(done)), start, state)
+            solution = jax.device_get(solution)
+            bar.set_postfix(objective=f"{solution.objective:.6g}", refresh=False)
+            bar.update(int(solution.steps) - done)
+            done, state = int(solution.steps), solution.state
+            if done == total or solution.status == Status.INVALID:
+                return solution
+
+
+def _is_unsettled(result: Fit, options: Options) -> bool:
+    """Whether float64 may do better."""
+    if isinstance(options.solver, Descent) or result.status == Status.SEPARATED:
+        return False
+    if result.status == Status.MAX_STEPS:
+        return options.max_steps is None
+    return bool(result._solution.fragile) or not result.converged
+
+
+def _report(result: Fit, options: Options) -> None:
+    status = result.status
+    if status == Status.INVALID:
+        raise ValueError("class_weight leaves fewer than two classes, or every label is constant")
+    if status != Status.DIVERGED and not np.isfinite(result.objective):
+        raise ValueError(
+            f"the objective is {result.objective} at the starting parameters: "
+            "check the loss's domain and the scale of the features, or pass init="
+        )
+    budgeted = isinstance(options.solver, Descent) and options.tol is None
+    if status != Status.CONVERGED and not (budgeted and status == Status.MAX_STEPS):
+        message = (
+            f"{status.message} (optimality {result.optimality:.1e} after {result.steps} steps)"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

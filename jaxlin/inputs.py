@@ -1,0 +1,183 @@
+"""The host layer: reads what the user gave `fit`, and refuses it with a reason if it is bad."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from jaxlin._arrays import as_matrix, as_numbers, float_dtype, require_finite
+from jaxlin._data import Data
+from jaxlin._labels import as_labels, find_classes
+from jaxlin._pytree import PyTree, is_traced
+from jaxlin.models.bare import Bare
+from jaxlin.models.base import Model
+from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver
+from jaxlin.solvers.descent import Descent
+
+DEFAULT_OPTAX_STEPS = 1000
+LEAST_MEMORY = 2**20
+
+
+class Inputs(NamedTuple):
+    data: Data
+    dtype: np.dtype
+    classes: np.ndarray | None
+    """`None` for a real target, and for traced labels."""
+    columns: tuple[Any, ...] | None
+    used: np.ndarray | None
+
+    def require_finite_features(self) -> None:
+        require_finite("X", self.data.X, self.used, self.columns)
+
+
+def _floating(array: Any, dtype: np.dtype) -> Any:
+    """Integers as floats. Whatever is floating already is cast later, once."""
+    return array if array.dtype.kind == "f" else array.astype(dtype)
+
+
+def _require_rows(name: str, array: Any, n: int) -> Any:
+    if array.ndim == 0 or len(array) != n:
+        found = len(array) if array.ndim else "none"
+        raise ValueError(f"X has {n} rows but {name} has {found}")
+    return array
+
+
+def _read_weights(weights: Any, n: int) -> tuple[Any, np.ndarray | None]:
+    """The weights, and which rows they leave in if that is known and not all of them."""
+    if weights is None:
+        return None, None
+    weights = _require_rows("weights", as_numbers("weights", weights), n)
+    if weights.size != n:
+        raise ValueError(f"weights must hold one number a row, got shape {weights.shape}")
+    weights = weights.reshape(n)
+    if is_traced(weights):
+        return weights, None
+    weights = np.asarray(weights)
+    require_finite("weights", weights)
+    if (weights < 0).any():
+        raise ValueError(f"weights has a negative value in row {(weights < 0).argmax()}")
+    if not weights.any():
+        raise ValueError("weights are all zero, which leaves no rows to fit")
+    return weights, None if weights.all() else weights > 0
+
+
+def _read_classes(model: Model, y: Any, n: int, used: Any) -> tuple[Any, np.ndarray | None]:
+    labels = _require_rows("y", as_labels(y), n)
+    if is_traced(labels):
+        return labels, None
+    classes, index = find_classes(labels, used, model.target.n_classes)
+    seen = index if used is None else index[used]
+    if seen.min() == seen.max():
+        only = classes[seen[:1]].tolist()[0]
+        raise ValueError(f"y has only one class, {only!r}, among the rows in use; it needs two")
+    return index, classes
+
+
+def _read_values(model: Model, y: Any, n: int, used: Any) -> Any:
+    y = _require_rows("y", as_numbers("y", y), n)
+    if model.target.kind == "multilabel":
+        if y.ndim != 2 or not y.shape[1]:
+            raise ValueError(f"multilabel needs y of shape (rows, labels), got {y.shape}")
+        if not is_traced(y):
+            odd = ~np.isin(y, (0, 1)) & (True if used is None else used[:, None])
+            for row, column in np.argwhere(odd)[:1]:
+                raise ValueError(
+                    f"y must be 0 or 1, but is {y[row, column]} in row {row}, column {column}"
+                )
+    elif not isinstance(model, Bare) and (y.ndim > 2 or not y.size):
+        raise ValueError(f"y must have shape (rows,) or (rows, targets), got {y.shape}")
+    return y
+
+
+def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
+    """Checks all but the values of `X`, which a compiled fit checks in passing."""
+    bare = isinstance(model, Bare)
+    X, columns = as_matrix("X", X)
+    if X.ndim != 2 and not (bare and X.ndim):
+        raise ValueError(
+            f"X must have shape (rows, features), got {X.shape}; "
+            "for a single feature, use X.reshape(-1, 1)"
+        )
+    if not X.size:
+        raise ValueError(f"X has no {'columns' if len(X) else 'rows'}")
+    if extras is not None and not isinstance(extras, Mapping):
+        raise TypeError("extras must be a dict of arrays, each with one entry a row")
+    n, dtype, classes = len(X), float_dtype(X), None
+    unknown = is_traced(weights)
+    weights, used = _read_weights(weights, n)
+    extras = {
+        name: _require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
+        for name, values in (extras or {}).items()
+    }
+    checked = {f"extras[{name!r}]": values for name, values in extras.items()}
+    if y is None:
+        if not bare or model.target.has_classes:
+            raise TypeError("y is missing: fit(model, X, y)")
+    elif model.target.has_classes:
+        y, classes = _read_classes(model, y, n, used)
+    else:
+        y = checked["y"] = _read_values(model, y, n, used)
+        if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
+            dtype = max(dtype, float_dtype(y))
+        y = y if bare else _floating(y, dtype)
+    # Traced weights may leave out the rows that are not finite; the fit's status will tell.
+    used = np.zeros(n, bool) if unknown else used
+    for name, values in checked.items():
+        require_finite(name, values, used)
+    weights = None if weights is None else _floating(weights, dtype)
+    return Inputs(Data(_floating(X, dtype), y, weights, extras), dtype, classes, columns, used)
+
+
+def _require_integer(name: str, value: Any, least: int) -> Any:
+    whole = isinstance(value, numbers.Real) and np.isfinite(float(value)) and float(value) % 1 == 0
+    if value is not None and not (whole and value >= least):
+        raise ValueError(f"{name} must be an integer, {least} or more; got {value!r}")
+    return value if value is None else int(value)
+
+
+def settings(
+    solver: Any, key: Any, tol: Any, max_steps: Any, batch_size: Any, memory: Any
+) -> Options:
+    if tol is not None and not is_traced(tol):
+        if np.ndim(tol) or not 0 < tol < np.inf:
+            raise ValueError(f"tol must be a positive number, got {tol!r}")
+        tol = float(tol)
+    if key is not None and not hasattr(key, "dtype"):
+        raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
+    max_steps = _require_integer("max_steps", max_steps, 0)
+    batch_size = _require_integer("batch_size", batch_size, 1)
+    memory = _require_integer("memory, in bytes,", memory, LEAST_MEMORY) or DEFAULT_MEMORY
+    if isinstance(solver, optax.GradientTransformation):
+        steps = DEFAULT_OPTAX_STEPS if max_steps is None else max_steps
+        key = batch_size and (jax.random.key(0) if key is None else key)
+        return Options(Descent(solver, steps, batch_size), tol, None, memory, key)
+    if solver is not None and not isinstance(solver, Solver):
+        raise TypeError(
+            "solver must be an optax optimizer, such as optax.adam(1e-2), or one of "
+            f"jaxlin.solvers, such as solvers.newton(); got {solver!r}"
+        )
+    if batch_size is not None:
+        raise ValueError("batch_size needs an optax solver: the exact solvers use every row")
+    return Options(solver, tol, max_steps and min(max_steps, 2**31 - 1), memory)
+
+
+def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
+    """Starting parameters as floats, checked against the model's own."""
+    if init is None:
+        return None
+    start = jax.tree.map(lambda x: x * 1.0 if is_traced(x) else np.asarray(x, np.float64), init)
+    if not is_traced(start) and not all(np.isfinite(x).all() for x in jax.tree.leaves(start)):
+        raise ValueError("init holds NaN or an infinity")
+    if not isinstance(model, Bare):
+        expected = jax.tree.map(np.shape, _zeros.eval_shape(model, data))
+        if (found := jax.tree.map(np.shape, start)) != expected:
+            raise ValueError(f"init should have the shapes {expected}, but has {found}")
+    return start
+
+
+@jax.jit
+def _zeros(model: Model, data: Data) -> PyTree:
+    return model.zeros(data)

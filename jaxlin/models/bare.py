@@ -1,0 +1,51 @@
+"""A user's own model: any `loss(params, X, y)`, with or without `init` and `decision_function`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._data import Data
+from jaxlin._pytree import Function, PyTree, part
+from jaxlin._target import Target
+from jaxlin.models.base import Model
+
+
+class Bare(Model):
+    function: Callable[..., Array] = part()
+
+    def _method(self, name: str, lack: str) -> Callable[..., Any]:
+        owner = self.function.function if isinstance(self.function, Function) else self.function
+        if not hasattr(owner, name):
+            raise AttributeError(f"{self!r} has no {name} method: {lack}")
+        return getattr(owner, name)
+
+    def zeros(self, data: Data) -> PyTree:
+        init = self._method("init", "pass its starting parameters to fit as init=")
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, data.X.dtype), init(data.X, data.y))
+
+    def objective(self, params: PyTree, data: Data) -> Array:
+        weights = {} if data.weights is None else {"weights": data.weights}
+        value = self.function(params, data.X, data.y, **weights, **data.extras)
+        if jnp.shape(value) != ():
+            raise ValueError(f"a model must return one number, got shape {jnp.shape(value)}")
+        return jnp.asarray(value, data.X.dtype)
+
+    def decision_function(self, params: PyTree, X: Array) -> Array:
+        return self._method("decision_function", "compute predictions from fit.params")(params, X)
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
+
+def as_model(model: Any, default_target: str = "real") -> Model:
+    if isinstance(model, Model):
+        return model
+    if not callable(model) or getattr(model, "__module__", "").startswith("jaxlin."):
+        raise TypeError(
+            f"model must be a model, such as logistic(), or a loss(params, X, y); got {model!r}"
+        )
+    target = Target.of(getattr(model, "target", default_target), getattr(model, "n_classes", None))
+    return Bare(target, model)

@@ -1,0 +1,203 @@
+"""Linear models: a per-row loss of `X @ w + b`, plus a penalty on `w`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin import losses, penalties
+from jaxlin._data import Data
+from jaxlin._pytree import PyTree, is_users, number, part, static
+from jaxlin._target import Target
+from jaxlin.design import Design, Linear, matmul
+from jaxlin.models.base import Model
+from jaxlin.solvers import direct, interior_point, lbfgs, newton
+from jaxlin.solvers.base import Options, Solver
+from jaxlin.solvers.descent import Descent
+from jaxlin.solvers.executor import Footprint
+from jaxlin.solvers.linear_problem import LinearProblem, total_loss
+
+_PROBE_ROWS = 16
+
+
+def _hessian_is_cheap(rows: int, parameters: int) -> bool:
+    return parameters <= 128 or (parameters <= 1024 and rows * parameters**2 <= 2e9)
+
+
+class LinearModel(Model):
+    loss: Callable[..., Array] = part()
+    penalty: Callable[[Array], Array] | None = part(default=None)
+    inverse_link: Callable[[Array], Array] | None = part(default=None)
+    intercept: bool = static(default=True)
+    C: Any = number("finite and positive", default=None)
+    """If given, the losses are summed and multiplied by it, rather than averaged."""
+
+    def zeros(self, data: Data) -> Linear:
+        shape, dtype = self.target.score_shape(data.y), data.X.dtype
+        return Linear(jnp.zeros((data.X.shape[1], *shape), dtype), jnp.zeros(shape, dtype))
+
+    def count_classes(self, params: Linear) -> int:
+        return params.w.shape[1] if params.w.ndim > 1 else 2
+
+    def decision_function(self, params: Linear, X: Array) -> Array:
+        scores = matmul(X, params.w)
+        return scores + jnp.asarray(params.b)[None] if self.intercept else scores
+
+    def link(self, scores: Array) -> Array:
+        link = self.inverse_link or getattr(self.loss, "link", None)
+        if link is None:
+            return super().link(scores)
+        linked = link(scores)
+        one_sided = self.target.has_classes and linked.ndim == 1
+        return jnp.stack([1 - linked, linked], axis=1) if one_sided else linked
+
+    def margin_loss(self, scores: Array, sign: int) -> Array:
+        data = Data(scores, jnp.full(len(scores), sign > 0, jnp.int32))
+        y = (
+            sign * jnp.ones_like(scores)
+            if self.target.kind == "real"
+            else self.target.encoded(data).y
+        )
+        if self.target.kind == "class":
+            scores = jnp.stack([-scores, scores], axis=1) / 2
+        return self.loss(scores, y)
+
+    def _mass(self, data: Data) -> Array:
+        if self.C is None:
+            return data.counts / data.counts.sum()
+        if jnp.ndim(self.C):
+            raise ValueError(f"C must be one number, got shape {jnp.shape(self.C)}: vmap over it")
+        return self.C * data.counts
+
+    def objective(self, params: Linear, data: Data) -> Array:
+        scores = self.decision_function(params, data.X)
+        misfit = total_loss(self.loss, scores, data, self._mass(data))
+        return misfit if self.penalty is None else misfit + self.penalty(params.w)
+
+    def exercise(self, data: Data, params: PyTree) -> PyTree:
+        scores = jnp.zeros((len(data), *self.target.score_shape(data.y)), data.X.dtype)
+        called = [self.loss(scores, data.y, **data.extras)] if is_users(self.loss) else []
+        called += [
+            term(self.zeros(data).w) for term in penalties.terms(self.penalty) if is_users(term)
+        ]
+        return called, self.inverse_link and self.inverse_link(scores)
+
+    def check(self, data: Data, options: Options) -> None:
+        if is_users(self.loss) and _couples_rows(self, data, options):
+            raise ValueError(
+                "the loss of a row depends on other rows, which linear_model does not allow: "
+                "fit a bare function loss(params, X, y) instead"
+            )
+
+    def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+        design = Design.of(data, self.intercept)
+        n, d = data.X.shape
+        terms = penalties.terms(self.penalty)
+        uniform = all(isinstance(t, penalties.l2) and jnp.ndim(t.strength) == 0 for t in terms)
+        factorises = isinstance(self.loss, losses.squared | losses.PiecewiseLinear)
+        factorises |= _hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
+        if d > n and uniform and factorises and not isinstance(options.solver, Descent):
+            design = design.in_row_space()
+        mass, classifier = self._mass(data), self.target.has_classes
+        return LinearProblem(
+            design, data, mass, self.loss, self.penalty, start, classifier, options.memory
+        )
+
+    def default_solver(self, problem: LinearProblem) -> Solver:
+        if not problem.smooth:
+            return interior_point()
+        if direct().refusal(problem) is None:
+            return direct()
+        return newton() if _hessian_is_cheap(len(problem.mass), problem.start.size) else lbfgs()
+
+    def footprint(self, rows: int, data: Data) -> Footprint:
+        d = data.X.shape[1] + 1
+        own_rows = 3 * rows if rows < len(data) or d > rows else 2 * min(rows, 4096)
+        return Footprint(data.X.dtype.itemsize * (24 * rows + own_rows * d + 4 * min(d, rows) ** 2))
+
+    def __repr__(self) -> str:
+        parts = {"penalty": self.penalty, "C": self.C, "link": self.inverse_link}
+        shown = "".join(f", {name}={value}" for name, value in parts.items() if value is not None)
+        return f"linear_model({self.loss!r}{shown}{'' if self.intercept else ', intercept=False'})"
+
+
+@jax.jit
+def _couples_rows(model: LinearModel, data: Data, options: Options) -> Array:
+    """Whether changing half of some rows changes the losses of the other half."""
+    some = data.take(jnp.linspace(0, len(data) - 1, _PROBE_ROWS).astype(jnp.int32))
+    some = model.target.encoded(some)
+    shape = (_PROBE_ROWS, *model.target.score_shape(data.y))
+    scores = 0.5 + jnp.cos(jnp.arange(1, jnp.zeros(shape).size + 1, dtype=data.X.dtype)) / 3
+    scores = scores.reshape(shape)
+    total_loss(model.loss, scores, some, some.counts)
+    rows = jnp.minimum(jnp.arange(_PROBE_ROWS), _PROBE_ROWS // 2)
+    changed = some.take(rows)
+    before = model.loss(scores, some.y, **some.extras)[: _PROBE_ROWS // 2]
+    after = model.loss(scores[rows], changed.y, **changed.extras)[: _PROBE_ROWS // 2]
+    return (jnp.abs(after - before) > 1e-4 * (1 + jnp.abs(before))).any()
+
+
+def linear_model(
+    loss: Callable[..., Array],
+    penalty: Callable[[Array], Array] | None = None,
+    target: str | None = None,
+    link: Callable[[Array], Array] | None = None,
+    intercept: bool = True,
+    *,
+    n_classes: int | None = None,
+    class_weight: Any = None,
+) -> LinearModel:
+    """Minimises `sum(weights * loss(X @ w + b, y)) / sum(weights) + penalty(w)`.
+
+    Args:
+        loss: `loss(scores, y, **extras)`, one value a row, each from that row alone.
+        penalty: `penalty(w)`, one number. The intercept is never penalised.
+        target: how `y` reaches the loss: `"real"` (as it is), `"sign"` (-1/+1), `"binary"` (0/1)
+            or `"class"` (an index, with K scores a row). By default `"real"`, or what a loss from
+            `jaxlin.losses` declares.
+        link: maps scores to predictions or, for a classifier, to probabilities.
+        intercept: whether to fit `b`.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+    """
+    kind = target or (loss.target if isinstance(loss, losses.Loss) else "real")
+    return LinearModel(Target.of(kind, n_classes, class_weight), loss, penalty, link, intercept)
+
+
+def _penalty(l2: Any) -> penalties.Penalty | None:
+    return None if l2 is None else penalties.l2(l2)
+
+
+def least_squares(*, l2: Any = None, intercept: bool = True) -> LinearModel:
+    """Minimises the mean of `(y - X @ w - b)**2 / 2`, for `y` of shape (n,) or (n, targets)."""
+    return linear_model(losses.squared(), _penalty(l2), intercept=intercept)
+
+
+def ridge(l2: Any, *, intercept: bool = True) -> LinearModel:
+    """Least squares plus `l2 / 2 * |w|**2`. scikit-learn's `alpha` is `n * l2`."""
+    return least_squares(l2=l2, intercept=intercept)
+
+
+def logistic(
+    *,
+    l2: Any = None,
+    intercept: bool = True,
+    n_classes: int | None = None,
+    class_weight: Any = None,
+) -> LinearModel:
+    """Minimises the mean cross-entropy: logistic for two classes, and softmax for more.
+
+    There is no penalty unless `l2` is given. scikit-learn's `C` is `1 / (n * l2)`.
+    """
+    target = Target.of("logit", n_classes, class_weight)
+    return LinearModel(target, losses.cross_entropy(), _penalty(l2), intercept=intercept)
+
+
+def linear_svm(
+    C: Any = 1.0, *, intercept: bool = True, n_classes: int | None = None, class_weight: Any = None
+) -> LinearModel:
+    """Minimises `|w|**2 / 2 + C * sum(weights * max(0, 1 - y * (X @ w + b)))`, for two classes."""
+    target = Target.of("sign", n_classes, class_weight)
+    return LinearModel(target, losses.hinge(), penalties.l2(1.0), intercept=intercept, C=C)

@@ -1,0 +1,179 @@
+"""Multiclass and multilabel models from any binary one."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin import _decoding, codes
+from jaxlin._blocks import map_blocks, padded
+from jaxlin._data import Data
+from jaxlin._pytree import PyTree, as_part, is_traced, static
+from jaxlin._target import Target
+from jaxlin.models.bare import as_model
+from jaxlin.models.base import Model
+from jaxlin.models.machines import Machines, binary, one_score
+from jaxlin.models.predictor import Predictor
+from jaxlin.solvers.base import Options
+
+_SCORES_AT_ONCE = 2**22
+_NAMED_CODES = {
+    "exhaustive": codes.exhaustive,
+    "dense": codes.dense_random,
+    "sparse": codes.sparse_random,
+}
+
+
+class Multiclass(Machines):
+    name: str = static()
+    make_code: Callable[[int], np.ndarray] | None = static()
+    decoding: str | None = static()
+    distance: Callable[[Array, Array], Array] | None = None
+    code: codes.Code | None = None
+    """The code matrix, once the number of classes is known."""
+    rows: int | None = static(default=None)
+
+    @property
+    def _code(self) -> codes.Code:
+        assert self.code is not None
+        return self.code
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        code = self._code if self.make_code is None else _code_for(self.make_code, len(classes))
+        if len(code.matrix) != len(classes):
+            raise ValueError(f"the code has {len(code.matrix)} rows, for {len(classes)} classes")
+        rows = None
+        if not code.is_dense and not is_traced(data.y):
+            sizes = np.bincount(np.asarray(data.y), minlength=len(classes))
+            rows = padded(int((sizes @ (code.matrix != 0)).max()))
+        return super().bind(classes, data).replace(code=code, rows=rows)
+
+    def count_classes(self, params: PyTree) -> int | None:
+        return None if self.code is None else len(self.code.matrix)
+
+    def shape(self, data: Data) -> tuple[int, int]:
+        return self._code.matrix.shape[1], self._code.machines.shape[1]
+
+    def signs(self, y: Array, column: Array) -> Array:
+        return jnp.asarray(self._code.matrix)[:, column][y]
+
+    def slot(self, y: Array, column: Array) -> Array:
+        return jnp.asarray(self._code.slots)[:, column][y]
+
+    def most_rows(self) -> int | None:
+        return self.rows
+
+    @property
+    def sees_all_rows(self) -> bool:
+        return self._code.is_dense
+
+    def decode(self, scores: Array) -> Array:
+        """Class scores, which are the negated distances from the code words."""
+        code = jnp.asarray(self._code.matrix, scores.dtype)
+        if self.distance is not None:
+            distances = self.distance(scores, code)
+            if jnp.shape(distances) != (len(scores), len(code)):
+                raise ValueError(
+                    "decoding(scores, code) must return a distance for each row and class, "
+                    f"of shape {(len(scores), len(code))}; got {jnp.shape(distances)}"
+                )
+            return -distances
+        if self.decoding == "loss":
+            return -_decoding.by_loss(scores, code, self.machine.margin_loss)
+        return scores if self.decoding is None else -getattr(_decoding, self.decoding)(scores, code)
+
+    def link(self, scores: Array) -> Array:
+        if self.decoding is not None or self.distance is not None:
+            return super().link(scores)
+        each = self.positive_probability(scores) + jnp.finfo(scores.dtype).tiny
+        return each / each.sum(1, keepdims=True)
+
+    def exercise(self, data: Data, params: PyTree) -> PyTree:
+        scores = jnp.zeros((2, self.shape(data)[0]), data.X.dtype)
+        return super().exercise(data, params), self.decode(scores)
+
+    def predictor(self, params: PyTree, data: Data, options: Options) -> Predictor:
+        columns = self.machine.predictors(params, data, options, self._code)
+        return _Decoded(
+            self,
+            columns,
+            _present(self.target, data.replace(X=np.empty((len(data), 0), data.X.dtype))),
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self.machine!r})"
+
+
+@cache
+def _code_for(make_code: Callable[[int], np.ndarray], n_classes: int) -> codes.Code:
+    return codes.Code(make_code(n_classes))
+
+
+@jax.jit
+def _present(target: Target, data: Data) -> Array:
+    return target.class_totals(target.weighted(target.indexed(data))) > 0
+
+
+class _Decoded(Predictor):
+    model: Multiclass
+    columns: Predictor
+    present: Array
+
+    def column_scores(self, X: Array) -> Array:
+        return one_score(self.columns(X))
+
+    def __call__(self, X: Array) -> Array:
+        block = _SCORES_AT_ONCE // self.model._code.matrix.shape[1]
+        scores = map_blocks(lambda rows: self.model.decode(self.column_scores(rows)), X, block)
+        return jnp.where(self.present[None, :] | jnp.isnan(scores), scores, -jnp.inf)
+
+
+def one_vs_rest(
+    model: Any, *, n_classes: int | None = None, class_weight: Any = None
+) -> Multiclass:
+    """One machine for each class, against all the others. The highest score wins."""
+    target = Target.of("class", n_classes, class_weight)
+    return Multiclass(target, binary(model), "one_vs_rest", codes.one_vs_rest, None)
+
+
+def one_vs_one(model: Any, *, n_classes: int | None = None, class_weight: Any = None) -> Multiclass:
+    """One machine for each pair of classes, on their rows alone. Votes win; margins break ties."""
+    target = Target.of("class", n_classes, class_weight)
+    return Multiclass(target, binary(model), "one_vs_one", codes.one_vs_one, "hamming")
+
+
+def ecoc(
+    model: Any,
+    code: Any = "dense",
+    decoding: str | Callable[[Array, Array], Array] = "loss",
+    *,
+    n_classes: int | None = None,
+    class_weight: Any = None,
+) -> Multiclass:
+    """Error-correcting output codes: one machine for each column. The nearest code word wins.
+
+    Args:
+        model: any binary model.
+        code: `"exhaustive"`, `"dense"`, `"sparse"`, or a matrix of -1, 0 and +1 with a row for
+            each class, such as one from `jaxlin.codes`.
+        decoding: `"hamming"`, `"euclidean"`, `"loss"`, or `distance(scores, code)`, which maps
+            shapes (n, M) and (K, M) to (n, K).
+    """
+    named, given, distance = None, None, None
+    if not isinstance(code, str):
+        given = codes.Code(codes.checked(code))
+        n_classes = n_classes or len(given.matrix)
+    elif (named := _NAMED_CODES.get(code)) is None:
+        raise ValueError(f"code must be a matrix or one of {list(_NAMED_CODES)}; got {code!r}")
+    if not isinstance(decoding, str):
+        decoding, distance = "", as_part("decoding", decoding)
+    elif decoding not in _decoding.NAMES:
+        raise ValueError(
+            f"decoding must be a function or one of {_decoding.NAMES}; got {decoding!r}"
+        )
+    target = Target.of("class", n_classes, class_weight)
+    return Multiclass(target, binary(model), "ecoc", named, decoding, distance, given)

@@ -1,0 +1,55 @@
+"""One binary machine for each column of a 0/1 target matrix."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._data import Data
+from jaxlin._pytree import PyTree
+from jaxlin._target import Target
+from jaxlin.models.machines import Machines, binary, one_score
+from jaxlin.models.predictor import Predictor
+from jaxlin.solvers.base import Options
+
+
+class Multilabel(Machines):
+    def shape(self, data: Data) -> tuple[int, int]:
+        return data.y.shape[1], data.y.shape[1]
+
+    def signs(self, y: Array, column: Array) -> Array:
+        return jnp.where(y[:, column] > 0, 1, -1)
+
+    def link(self, scores: Array) -> Array:
+        return self.positive_probability(scores)
+
+    def predictor(self, params: PyTree, data: Data, options: Options) -> Predictor:
+        columns = self.machine.predictors(params, data, options, None)
+        return _Columns(columns, _certain(data.y, data.weights))
+
+    def __repr__(self) -> str:
+        return f"multilabel({self.machine!r})"
+
+
+@jax.jit
+def _certain(y: Array, weights: Array | None) -> Array:
+    """An infinite score for a label that every row has, or that none has; otherwise 0."""
+    unused = False if weights is None else weights[:, None] == 0
+    never = jnp.where(((y == 0) | unused).all(0), -jnp.inf, 0)
+    return jnp.where(((y > 0) | unused).all(0), jnp.inf, never).astype(y.dtype)
+
+
+class _Columns(Predictor):
+    columns: Predictor
+    certain: Array
+
+    def __call__(self, X: Array) -> Array:
+        return one_score(self.columns(X)) + self.certain[None, :]
+
+    column_scores = __call__
+
+
+def multilabel(model: Any) -> Multilabel:
+    """One copy of a binary `model` for each column of a 0/1 matrix `y`. It predicts such a matrix."""
+    return Multilabel(Target("multilabel"), binary(model))

@@ -1,0 +1,159 @@
+"""`Fit`: a trained model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._arrays import as_matrix, cast, float_dtype, require_finite
+from jaxlin._data import finite_rows, per_row
+from jaxlin._float64 import computed_in, readable
+from jaxlin._labels import Classes, to_labels
+from jaxlin._pytree import Module, PyTree, is_traced, static
+from jaxlin.models.base import Model
+from jaxlin.models.predictor import Predictor
+from jaxlin.solvers.base import Solution, Status
+
+
+class Fit(Module):
+    """A trained model, and how its training ended. It is a pytree.
+
+    A direct call holds and returns NumPy arrays, which keep float64 whole. A batch of fits that
+    comes out of `vmap` predicts with the batch's axes first.
+    """
+
+    model: Model
+    _solution: Solution
+    _predictor: Predictor
+    _classes: Classes | Array | None
+    feature_names: tuple[Any, ...] | None = static()
+    _row_shape: tuple[int, ...] = static()
+    _fingerprint: Any = static()
+
+    @property
+    def params(self) -> PyTree:
+        """The parameters, as the model takes them; NaN if the input was invalid."""
+        return readable(self._solution.params)
+
+    @property
+    def objective(self) -> Array:
+        """The model's value at `params`."""
+        return readable(self._solution.objective)
+
+    @property
+    def optimality(self) -> Array:
+        """The relative optimality measure at `params`, which `tol` bounds."""
+        return readable(self._solution.error)
+
+    @property
+    def history(self) -> Array | None:
+        """With an optax solver, the objective on the batch before each step."""
+        return readable(self._solution.history)
+
+    @property
+    def steps(self) -> Array:
+        return self._solution.steps
+
+    @property
+    def status(self) -> Any:
+        """A `Status`; its integer code when traced or batched."""
+        code = self._solution.status
+        return code if is_traced(code) or np.ndim(code) else Status(int(code))
+
+    @property
+    def converged(self) -> Any:
+        return self.status == Status.CONVERGED
+
+    @property
+    def classes(self) -> Any:
+        """The labels, in the order of the scores' columns; `None` for a real target."""
+        return self._classes.values if isinstance(self._classes, Classes) else self._classes
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores: (n,) for two classes, where positive means the second, and otherwise (n, K)."""
+        return self._apply(_scores, X)
+
+    def column_scores(self, X: Any) -> Array:
+        """The score of each binary machine of a multiclass or multilabel model: (n, machines)."""
+        return self._apply(_column_scores, X)
+
+    def predict(self, X: Any) -> Any:
+        """Labels for a classifier, and values on the scale of `y` otherwise."""
+        if self.model.target.kind == "real":
+            return self._apply(_linked, X)
+        if isinstance(self._classes, Classes):
+            return to_labels(self._apply(_index, X), self._classes.values)
+        return self._apply(_index if self._classes is None else _label, X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities, (n, K), for a model with a link."""
+        if self.model.target.kind == "real":
+            raise AttributeError("a model of a real target has no probabilities: use predict")
+        return self._apply(_linked, X)
+
+    def _apply(self, output: Callable[["Fit", Array], Array], given: Any) -> Any:
+        X, columns = as_matrix("X", given, self.feature_names)
+        if X.shape[1:] != self._row_shape or X.ndim == 0:
+            expected = ", ".join(map(str, ("rows", *self._row_shape)))
+            raise ValueError(f"X must have shape ({expected}), as in training; got {X.shape}")
+        dtype = max(float_dtype(X), self._solution.objective.dtype)
+        # The compiled program needs neither the labels nor anything else that training left.
+        lean = self.replace(
+            _solution=self._solution.status,
+            _classes=None if isinstance(self._classes, Classes) else self._classes,
+            feature_names=None,
+        )
+        result, finite = computed_in(
+            dtype, lambda: _compiled(cast(lean, dtype), X.astype(dtype, copy=False), output)
+        )
+        if is_traced(finite) or not np.all(finite):
+            require_finite("X", X, columns=columns)
+        return readable(result) if is_traced(result) else np.array(result)
+
+    def __repr__(self) -> str:
+        if not isinstance(self.status, Status):
+            return f"Fit({self.model!r}, traced or batched)"
+        return (
+            f"Fit({self.model!r}, status={self.status.name}, steps={self.steps}, "
+            f"objective={self.objective:.6g})"
+        )
+
+
+@partial(jax.jit, static_argnames="output")
+def _compiled(fit: Fit, X: Array, output: Callable[[Fit, Array], Array]) -> tuple[Array, Array]:
+    def one(fit: Fit) -> Array:
+        if jnp.ndim(fit._solution):
+            return jax.vmap(one)(fit)
+        return output(fit, X)
+
+    with jax.default_matmul_precision("highest"):
+        return one(fit), finite_rows(X).all()
+
+
+def _guarded(fit: Fit, X: Array, scores: Array) -> Array:
+    usable = finite_rows(X) & (fit._solution != Status.INVALID)
+    return jnp.where(per_row(usable, scores), scores, jnp.nan)
+
+
+def _scores(fit: Fit, X: Array) -> Array:
+    return _guarded(fit, X, fit._predictor(X))
+
+
+def _column_scores(fit: Fit, X: Array) -> Array:
+    return _guarded(fit, X, fit._predictor.column_scores(X))
+
+
+def _linked(fit: Fit, X: Array) -> Array:
+    return fit.model.link(_scores(fit, X))
+
+
+def _index(fit: Fit, X: Array) -> Array:
+    return fit.model.target.decide(_scores(fit, X))
+
+
+def _label(fit: Fit, X: Array) -> Array:
+    return to_labels(_index(fit, X), fit._classes)

@@ -1,0 +1,100 @@
+"""What every solver takes and returns."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._pytree import Module, PyTree, static
+
+DEFAULT_MEMORY = 2**30
+
+
+class Status(enum.IntEnum):
+    """How a fit ended, from best to worst. A fit of several machines reports its worst."""
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    SEPARATED = 2
+    STALLED = 3
+    DIVERGED = 4
+    INVALID = 5
+
+    @property
+    def message(self) -> str:
+        """What happened, and what to do about it."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "the optimality measure is under the tolerance",
+    Status.MAX_STEPS: "the steps ran out before the tolerance was met: raise max_steps",
+    Status.SEPARATED: "the classes separate, so the loss has no minimum: add a penalty",
+    Status.STALLED: (
+        "the solver stopped making progress: loosen tol, rescale a kernel's features, or, if the "
+        "objective is not smooth, pass an optax optimizer as solver"
+    ),
+    Status.DIVERGED: "the objective grew: lower the learning rate",
+    Status.INVALID: "the data, the labels or a hyperparameter is invalid",
+}
+
+
+class Options(Module):
+    """The settings of `fit`. `None` leaves a choice to the solver."""
+
+    solver: Any = static(default=None)
+    tol: Any = None
+    max_steps: Any = None
+    memory: int = static(default=DEFAULT_MEMORY)
+    key: Any = None
+    first_step: Any = None
+    """Where a run that goes in chunks has got to; `None` runs it whole."""
+    valid: Any = True
+    """False if the input is bad, so that the fit takes no steps."""
+    fingerprint: Any = static(default=None)
+    """Stands for what the user's functions compute now, so that a stale program is not reused."""
+
+    def tolerance(self, dtype: Any, float32: float, float64: float) -> Array:
+        default = float64 if dtype == jnp.float64 else float32
+        return jnp.asarray(default if self.tol is None else self.tol, dtype)
+
+    def step_limit(self, default: int) -> Array:
+        limit = default if self.max_steps is None else self.max_steps
+        return jnp.where(self.valid, limit, 0).astype(jnp.int32)
+
+
+class Solution(NamedTuple):
+    params: PyTree
+    objective: Array
+    error: Array
+    """The relative optimality measure, recomputed from `params`."""
+    steps: Array
+    status: Array
+    fragile: Array
+    """Whether the problem is too ill-conditioned for its dtype to tell how good `params` are."""
+    history: Array | None = None
+    state: PyTree = None
+    """What the solver needs in order to go on."""
+
+
+class Solver(Module):
+    """An algorithm. Its fields are static, so that equal solvers share a compiled program."""
+
+    def refusal(self, problem: Any) -> str | None:
+        """What the solver needs that `problem` lacks, if anything."""
+        raise NotImplementedError
+
+    def solve(self, problem: Any, options: Options, state: PyTree) -> Solution:
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """A quotient in which 0 / 0 is 0."""
+    return numerator / jnp.where(numerator == 0, 1, denominator)

@@ -1,0 +1,64 @@
+"""A Cholesky factor that survives bad scaling, singular matrices and negative curvature."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from jaxlin._data import per_row
+from jaxlin.design import matmul
+
+NEGLIGIBLE = 64
+"""Curvature under this many `eps` of the diagonal is lost in rounding."""
+
+
+class Inverse(NamedTuple):
+    """An inverse as `root.T @ root`, for when it is applied many times."""
+
+    root: Array
+    is_singular: Array
+
+    def solve(self, rhs: Array) -> Array:
+        return matmul(matmul(self.root, rhs).T, self.root).T
+
+
+class Factor(NamedTuple):
+    """`matrix + jitter * diag(matrix)`, as `lower @ lower.T` between two diagonal scalings."""
+
+    lower: Array
+    scale: Array
+
+    def solve(self, rhs: Array) -> Array:
+        scale = per_row(self.scale, rhs)
+        return cho_solve((self.lower, True), rhs / scale) / scale
+
+    @property
+    def is_singular(self) -> Array:
+        """Whether some column is, to within rounding, a combination of the ones before it."""
+        return ~(jnp.diagonal(self.lower).min() ** 2 > NEGLIGIBLE * jnp.finfo(self.scale.dtype).eps)
+
+    def inverse(self) -> "Inverse":
+        identity = jnp.eye(len(self.lower), dtype=self.lower.dtype)
+        root = solve_triangular(self.lower, identity, lower=True) / self.scale[None, :]
+        return Inverse(root, self.is_singular)
+
+
+def factorise(matrix: Array) -> Factor:
+    """Scale to a unit diagonal, then add to it, tenfold each time, until the factor exists."""
+    diagonal = jnp.abs(jnp.diagonal(matrix))
+    scale = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    # A column of zeros has a zero gradient too, so a unit pivot leaves its weight alone.
+    unit = matrix / scale[:, None] / scale[None, :] + identity * (diagonal == 0)[None, :]
+
+    def failed(attempt: tuple[Array, Array]) -> Array:
+        lower, jitter = attempt
+        return ~(jnp.diagonal(lower).min() ** 2 > jitter / 40) & (jitter < 1e8)
+
+    def retry(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
+        jitter = attempt[1]
+        return lax.linalg.cholesky(unit + jitter * identity, symmetrize_input=False), 10 * jitter
+
+    jitter = jnp.asarray(4 * jnp.finfo(matrix.dtype).eps, matrix.dtype)
+    return Factor(lax.while_loop(failed, retry, (jnp.zeros_like(unit), jitter))[0], scale)

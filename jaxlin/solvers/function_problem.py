@@ -1,0 +1,91 @@
+"""An objective with no known structure, over any pytree of parameters."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxlin._data import Data
+from jaxlin._pytree import PyTree
+from jaxlin.solvers.base import ratio
+from jaxlin.solvers.descent import Landscape
+from jaxlin.solvers.smooth import Point, SmoothProblem
+
+_PRODUCTS_AT_ONCE = 32
+_EQUILIBRATION_ROUNDS, _PROBES = 6, 4
+
+
+class _Diagonal(NamedTuple):
+    curvature: Array
+    is_singular: Array
+
+    def solve(self, rhs: Array) -> Array:
+        return rhs / self.curvature
+
+
+class FunctionProblem(SmoothProblem):
+    """Minimise `objective(params, data)`. There is no linear image, so it is empty."""
+
+    def __init__(self, objective: Callable[[PyTree, Data], Array], data: Data, start: PyTree):
+        self.objective, self.data = objective, data
+        self.start, self._unravel = ravel_pytree(start)
+
+    def params(self, theta: Array) -> PyTree:
+        return self._unravel(theta)
+
+    def image(self, theta: Array) -> Array:
+        return theta[:0]
+
+    def pull(self, slopes: Array) -> Array:
+        return jnp.zeros_like(self.start)
+
+    def value(self, theta: Array, scores: Array | None = None) -> Array:
+        return self.objective(self.params(theta), self.data)
+
+    def _bend(self, theta: Array, along: Array) -> Array:
+        return jax.jvp(jax.grad(self.value), (theta,), (along,))[1]
+
+    def hessian(self, point: Point) -> Array:
+        size = len(point.theta)
+        width = -(-size // -(-size // _PRODUCTS_AT_ONCE))
+        axes = jnp.eye(-(-size // width) * width, size, dtype=point.theta.dtype)
+        products = jax.vmap(lambda axis: self._bend(point.theta, axis))
+        return lax.map(products, axes.reshape(-1, width, size)).reshape(-1, size)[:size]
+
+    def preconditioner(self, point: Point) -> _Diagonal:
+        """Scales that equilibrate the Hessian, found from products (Bradley and Murray 2011)."""
+
+        def equilibrate(scale: Array, key: Array) -> tuple[Array, None]:
+            probes = jax.random.rademacher(key, (_PROBES, len(scale)), scale.dtype) * scale[None]
+            bent = jax.vmap(lambda probe: self._bend(point.theta, probe))(probes)
+            norms = jnp.abs(bent).mean(0) * scale
+            return scale / jnp.sqrt(jnp.where(norms > 0, norms, 1)), None
+
+        keys = jax.random.split(jax.random.key(0), _EQUILIBRATION_ROUNDS)
+        scale = lax.scan(equilibrate, jnp.ones_like(point.theta), keys)[0]
+        return _Diagonal(scale**-2, jnp.array(False))
+
+    def optimality(self, point: Point, tol: Array) -> Array:
+        """The root of the decrease that a scaled gradient step promises, relative to the value."""
+        curvature = self.preconditioner(point).curvature
+        eps = jnp.finfo(tol.dtype).eps
+        # A minimum of 0 is reached only to the rounding of the parameters.
+        rounding = (4 * eps / tol) ** 2 * (curvature * point.theta**2).sum()
+        worth = jnp.abs(point.value) + rounding + eps * jnp.abs(self.value(self.start))
+        return jnp.sqrt(ratio((point.gradient**2 / curvature).max(), worth))
+
+    def landscape(self) -> Landscape:
+        def value(params: PyTree, rows: Array | None, gain: Array) -> Array:
+            return self.objective(params, self.data if rows is None else self.data.take(rows))
+
+        return Landscape(
+            self.params(self.start),
+            value,
+            lambda params: ravel_pytree(params)[0],
+            jnp.ones((), self.start.dtype),
+            self.data.counts > 0,
+            row_cost=max(self.start.size, self.data.X[0].size),
+        )

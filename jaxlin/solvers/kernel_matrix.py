@@ -1,0 +1,150 @@
+"""The kernel matrix of the training rows, held whole or computed as needed, within a budget."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._blocks import map_blocks
+from jaxlin._pytree import Module, static
+from jaxlin.design import matmul
+from jaxlin.kernels import Kernel
+
+_TILE_ROWS = 128
+_TILE_ENTRIES = 2**21
+_FEATURES_WORTH_CACHING = 64
+
+
+def _take(embedded: Any, rows: Array) -> Any:
+    return jax.tree.map(lambda array: array[rows], embedded)
+
+
+class Whole(Module):
+    """A matrix that is all in memory."""
+
+    entries: Array
+
+    def diagonal(self) -> Array:
+        return jnp.abs(jnp.diagonal(self.entries))
+
+    def times(self, vector: Array) -> Array:
+        return matmul(self.entries, vector)
+
+    def block(self, rows: Array) -> Array:
+        return self.entries[rows][:, rows]
+
+    def new_cache(self) -> None:
+        return None
+
+    def combine(self, rows: Array, values: Array, cache: None) -> tuple[Array, None]:
+        """`values @ K[rows]`."""
+        if len(rows) <= _TILE_ROWS:
+            return matmul(values, self.entries[rows]), None
+        total = jnp.zeros(len(self.entries), values.dtype)
+        return _add_rows(total, self.entries, rows, values, values != 0), None
+
+
+def _tiles(wanted: Array, step: Any, carry: Any) -> Any:
+    """Runs `step(positions, is_wanted, carry)` on tiles that cover the wanted positions."""
+    size, count = min(_TILE_ROWS, len(wanted)), wanted.sum()
+    order = jnp.nonzero(wanted, size=-(-len(wanted) // size) * size)[0]
+
+    def run(index: Array, carry: Any) -> Any:
+        positions = lax.dynamic_slice_in_dim(order, index * size, size)
+        return step(positions, index * size + jnp.arange(size) < count, carry)
+
+    return lax.fori_loop(0, -(-count // size), run, carry)
+
+
+def _add_rows(total: Array, table: Array, rows: Array, values: Array, wanted: Array) -> Array:
+    def add(positions: Array, real: Array, total: Array) -> Array:
+        return total + matmul(values[positions] * real, table[rows[positions]])
+
+    return _tiles(wanted, add, total)
+
+
+class Cache(NamedTuple):
+    """Kernel rows in the order first needed. Once it is full, its last tile is scratch space."""
+
+    table: Array
+    slot: Array
+    """Where each training row is in the table, or -1."""
+    filled: Array
+
+
+class Computed(Module):
+    """A matrix whose entries are computed when needed."""
+
+    kernel: Kernel
+    embedded: Any
+    memory: int = static()
+
+    @property
+    def _leaf(self) -> Array:
+        return jax.tree.leaves(self.embedded)[0]
+
+    @property
+    def _tile_entries(self) -> int:
+        return min(_TILE_ENTRIES, self.memory // (8 * self._leaf.dtype.itemsize))
+
+    def diagonal(self) -> Array:
+        def own(some: Any) -> Array:
+            return jnp.abs(jnp.diagonal(self.kernel.pairwise(some, some)))
+
+        return map_blocks(own, self.embedded, 32)
+
+    def _against(self, embedded: Any, values: Array) -> Array:
+        return map_blocks(
+            jax.checkpoint(lambda some: matmul(self.kernel.pairwise(some, embedded), values)),
+            self.embedded,
+            self._tile_entries // len(values),
+        )
+
+    def times(self, vector: Array) -> Array:
+        return self._against(self.embedded, vector)
+
+    def block(self, rows: Array) -> Array:
+        some = _take(self.embedded, rows)
+        return self.kernel.pairwise(some, some)
+
+    def new_cache(self) -> Cache | None:
+        n, features = self._leaf.shape
+        slots = min(self.memory * 3 // 4 // (n * self._leaf.dtype.itemsize), n // 2 + _TILE_ROWS)
+        if features < _FEATURES_WORTH_CACHING or slots < 8 * _TILE_ROWS:
+            return None
+        return Cache(
+            jnp.zeros((slots, n), self._leaf.dtype), jnp.full(n, -1, "int32"), jnp.int32(0)
+        )
+
+    def combine(self, rows: Array, values: Array, cache: Cache | None) -> tuple[Array, Any]:
+        """`values @ K[rows]`, touching only the rows whose value is not zero."""
+        total = jnp.zeros(len(self._leaf), values.dtype)
+
+        def add_computed(positions: Array, real: Array, total: Array) -> Array:
+            some = _take(self.embedded, rows[positions])
+            return total + self._against(some, values[positions] * real)
+
+        def add_and_keep(positions: Array, real: Array, carry: tuple[Array, Cache]) -> Any:
+            total, (table, slot, filled) = carry
+            tile = self.kernel.pairwise(_take(self.embedded, rows[positions]), self.embedded)
+            kept = real & (filled + 2 * len(tile) <= len(table))
+            places = filled + jnp.arange(len(tile), dtype=slot.dtype)
+            return total + matmul(values[positions] * real, tile), Cache(
+                lax.dynamic_update_slice_in_dim(table, tile, filled, 0),
+                slot.at[jnp.where(kept, rows[positions], len(slot))].set(places, mode="drop"),
+                filled + kept.sum(dtype=filled.dtype),
+            )
+
+        if cache is None:
+            return _tiles(values != 0, add_computed, total), None
+        slots = cache.slot[rows]
+        total = _add_rows(total, cache.table, slots, values, (values != 0) & (slots >= 0))
+        return _tiles((values != 0) & (slots < 0), add_and_keep, (total, cache))
+
+    def fits_whole(self) -> bool:
+        # The product and its exponential are in memory together.
+        return 2 * len(self._leaf) ** 2 * self._leaf.dtype.itemsize <= self.memory
+
+    def whole(self) -> Whole:
+        return Whole(self.kernel.pairwise(self.embedded, self.embedded))

@@ -1,0 +1,101 @@
+"""The stopping loop of the exact solvers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin.solvers.base import Status
+
+_MOST_FAILED_PROOFS = 8
+_FIRST_RESTART = 8
+
+
+class Outcome(NamedTuple):
+    state: Any
+    error: Array
+    steps: Array
+    status: Array
+
+
+class _Progress(NamedTuple):
+    steps: Array
+    best_estimate: Array
+    best_objective: Array
+    idle: Array
+
+
+class _Round(NamedTuple):
+    state: Any
+    progress: _Progress
+    error: Array
+    aim: Array
+    failed_proofs: Array
+
+
+def iterate(
+    state: Any,
+    step: Callable[[Any], Any],
+    prove: Callable[[Any], tuple[Any, Array]],
+    *,
+    tol: Array,
+    max_steps: Array,
+    patience: int,
+    restart: Callable[[Any], Any] | None = None,
+) -> Outcome:
+    """Step until the state's cheap `estimate` of its error is small, then check it.
+
+    `prove` recomputes the state from its parameters, and returns it with the true error. If that
+    is over `tol`, stepping goes on toward a smaller estimate. The solver has stalled when neither
+    its estimate nor its `objective` has improved for `patience` steps, which covers NaN.
+    `restart` runs first and then after ever longer runs of steps.
+    """
+    eps = jnp.finfo(tol.dtype).eps
+
+    def can_go_on(progress: _Progress) -> Array:
+        return (progress.steps < max_steps) & (progress.idle < patience)
+
+    def advance(carry: tuple[Any, _Progress]) -> tuple[Any, _Progress]:
+        state, (steps, estimate, objective, idle) = step(carry[0]), carry[1]
+        sharper = state.estimate < 0.9 * estimate
+        lower = state.objective + 4 * eps * jnp.abs(state.objective) < objective
+        return state, _Progress(
+            steps + 1,
+            jnp.where(sharper, state.estimate, estimate),
+            jnp.where(lower, state.objective, objective),
+            jnp.where(sharper | lower, 0, idle + 1),
+        )
+
+    def run_round(now: _Round) -> _Round:
+        first = now.progress.steps
+        last = max_steps if restart is None else 3 * first + _FIRST_RESTART
+
+        def more(carry: tuple[Any, _Progress]) -> Array:
+            state, progress = carry
+            short = ~(state.estimate <= now.aim) | (progress.steps == first)
+            return short & (progress.steps < last) & can_go_on(progress)
+
+        state = now.state if restart is None else restart(now.state)
+        state, progress = lax.while_loop(more, advance, (state, now.progress))
+        estimate = state.estimate
+        state, error = prove(state)
+        misled = (estimate <= now.aim) & ~(error <= tol)
+        aim = jnp.where(misled, estimate * jnp.fmax(tol / error / 2, 1e-2), now.aim)
+        progress = progress._replace(idle=jnp.where(misled & (aim == 0), patience, progress.idle))
+        # A round cut short for a restart goes on even if the proof holds: the estimate sees more.
+        cut_short = ~(estimate <= now.aim) & can_go_on(progress)
+        error = jnp.where(cut_short, jnp.inf, error)
+        return _Round(state, progress, error, aim, now.failed_proofs + misled)
+
+    def unproven(now: _Round) -> Array:
+        hopeful = can_go_on(now.progress) & (now.failed_proofs < _MOST_FAILED_PROOFS)
+        return (now.error == -1) | (~(now.error <= tol) & hopeful)
+
+    zero, inf = jnp.int32(0), jnp.full_like(tol, jnp.inf)
+    start = _Round(state, _Progress(zero, inf, inf, zero), jnp.full_like(tol, -1), tol, zero)
+    end = lax.while_loop(unproven, run_round, start)
+    steps = end.progress.steps
+    failure = jnp.where(steps >= max_steps, Status.MAX_STEPS, Status.STALLED)
+    status = jnp.where(end.error <= tol, Status.CONVERGED, failure).astype(jnp.int32)
+    return Outcome(end.state, end.error, steps, status)

@@ -1,0 +1,149 @@
+"""Sequential minimal optimisation on nested working sets.
+
+A large working set turns kernel evaluations into matrix products. Its block is solved by small
+working sets, and those by pair steps, whose arrays are short enough to stay in the L1 cache.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._pytree import PyTree
+from jaxlin.solvers.base import Options, Solution, Solver
+from jaxlin.solvers.dual_problem import DualProblem, Variables
+from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin.solvers.loop import iterate
+
+SMALL_SET, LARGE_SET = 64, 1024
+_REDUCTION = 0.1
+"""A working set is solved until its violation has fallen to this share."""
+
+
+class _Work(NamedTuple):
+    at: Variables
+    kept: Array
+    """The newer half of the last working set, which stays for the next (Wen and others 2018)."""
+    cache: Any
+
+
+class _State(NamedTuple):
+    work: _Work
+    estimate: Array
+    objective: Array
+
+
+def _pair_steps(K: Array, at: Variables, aim: Array) -> Array:
+    """Second-order pair selection (Fan, Chen and Lin 2005) on a dense block."""
+    diagonal = jnp.diagonal(K)
+    flattest = jnp.finfo(K.dtype).eps * jnp.abs(diagonal) + jnp.finfo(K.dtype).tiny ** 0.5
+    curvature = jnp.maximum(diagonal[:, None] + diagonal[None, :] - 2 * K, flattest[:, None])
+    index = jnp.arange(len(K), dtype=jnp.int32)
+
+    def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        beta, residual, _, count = carry
+        rising, falling = Variables(beta, residual, at.low, at.high).pressures()
+        i = lax.argmax(rising, 0, jnp.int32)
+        gain = jnp.maximum(rising[i] - falling, 0)
+        j = lax.argmax(gain * gain / curvature[i], 0, jnp.int32)
+        room_up, room_down = at.high[i] - beta[i], beta[j] - at.low[j]
+        length = jnp.minimum(gain[j] / curvature[i, j], jnp.minimum(room_up, room_down))
+        up = jnp.where(length == room_up, at.high[i], beta[i] + length)
+        down = jnp.where(length == room_down, at.low[j], beta[j] - length)
+        beta = jnp.where(index == i, up, jnp.where(index == j, down, beta))
+        return beta, residual - length * (K[i] - K[j]), gain.max(), count + 1
+
+    start = at.beta, at.residual, jnp.full_like(aim, jnp.inf), jnp.int32(0)
+    beta = lax.while_loop(lambda c: (c[2] > aim) & (c[3] < 20 * len(K)), step, start)[0]
+    return jnp.clip(beta, at.low, at.high)
+
+
+def _worst(at: Variables, taken: Array, count: int) -> Array:
+    """The rows most pressed to rise and most pressed to fall, other than those taken."""
+    chosen = [taken]
+    rising, falling = at.pressures()
+    for pressure in (rising, -falling):
+        # XLA has a fast top_k for float32 only.
+        pressure = jnp.fmax(pressure.astype(jnp.float32), jnp.finfo(jnp.float32).min)
+        chosen.append(lax.top_k(pressure.at[jnp.concatenate(chosen)].set(-jnp.inf), count // 2)[1])
+    return jnp.concatenate(chosen[1:])
+
+
+def _begin(at: Variables, size: int, cache: Any) -> _Work:
+    none = jnp.zeros(0, jnp.int32)
+    return _Work(at, none if len(at.beta) <= size else _worst(at, none, size // 2), cache)
+
+
+def _improve(matrix: Whole | Computed, work: _Work, size: int, floor: Array) -> _Work:
+    """Solves one working set, and passes the change on to every residual."""
+    at, n = work.at, len(work.at.beta)
+    fresh = work.kept if n <= size else _worst(at, work.kept, size // 2)
+    rows = jnp.arange(n) if n <= size else jnp.concatenate([work.kept, fresh])
+    part: Variables = jax.tree.map(lambda array: array[rows], at)
+    aim = jnp.maximum(_REDUCTION * part.violation(), floor)
+    solve = _pair_steps if size <= SMALL_SET else _small_sets
+    beta = solve(matrix.block(rows), part, aim)
+    change, cache = matrix.combine(rows, beta - part.beta, work.cache)
+    return _Work(
+        at._replace(beta=at.beta.at[rows].set(beta), residual=at.residual - change), fresh, cache
+    )
+
+
+def _small_sets(K: Array, at: Variables, aim: Array) -> Array:
+    def unfinished(carry: tuple[_Work, Array]) -> Array:
+        return (carry[0].at.violation() > aim) & (carry[1] < len(K) // 4)
+
+    def step(carry: tuple[_Work, Array]) -> tuple[_Work, Array]:
+        return _improve(Whole(K), carry[0], SMALL_SET, aim / 2), carry[1] + 1
+
+    return lax.while_loop(unfinished, step, (_begin(at, SMALL_SET, None), jnp.int32(0)))[0].at.beta
+
+
+class smo(Solver):
+    """Working-set SMO for the dual of a kernel machine.
+
+    The default tolerance is LIBSVM's: a KKT violation of 1e-3.
+    """
+
+    def refusal(self, problem: Any) -> str | None:
+        return None if isinstance(problem, DualProblem) else "a kernel machine"
+
+    def solve(self, problem: DualProblem, options: Options, state: PyTree) -> Solution:
+        matrix, n, dtype = problem.matrix, len(problem.start), problem.start.dtype
+        tol = options.tolerance(dtype, 1e-3, 1e-3)
+        size = LARGE_SET
+        while size > SMALL_SET and 4 * size**2 * dtype.itemsize > options.memory:
+            size //= 2
+        if n <= 2 * size:
+            size = SMALL_SET
+            if isinstance(matrix, Computed) and matrix.fits_whole():
+                matrix = matrix.whole()
+        diagonal = matrix.diagonal()
+
+        def described(work: _Work) -> _State:
+            # Nothing is gained by pushing the violation under its own rounding.
+            lost = problem.rounding(work.at.beta, diagonal) > 4 * work.at.violation() + tol
+            return _State(work, jnp.where(lost, 0, work.at.violation()), problem.objective(work.at))
+
+        def recomputed(beta: Array, cache: Any) -> tuple[Variables, Any]:
+            if isinstance(matrix, Whole):
+                return problem.variables(beta, matrix.times(beta)), cache
+            product, cache = matrix.combine(jnp.arange(n), beta, cache)
+            return problem.variables(beta, product), cache
+
+        def prove(state: _State) -> tuple[_State, Array]:
+            at, cache = recomputed(state.work.at.beta, state.work.cache)
+            return described(_Work(at, state.work.kept, cache)), problem.optimality(at, diagonal)
+
+        at, cache = recomputed(problem.start, matrix.new_cache())
+        end, error, steps, status = iterate(
+            described(_begin(at, size, cache)),
+            lambda state: described(_improve(matrix, state.work, size, tol / 2)),
+            prove,
+            tol=tol,
+            max_steps=options.step_limit(2000 + 1000 * n // size),
+            patience=50,
+        )
+        params = problem.params(end.work.at.beta, end.work.at.intercept())
+        return Solution(params, end.objective, error, steps, status, fragile=jnp.array(False))

@@ -1,0 +1,143 @@
+"""Smooth problems as Newton and L-BFGS see them, and the line search that both use."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._pytree import PyTree, select
+from jaxlin.solvers.base import Solution, Status, ratio
+from jaxlin.solvers.loop import Outcome
+
+_MOST_TRIALS = 50
+
+
+class Point(NamedTuple):
+    theta: Array
+    scores: Array
+    value: Array
+    slopes: Array
+    """The derivative of the value with respect to the scores."""
+    gradient: Array
+
+
+class SmoothProblem:
+    """Minimise `value(theta, image(theta))` over an array, where `image` is linear.
+
+    The image is the part that reads the data. A line search moves a cached image, so it is cheap.
+    """
+
+    start: Array
+    smooth = True
+
+    def params(self, theta: Array) -> PyTree:
+        raise NotImplementedError
+
+    def value(self, theta: Array, scores: Array) -> Array:
+        raise NotImplementedError
+
+    def image(self, theta: Array) -> Array:
+        raise NotImplementedError
+
+    def pull(self, slopes: Array) -> Array:
+        """The transpose of `image`."""
+        raise NotImplementedError
+
+    def hessian(self, point: Point) -> Array:
+        """The second derivative with respect to the flattened `theta`."""
+        raise NotImplementedError
+
+    def preconditioner(self, point: Point) -> Any:
+        """A cheap stand-in for the Hessian: a pytree with `solve` and `is_singular`."""
+        raise NotImplementedError
+
+    def optimality(self, point: Point, tol: Array) -> Array:
+        """The relative size of the gradient."""
+        raise NotImplementedError
+
+    def separates(self, point: Point) -> Array:
+        """Whether the value keeps falling along `theta` without reaching a minimum."""
+        return jnp.array(False)
+
+    def evaluate(self, theta: Array, scores: Array) -> Point:
+        value, (direct, slopes) = jax.value_and_grad(self.value, (0, 1))(theta, scores)
+        return Point(theta, scores, value, slopes, direct + self.pull(slopes))
+
+    def first_point(self) -> Point:
+        # Losses written with abs or maximum have the wrong derivative at a score of exactly 0.
+        return self.evaluate(self.start, self.image(self.start) + 1e-18)
+
+    def estimate(self, point: Point, newton_step: Array) -> Array:
+        """The relative Newton decrement; 0 for separated classes, where stepping should stop."""
+        decrement = jnp.abs(jnp.vdot(point.gradient, newton_step))
+        return jnp.where(self.separates(point), 0, jnp.sqrt(ratio(decrement, jnp.abs(point.value))))
+
+    def prover(self, tol: Array) -> Callable[[Any], tuple[Any, Array]]:
+        def prove(state: Any) -> tuple[Any, Array]:
+            point = self.evaluate(state.point.theta, self.image(state.point.theta))
+            return state._replace(point=point), self.optimality(point, tol)
+
+        return prove
+
+    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Array]:
+        """The parameters, the objective and the optimality measure at `theta`."""
+        point = self.evaluate(theta, self.image(theta))
+        return self.params(theta), point.value, self.optimality(point, tol)
+
+    def solution(self, outcome: Outcome, fragile: Array) -> Solution:
+        point = outcome.state.point
+        status = jnp.where(self.separates(point), Status.SEPARATED, outcome.status)
+        params = self.params(point.theta)
+        return Solution(params, point.value, outcome.error, outcome.steps, status, fragile)
+
+
+class _Trial(NamedTuple):
+    length: Array
+    slope: Array
+    value: Array
+
+
+def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness: float) -> Point:
+    """Move along `direction` until the slope has shrunk to `flatness` times its first value.
+
+    The slope decides, and the value only guards against climbing, because near the optimum the
+    value changes by less than its rounding (Hager and Zhang 2005, approximate Wolfe conditions).
+    """
+    moved = problem.image(direction)
+    first_slope = jnp.vdot(point.gradient, direction)
+    size = jnp.abs(point.value) + jnp.abs(point.slopes * point.scores).sum()
+    ceiling = point.value + 256 * jnp.finfo(moved.dtype).eps * size
+
+    def attempt(carry: tuple[_Trial, _Trial, Array, Array, Array]) -> Any:
+        low, high, length, _, count = carry
+        value, slope = jax.jvp(
+            problem.value,
+            (point.theta + length * direction, point.scores + length * moved),
+            (direction, moved),
+        )
+        trial = _Trial(length, slope, value)
+        descended = (value <= ceiling) & jnp.isfinite(slope)
+        done = descended & (jnp.abs(slope) <= -flatness * first_slope)
+        short = descended & (slope < 0)
+        low, high = select(short | done, trial, low), select(short, high, trial)
+        width = high.length - low.length
+        between = low.length + width * jnp.fmin(
+            jnp.fmax(low.slope / (low.slope - high.slope), 0.1), 0.9
+        )
+        between = jnp.where(high.slope > 0, between, low.length + width / 4)
+        beyond = length * jnp.clip(first_slope / jnp.minimum(first_slope - slope, -1e-30), 2, 8)
+        done |= width < 1e-3 * low.length
+        return low, high, jnp.where(high.length < jnp.inf, between, beyond), done, count + 1
+
+    one = jnp.ones_like(first_slope)
+    low, high = _Trial(0 * one, first_slope, point.value), _Trial(jnp.inf * one, one, one)
+    start = low, high, one, ~(first_slope < 0), jnp.int32(0)
+    length = lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_TRIALS), attempt, start)[0].length
+    theta, scores = select(
+        length > 0,
+        (point.theta + length * direction, point.scores + length * moved),
+        (point.theta, point.scores),
+    )
+    return problem.evaluate(theta, scores)
