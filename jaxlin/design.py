@@ -1,5 +1,6 @@
 """The design matrix: the only code through which a linear solver reads `X`."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -7,9 +8,13 @@ from jax import Array, lax
 
 from jaxlin._blocks import map_blocks, reduce_blocks
 from jaxlin._data import Data
+from jaxlin._products import in_row_order, matmul
 from jaxlin._pytree import Module, static
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 2048
+
+Entry = Callable[[Array], Array]
+"""A function of each entry that keeps zeros, such as `abs` or `square`."""
 
 
 class Linear(NamedTuple):
@@ -19,9 +24,10 @@ class Linear(NamedTuple):
     b: Array
 
 
-def matmul(a: Array, b: Array) -> Array:
-    # The default precision is TF32 on a GPU and bfloat16 on a TPU.
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+def _pull(Z: Array, values: Array) -> Array:
+    if values.ndim == 1:
+        return matmul(values, Z)
+    return in_row_order(matmul(in_row_order(values.T), Z)).T
 
 
 class Design(Module):
@@ -76,13 +82,17 @@ class Design(Module):
             return Linear(w, jnp.zeros(w.shape[1:], w.dtype))
         return Linear(w, theta[-1] - matmul(self.centre, w))
 
-    def times(self, theta: Array) -> Array:
-        """`Z @ theta`."""
-        return matmul(self.rows, theta)
+    def pull(self, values: Array, entry: Entry | None = None) -> Array:
+        """`Z.T @ values`, or `entry(Z).T @ values`."""
+        if entry is not None:
+            return reduce_blocks(lambda Z, v: _pull(entry(Z), v), self.rows, values, _BLOCK_ROWS)
+        return _pull(self.rows, values)
 
-    def pull(self, values: Array) -> Array:
-        """`Z.T @ values`."""
-        return matmul(values.T, self.rows).T
+    def times(self, theta: Array, entry: Entry | None = None) -> Array:
+        """`Z @ theta`, or `entry(Z) @ theta`."""
+        if entry is not None:
+            return map_blocks(lambda Z: matmul(entry(Z), theta), self.rows, _BLOCK_ROWS)
+        return matmul(self.rows, theta)
 
     def gram(self, weights: Array) -> Array:
         """`Z.T @ diag(weights) @ Z`."""
@@ -99,7 +109,7 @@ class Design(Module):
             return jnp.pad(R, ((0, width - len(R)), (0, 0)))
 
         return reduce_blocks(
-            lambda Z, w: upper(Z * jnp.sqrt(w)[:, None]),
+            lambda Z, w: upper(in_row_order(Z * jnp.sqrt(w)[:, None])),
             self.rows,
             weights,
             max(_BLOCK_ROWS, 8 * width),
@@ -117,14 +127,6 @@ class Design(Module):
             _BLOCK_ROWS,
         )
         return self.weights(mean), self.weights(variance)
-
-    def pull_magnitudes(self, sizes: Array) -> Array:
-        """`|Z|.T @ sizes`: how large the terms of `pull` are before they cancel."""
-        return reduce_blocks(lambda Z, s: matmul(s.T, jnp.abs(Z)).T, self.rows, sizes, _BLOCK_ROWS)
-
-    def times_magnitudes(self, theta: Array) -> Array:
-        """`|Z| @ |theta|`: the same for `times`."""
-        return map_blocks(lambda Z: matmul(jnp.abs(Z), jnp.abs(theta)), self.rows, _BLOCK_ROWS)
 
     def resolution(self, weights: Array) -> Array:
         """The smallest non-zero magnitude in each column, or 0 for a column of zeros."""

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._data import Data
+from jaxlin._products import matmul
 from jaxlin._pytree import Module, number, static
-from jaxlin.design import matmul
 
 __all__ = ["Kernel", "linear", "polynomial", "rbf"]
 

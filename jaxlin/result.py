@@ -13,6 +13,7 @@ from jaxlin._arrays import as_matrix, cast, float_dtype, require_finite
 from jaxlin._data import finite_rows, per_row
 from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import Classes, to_labels
+from jaxlin._products import full_precision
 from jaxlin._pytree import Module, PyTree, is_traced, static
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
@@ -130,7 +131,7 @@ def _compiled(fit: Fit, X: Array, output: Callable[[Fit, Array], Array]) -> tupl
             return jax.vmap(one)(fit)
         return output(fit, X)
 
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         return one(fit), finite_rows(X).all()
 
 

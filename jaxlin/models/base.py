@@ -10,6 +10,7 @@ from jax import Array
 from jaxlin._arrays import as_numbers, cast, float_dtype
 from jaxlin._data import Data
 from jaxlin._labels import as_labels, find_classes
+from jaxlin._products import full_precision
 from jaxlin._pytree import Module, PyTree, is_traced
 from jaxlin._target import Target
 from jaxlin.models.predictor import Predictor, Scorer
@@ -152,8 +153,7 @@ def validated(model: Model, data: Data) -> tuple[Data, Array]:
 
 @jax.jit
 def _train(model: Model, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
-    # The user's own functions get full precision too.
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         data, valid = validated(model, data)
         data = model.target.encoded(data).cleaned()
         problem = model.problem(data, model.zeros(data) if start is None else start, options)

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._blocks import map_blocks
+from jaxlin._products import matmul
 from jaxlin._pytree import is_transforming, static
-from jaxlin.design import matmul
 from jaxlin.kernels import Kernel
 from jaxlin.models.predictor import Predictor
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._data import Data
+from jaxlin._products import full_precision
 from jaxlin._pytree import PyTree, is_transforming, number
 from jaxlin._target import Target
 from jaxlin.codes import Code
@@ -129,7 +130,7 @@ class KernelSVM(Model):
 
 @jax.jit
 def _whole_matrix(model: KernelSVM, data: Data, options: Options) -> tuple[Whole, Array]:
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         matrix, shift = model._matrix(data.cleaned(), options.memory)
         return matrix.whole(), shift
 

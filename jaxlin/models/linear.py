@@ -9,9 +9,10 @@ from jax import Array
 
 from jaxlin import losses, penalties
 from jaxlin._data import Data
+from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, is_users, number, part, static
 from jaxlin._target import Target
-from jaxlin.design import Design, Linear, matmul
+from jaxlin.design import Design, Linear
 from jaxlin.models.base import Model
 from jaxlin.solvers import direct, interior_point, lbfgs, newton
 from jaxlin.solvers.base import Options, Solver

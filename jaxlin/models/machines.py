@@ -13,7 +13,7 @@ from jaxlin._pytree import PyTree
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model, invalidated, validated
 from jaxlin.solvers.base import Options, Solution, Status
-from jaxlin.solvers.executor import Footprint, execute, map_rows
+from jaxlin.solvers.executor import execute, map_rows
 
 
 class Machines(Model):

@@ -14,8 +14,6 @@ from jaxlin._blocks import map_blocks, padded
 from jaxlin._data import Data
 from jaxlin._pytree import PyTree, as_part, is_traced, static
 from jaxlin._target import Target
-from jaxlin.models.bare import as_model
-from jaxlin.models.base import Model
 from jaxlin.models.machines import Machines, binary, one_score
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Options

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxlin._data import per_row
-from jaxlin.design import matmul
+from jaxlin._products import matmul
 
 NEGLIGIBLE = 64
 """Curvature under this many `eps` of the diagonal is lost in rounding."""

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._products import matmul
 from jaxlin._pytree import PyTree
-from jaxlin.design import matmul
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.cholesky import Inverse, factorise
 from jaxlin.solvers.linear_problem import LinearProblem

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._blocks import map_blocks
+from jaxlin._products import matmul
 from jaxlin._pytree import Module, static
-from jaxlin.design import matmul
 from jaxlin.kernels import Kernel
 
 _TILE_ROWS = 128

@@ -1,7 +1,7 @@
 """A per-row loss of linear scores, plus a penalty: the derivatives that solvers need."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,16 @@ from jax import Array, lax
 
 from jaxlin import penalties
 from jaxlin._data import Data, per_row
-from jaxlin.design import Design, Linear, matmul
+from jaxlin._products import matmul
+from jaxlin.design import Design, Linear
 from jaxlin.losses import PiecewiseLinear, squared
+from jaxlin.solvers import preconditioners
 from jaxlin.solvers.base import ratio
-from jaxlin.solvers.cholesky import NEGLIGIBLE, factorise
+from jaxlin.solvers.cholesky import NEGLIGIBLE
 from jaxlin.solvers.descent import Landscape
 from jaxlin.solvers.smooth import Point, SmoothProblem
+
+_MOST_BLOCKS = 100
 
 
 def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
@@ -28,21 +32,6 @@ def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Arra
         )
     values = values.astype(mass.dtype).reshape(len(mass), -1).sum(1)
     return jnp.where(used, mass * values, 0).sum()
-
-
-class _Diagonal(NamedTuple):
-    """The inverse of a Hessian whose features are uncorrelated about their means."""
-
-    mean: Array
-    curvature: Array
-    is_singular: Array
-
-    def solve(self, rhs: Array) -> Array:
-        mean, curvature = per_row(self.mean, rhs), per_row(self.curvature, rhs)
-        if len(mean) == len(rhs):
-            return rhs / curvature
-        w = (rhs[:-1] - mean * rhs[-1:]) / curvature[:-1]
-        return jnp.concatenate([w, rhs[-1:] / curvature[-1:] - (mean * w).sum(0, keepdims=True)])
 
 
 class LinearProblem(SmoothProblem):
@@ -129,30 +118,50 @@ class LinearProblem(SmoothProblem):
         hessian = blocks.transpose(2, 0, 3, 1).reshape(theta.size, theta.size)
         return hessian + self.penalty_hessian(theta)
 
+    def _shift_free(self, point: Point) -> Array:
+        """Whether the loss ignores a shift of all of a row's scores, as softmax does."""
+        if point.scores.ndim == 1 or not self.classifier:
+            return jnp.array(False)
+        drift = jnp.abs(point.slopes.sum(1)).sum()
+        return drift <= self.eps**0.5 * jnp.abs(point.slopes).sum()
+
     def _shift_curvature(self, point: Point, blocks: Array) -> Array:
-        """Softmax ignores a shift of all scores. Curvature along it keeps that shift at rest."""
-        drift, size = jnp.abs(point.slopes.sum(1)).sum(), jnp.abs(point.slopes).sum()
+        """Curvature along a free shift that no penalty holds, which keeps it at rest."""
         own = jnp.einsum("kkjj->kj", blocks).mean(0)
         unheld = self.penalty_diagonal(point.theta) <= 2 * NEGLIGIBLE * self.eps * own
-        free = unheld & (drift <= self.eps**0.5 * size) & self.classifier
-        return jnp.diag(jnp.where(free, own / len(blocks), 0))
+        return jnp.diag(jnp.where(unheld & self._shift_free(point), own / len(blocks), 0))
+
+    def _own_curvatures(self, point: Point, each: bool) -> Array:
+        """Each row's curvature in each score alone, (n, K), or their mean, (n, 1)."""
+        n, count = len(self.mass), point.scores[0].size
+        index = jnp.arange(count, dtype=self.mass.dtype)[None, :]
+
+        def along(probe: Array) -> Array:
+            probe = jnp.broadcast_to(probe, (n, count))
+            bent = self.bend(point.scores, probe.reshape(point.scores.shape))
+            return jnp.abs((probe * bent.reshape(n, count)).sum(1))
+
+        slopes = jnp.abs(point.slopes).reshape(n, count)
+        if each or count == 1:
+            curvatures = lax.map(lambda k: along((index == k).astype(index.dtype)), index[0]).T
+            return self._floored(curvatures, slopes, point)
+        # Over the rows these cosines are orthogonal, so one product gives the mean diagonal.
+        angle = 2.399963 * jnp.arange(n, dtype=index.dtype)[:, None]
+        mean = 2 * along(jnp.cos(angle * (index + 1))) / count
+        return self._floored(mean, slopes.mean(1), point)[:, None]
 
     def preconditioner(self, point: Point) -> Any:
-        scores = point.scores.reshape(len(self.mass), -1)
-        # Over the rows these cosines are orthogonal, so one product gives the mean diagonal.
-        angle = 2.399963 * jnp.arange(len(scores), dtype=scores.dtype)[:, None]
-        probe = 2**0.5 * jnp.cos(angle * jnp.arange(1, scores.shape[1] + 1, dtype=scores.dtype))
-        probe = probe if scores.shape[1] > 1 else jnp.ones_like(scores)
-        bent = self.bend(point.scores, probe.reshape(point.scores.shape)).reshape(scores.shape)
-        pull = jnp.abs(point.slopes).reshape(scores.shape).mean(1)
-        curvature = self._floored(jnp.abs((probe * bent).mean(1)), pull, point)
+        (n, width), count = self.design.shape, point.scores[0].size
         ridge = self.penalty_diagonal(point.theta)
-        if self.gram_fits and self.design.shape[1] <= len(scores):
-            return factorise(self.design.gram(curvature) + jnp.diag(ridge)).inverse()
-        mean, variance = self.design.moments(curvature)
-        variance = jnp.pad(variance, (0, len(ridge) - len(variance)), constant_values=1)
-        diagonal = curvature.sum() * variance + ridge
-        return _Diagonal(mean, jnp.where(diagonal > 0, diagonal, 1), jnp.array(False))
+        if not self.gram_fits or width > n:
+            curvature = self._own_curvatures(point, each=False)[:, 0]
+            return preconditioners.diagonal(self.design, curvature, ridge)
+        each = count <= _MOST_BLOCKS and 2 * count * width**2 * ridge.dtype.itemsize <= self.memory
+        curvatures = self._own_curvatures(point, each)
+        inverses = preconditioners.block_inverses(self.design, curvatures, ridge)
+        held = ridge > 2 * NEGLIGIBLE * self.eps * self.design.pull(curvatures.mean(1), jnp.square)
+        shift_free = self._shift_free(point) & self.is_ridge
+        return preconditioners.Blocks(inverses, shift_free, jnp.where(held, 1 / ridge, 0))
 
     def imbalance(self, theta: Array, gradient: Array, sizes: Array) -> Array:
         """The largest entry of `gradient`, each relative to the terms that it sums.
@@ -162,7 +171,7 @@ class LinearProblem(SmoothProblem):
         out, as does a rare category that holds one class.
         """
         floor = per_row(self.design.resolution(self.mass), sizes) * sizes.sum(0, keepdims=True)
-        terms = per_row(self.design.pull_magnitudes(sizes) + floor, gradient)
+        terms = per_row(self.design.pull(sizes, jnp.abs) + floor, gradient)
         return ratio(jnp.abs(gradient), terms + jnp.abs(jax.grad(self.penalty)(theta))).max()
 
     def optimality(self, point: Point, tol: Array) -> Array:
@@ -171,7 +180,7 @@ class LinearProblem(SmoothProblem):
             sizes = sizes.reshape(len(sizes), -1).mean(1)
         else:
             # The residuals of an exact fit are rounding errors, which need not balance.
-            rounding = 2 * self.eps * self.design.times_magnitudes(point.theta)
+            rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs)
             sizes += jnp.abs(self.bend(point.scores, rounding)) / tol
         return self.imbalance(point.theta, point.gradient, sizes)
 

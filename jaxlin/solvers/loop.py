@@ -93,7 +93,8 @@ def iterate(
         return (now.error == -1) | (~(now.error <= tol) & hopeful)
 
     zero, inf = jnp.int32(0), jnp.full_like(tol, jnp.inf)
-    start = _Round(state, _Progress(zero, inf, inf, zero), jnp.full_like(tol, -1), tol, zero)
+    aim = 0.8 * tol  # Leaves room for the drift that a proof uncovers.
+    start = _Round(state, _Progress(zero, inf, inf, zero), jnp.full_like(tol, -1), aim, zero)
     end = lax.while_loop(unproven, run_round, start)
     steps = end.progress.steps
     failure = jnp.where(steps >= max_steps, Status.MAX_STEPS, Status.STALLED)

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._pytree import PyTree
-from jaxlin.solvers.base import Options, Solution, Solver
+from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
@@ -22,6 +22,15 @@ class _State(NamedTuple):
         return self.point.value
 
 
+class _Search(NamedTuple):
+    point: Point
+    plain: Array
+    """The step that the factor gives for the point's gradient."""
+    direction: Array
+    estimate: Array
+    count: Array
+
+
 class newton(Solver):
     """Newton's method with a line search, for any smooth objective with few parameters.
 
@@ -34,16 +43,36 @@ class newton(Solver):
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
         tol = options.tolerance(problem.start.dtype, 1e-4, 1e-8)
 
+        # A Hessian costs more gradients the more parameters there are, so it serves for longer.
+        uses = min(1 + problem.start.size // 8, 6)
+
         def step(state: _State) -> _State:
             factor = factorise(problem.hessian(state.point))
 
             def newton_step(point: Point) -> Array:
                 return -factor.solve(point.gradient.ravel()).reshape(point.theta.shape)
 
-            point = line_search(problem, state.point, newton_step(state.point), flatness=0.1)
-            # The last factor is good enough to judge the new point, which saves a Hessian.
-            estimate = problem.estimate(point, newton_step(point))
-            return _State(point, estimate, factor.is_singular)
+            def advance(last: _Search) -> _Search:
+                """A conjugate gradient step (Polak-Ribiere), preconditioned by the factor."""
+                point = line_search(problem, last.point, last.direction, flatness=0.1)
+                plain = newton_step(point)
+                before = jnp.vdot(last.point.gradient, last.plain)
+                carry = ratio(jnp.vdot(point.gradient - last.point.gradient, plain), before)
+                direction = plain + jnp.maximum(carry, 0) * last.direction
+                return _Search(
+                    point, plain, direction, problem.estimate(point, plain), last.count + 1
+                )
+
+            def worthwhile(search: _Search) -> Array:
+                downhill = jnp.vdot(search.point.gradient, search.direction) < 0
+                return (search.count == 0) | (
+                    (search.count < uses) & (search.estimate > tol / 2) & downhill
+                )
+
+            plain = newton_step(state.point)
+            first = _Search(state.point, plain, plain, state.estimate, jnp.int32(0))
+            last = lax.while_loop(worthwhile, advance, first) if uses > 1 else advance(first)
+            return _State(last.point, last.estimate, factor.is_singular)
 
         start = _State(problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.array(False))
         outcome = iterate(

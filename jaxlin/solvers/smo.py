@@ -126,6 +126,10 @@ class smo(Solver):
             lost = problem.rounding(work.at.beta, diagonal) > 4 * work.at.violation() + tol
             return _State(work, jnp.where(lost, 0, work.at.violation()), problem.objective(work.at))
 
+        def step(state: _State) -> _State:
+            floor = jnp.minimum(tol, state.work.at.violation()) / 2
+            return described(_improve(matrix, state.work, size, floor))
+
         def recomputed(beta: Array, cache: Any) -> tuple[Variables, Any]:
             if isinstance(matrix, Whole):
                 return problem.variables(beta, matrix.times(beta)), cache
@@ -139,7 +143,7 @@ class smo(Solver):
         at, cache = recomputed(problem.start, matrix.new_cache())
         end, error, steps, status = iterate(
             described(_begin(at, size, cache)),
-            lambda state: described(_improve(matrix, state.work, size, tol / 2)),
+            step,
             prove,
             tol=tol,
             max_steps=options.step_limit(2000 + 1000 * n // size),

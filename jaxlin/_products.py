@@ -1,0 +1,26 @@
+"""Matrix products at full precision. The default is TF32 on a GPU and bfloat16 on a TPU."""
+
+from contextlib import AbstractContextManager
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def matmul(a: Array, b: Array) -> Array:
+    precision: lax.PrecisionLike = lax.Precision.HIGHEST
+    if jax.default_backend() == "cpu":
+        # Asking a CPU for HIGHEST selects a matrix-vector routine that is ten times slower.
+        single = jnp.result_type(a, b) == jnp.float32
+        precision = lax.DotAlgorithmPreset.F32_F32_F32 if single else lax.Precision.DEFAULT
+    return jnp.matmul(a, b, precision=precision)
+
+
+def full_precision() -> AbstractContextManager[object]:
+    """The same for the products in a user's own functions."""
+    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
+
+
+def in_row_order(matrix: Array) -> Array:
+    """Pins a small matrix's layout, which XLA would otherwise pass on to the large one beside it."""
+    return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
