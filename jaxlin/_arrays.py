@@ -28,6 +28,8 @@ def as_array(name: str, value: Any) -> Any:
     if isinstance(value, list | tuple) and is_traced(value[:1]):
         return jnp.asarray(value)
     if hasattr(value, "columns"):
+        if len(value.columns) == 1:
+            return as_array(name, value.get_column(value.columns[0]))[:, None]
         return as_matrix(name, value)[0]
     if hasattr(value, "is_null"):
         missing = value.is_null().to_numpy()
@@ -44,9 +46,11 @@ def as_array(name: str, value: Any) -> Any:
     if np.ma.is_masked(value):
         return np.where(value.mask, np.nan, value.data.astype(object))
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: its rows differ in length") from error
+    # NumPy turns the numbers in a list into text if there is any text beside them.
+    return np.array(value, object) if array.dtype.kind == "U" and array is not value else array
 
 
 def as_numbers(name: str, value: Any) -> Any:
@@ -87,6 +91,12 @@ def float_dtype(array: Any) -> np.dtype:
     return np.dtype(np.float32 if array.dtype.itemsize <= narrow else np.float64)
 
 
+def as_floats(array: Any, dtype: np.dtype) -> Any:
+    # A value too large for float32 becomes infinite, which the checks on the data then report.
+    with np.errstate(over="ignore"):
+        return array if array is None or array.dtype == dtype else array.astype(dtype)
+
+
 def cast(tree: Any, dtype: np.dtype) -> Any:
     """`tree` with its floating-point leaves in `dtype`."""
 
@@ -94,13 +104,10 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
         if isinstance(leaf, float):
             return np.asarray(leaf, dtype)
         floating = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
-        if not floating or (leaf.dtype == dtype and not getattr(leaf, "weak_type", False)):
-            return leaf
-        return leaf.astype(dtype)
+        weak = getattr(leaf, "weak_type", False)
+        return (leaf.astype(dtype) if weak else as_floats(leaf, dtype)) if floating else leaf
 
-    # A value too large for float32 becomes infinite, which the checks on the data then report.
-    with np.errstate(over="ignore"):
-        return jax.tree.map(convert, tree)
+    return jax.tree.map(convert, tree)
 
 
 def require_finite(name: str, array: Any, used: Any = None, columns: Any = None) -> None:

@@ -22,13 +22,17 @@ def as_labels(y: Any) -> Any:
     return labels if is_traced(labels) else np.asarray(labels)
 
 
+def _is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
 def _plain(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Python objects as an array of text or of numbers."""
     values = labels.tolist()
     distinct = set(values)
-    if missing := [value for value in distinct if value is None or value != value]:
-        row = next(i for i, value in enumerate(values) if value is None or value != value)
-        raise ValueError(f"y has a missing value ({missing[0]}) in row {rows[row]}")
+    if any(map(_is_missing, distinct)):
+        row = rows[list(map(_is_missing, values)).index(True)]
+        raise ValueError(f"y has a missing value (None or NaN) in row {row}")
     if len({isinstance(value, str) for value in distinct}) > 1:
         raise TypeError("y mixes text with numbers: use one kind of label")
     return np.array(values)
@@ -66,7 +70,7 @@ def find_classes(
 class Classes:
     """Labels as part of a pytree's structure, which text cannot be a leaf of."""
 
-    def __init__(self, values: np.ndarray):
+    def __init__(self, values: np.ndarray) -> None:
         self.values = values
         self._key = (values.dtype.str, *values.tolist())
 

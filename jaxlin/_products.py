@@ -22,5 +22,5 @@ def full_precision() -> AbstractContextManager[object]:
 
 
 def in_row_order(matrix: Array) -> Array:
-    """Pins a small matrix's layout, which XLA would otherwise pass on to the large one beside it."""
+    """Pins a small matrix's layout, which XLA would pass on to the large one beside it."""
     return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)

@@ -56,7 +56,7 @@ def part(**field: Any) -> Any:
 class Function:
     """Lets a plain function sit in a pytree, where it counts as structure."""
 
-    def __init__(self, function: Callable[..., Any]):
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -73,12 +73,12 @@ def _random(
             columns |= {column.tobytes(): column for column in drawn[(drawn < 0).any(1)]}
         code = np.array(list(columns.values())[:length]).T
         # Words drawn without replacement stay distinct in a code too short to rely on chance.
-        if length < 2 * bits and 0 not in entries:
+        if 0 not in entries and length < 63 and len(np.unique(code, axis=0)) < n_classes:
             words = generator.choice(2**length, n_classes, replace=False)
             code = (2 * (words[:, None] >> np.arange(length) & 1) - 1).astype(np.int8)
         return code
 
-    def quality(code: np.ndarray) -> tuple[float, float]:
+    def quality(code: np.ndarray) -> tuple[Any, Any]:
         wide = code.astype(np.float32)
         repeated = (
             len(np.unique(code * code[(code != 0).argmax(0), np.arange(length)], axis=1).T) < length
@@ -119,7 +119,7 @@ def checked(code: Any) -> np.ndarray:
 class Code:
     """A code matrix as part of a pytree's structure, with where each class meets each machine."""
 
-    def __init__(self, matrix: np.ndarray):
+    def __init__(self, matrix: np.ndarray) -> None:
         seen = matrix != 0
         self.matrix, self.is_dense = matrix, bool(seen.all())
         self.machines = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(1).max()].astype(

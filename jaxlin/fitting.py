@@ -96,7 +96,7 @@ def _fit(
     dtype: np.dtype,
     progress: bool | None,
 ) -> Fit:
-    typed, data, options, start = cast((model, given.data, options, start), dtype)
+    typed, data, options, start = cast((model, given.typed(dtype), options, start), dtype)
     options = options.replace(fingerprint=fingerprint(typed, data, start))
     on_device = data.replace(X=jax.device_put(data.X))
     if is_transforming():

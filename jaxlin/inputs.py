@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxlin._arrays import as_matrix, as_numbers, float_dtype, require_finite
+from jaxlin._arrays import as_floats, as_matrix, as_numbers, cast, float_dtype, require_finite
 from jaxlin._data import Data
 from jaxlin._labels import as_labels, find_classes
 from jaxlin._pytree import PyTree, is_traced
@@ -28,14 +28,20 @@ class Inputs(NamedTuple):
     """`None` for a real target, and for traced labels."""
     columns: tuple[Any, ...] | None
     used: np.ndarray | None
+    real_y: bool
+
+    def typed(self, dtype: np.dtype) -> Data:
+        """The data in `dtype`. Integers stay so in labels, extras and a bare function's `y`."""
+        X, y, weights = self.data.X, self.data.y, self.data.weights
+        X, y, weights = (
+            as_floats(X, dtype),
+            as_floats(y, dtype) if self.real_y else y,
+            as_floats(weights, dtype),
+        )
+        return cast(self.data.replace(X=X, y=y, weights=weights), dtype)
 
     def require_finite_features(self) -> None:
         require_finite("X", self.data.X, self.used, self.columns)
-
-
-def _floating(array: Any, dtype: np.dtype) -> Any:
-    """Integers as floats. Whatever is floating already is cast later, once."""
-    return array if array.dtype.kind == "f" else array.astype(dtype)
 
 
 def _require_rows(name: str, array: Any, n: int) -> Any:
@@ -122,13 +128,12 @@ def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
         y = checked["y"] = _read_values(model, y, n, used)
         if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
             dtype = max(dtype, float_dtype(y))
-        y = y if bare else _floating(y, dtype)
     # Traced weights may leave out the rows that are not finite; the fit's status will tell.
     used = np.zeros(n, bool) if unknown else used
     for name, values in checked.items():
         require_finite(name, values, used)
-    weights = None if weights is None else _floating(weights, dtype)
-    return Inputs(Data(_floating(X, dtype), y, weights, extras), dtype, classes, columns, used)
+    real_y = not bare and not model.target.has_classes
+    return Inputs(Data(X, y, weights, extras), dtype, classes, columns, used, real_y)
 
 
 def _require_integer(name: str, value: Any, least: int) -> Any:
@@ -172,7 +177,8 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
     if not is_traced(start) and not all(np.isfinite(x).all() for x in jax.tree.leaves(start)):
         raise ValueError("init holds NaN or an infinity")
     if not isinstance(model, Bare):
-        expected = jax.tree.map(np.shape, _zeros.eval_shape(model, data))
+        shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, np.float32), data)
+        expected = jax.tree.map(np.shape, _zeros.eval_shape(model, shapes))
         if (found := jax.tree.map(np.shape, start)) != expected:
             raise ValueError(f"init should have the shapes {expected}, but has {found}")
     return start

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -26,9 +27,9 @@ class Kernel(Module):
         """
         return X
 
-    def shift(self, embedded: Any, origin: Array) -> Array | float:
+    def shift(self, embedded: Any, origin: Array) -> Array:
         """What each row's coefficient adds to the intercept because `embed` moved the origin."""
-        return 0.0
+        return jnp.zeros(len(jax.tree.leaves(embedded)[0]), origin.dtype)
 
     def __call__(self, A: Array, B: Array) -> Array:
         A, B = jnp.asarray(A) * 1.0, jnp.asarray(B) * 1.0

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import as_matrix, cast, float_dtype, require_finite
+from jaxlin._arrays import as_floats, as_matrix, cast, float_dtype, require_finite
 from jaxlin._data import finite_rows, per_row
 from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import Classes, to_labels
@@ -18,6 +18,8 @@ from jaxlin._pytree import Module, PyTree, is_traced, static
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Solution, Status
+
+Output = Callable[[Any, Array], Array]
 
 
 class Fit(Module):
@@ -76,40 +78,37 @@ class Fit(Module):
 
     def decision_function(self, X: Any) -> Array:
         """Scores: (n,) for two classes, where positive means the second, and otherwise (n, K)."""
-        return self._apply(_scores, X)
+        return self._apply(_Rule.scores, X)
 
     def column_scores(self, X: Any) -> Array:
         """The score of each binary machine of a multiclass or multilabel model: (n, machines)."""
-        return self._apply(_column_scores, X)
+        return self._apply(_Rule.column_scores, X)
 
     def predict(self, X: Any) -> Any:
         """Labels for a classifier, and values on the scale of `y` otherwise."""
         if self.model.target.kind == "real":
-            return self._apply(_linked, X)
-        if isinstance(self._classes, Classes):
-            return to_labels(self._apply(_index, X), self._classes.values)
-        return self._apply(_index if self._classes is None else _label, X)
+            return self._apply(_Rule.linked, X)
+        decided = self._apply(_Rule.decided, X)
+        return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, (n, K), for a model with a link."""
         if self.model.target.kind == "real":
             raise AttributeError("a model of a real target has no probabilities: use predict")
-        return self._apply(_linked, X)
+        return self._apply(_Rule.linked, X)
 
-    def _apply(self, output: Callable[["Fit", Array], Array], given: Any) -> Any:
+    def _apply(self, output: Output, given: Any) -> Any:
         X, columns = as_matrix("X", given, self.feature_names)
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             expected = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({expected}), as in training; got {X.shape}")
         dtype = max(float_dtype(X), self._solution.objective.dtype)
-        # The compiled program needs neither the labels nor anything else that training left.
-        lean = self.replace(
-            _solution=self._solution.status,
-            _classes=None if isinstance(self._classes, Classes) else self._classes,
-            feature_names=None,
+        traced_classes = None if isinstance(self._classes, Classes) else self._classes
+        rule = _Rule(
+            self.model, self._predictor, self._solution.status, traced_classes, self._fingerprint
         )
         result, finite = computed_in(
-            dtype, lambda: _compiled(cast(lean, dtype), X.astype(dtype, copy=False), output)
+            dtype, lambda: _compiled(cast(rule, dtype), as_floats(X, dtype), output)
         )
         if is_traced(finite) or not np.all(finite):
             require_finite("X", X, columns=columns)
@@ -124,37 +123,37 @@ class Fit(Module):
         )
 
 
+class _Rule(Module):
+    """The part of a fit that predicts, which is all that a compiled program depends on."""
+
+    model: Model
+    predictor: Predictor
+    status: Array
+    classes: Array | None
+    fingerprint: Any = static()
+
+    def _guarded(self, X: Array, scores: Array) -> Array:
+        usable = finite_rows(X) & (self.status != Status.INVALID)
+        return jnp.where(per_row(usable, scores), scores, jnp.nan)
+
+    def scores(self, X: Array) -> Array:
+        return self._guarded(X, self.predictor(X))
+
+    def column_scores(self, X: Array) -> Array:
+        return self._guarded(X, self.predictor.column_scores(X))
+
+    def linked(self, X: Array) -> Array:
+        return self.model.link(self.scores(X))
+
+    def decided(self, X: Array) -> Array:
+        index = self.model.target.decide(self.scores(X))
+        return index if self.classes is None else to_labels(index, self.classes)
+
+
 @partial(jax.jit, static_argnames="output")
-def _compiled(fit: Fit, X: Array, output: Callable[[Fit, Array], Array]) -> tuple[Array, Array]:
-    def one(fit: Fit) -> Array:
-        if jnp.ndim(fit._solution):
-            return jax.vmap(one)(fit)
-        return output(fit, X)
+def _compiled(rule: _Rule, X: Array, output: Output) -> tuple[Array, Array]:
+    def one(rule: _Rule) -> Array:
+        return jax.vmap(one)(rule) if rule.status.ndim else output(rule, X)
 
     with full_precision():
-        return one(fit), finite_rows(X).all()
-
-
-def _guarded(fit: Fit, X: Array, scores: Array) -> Array:
-    usable = finite_rows(X) & (fit._solution != Status.INVALID)
-    return jnp.where(per_row(usable, scores), scores, jnp.nan)
-
-
-def _scores(fit: Fit, X: Array) -> Array:
-    return _guarded(fit, X, fit._predictor(X))
-
-
-def _column_scores(fit: Fit, X: Array) -> Array:
-    return _guarded(fit, X, fit._predictor.column_scores(X))
-
-
-def _linked(fit: Fit, X: Array) -> Array:
-    return fit.model.link(_scores(fit, X))
-
-
-def _index(fit: Fit, X: Array) -> Array:
-    return fit.model.target.decide(_scores(fit, X))
-
-
-def _label(fit: Fit, X: Array) -> Array:
-    return to_labels(_index(fit, X), fit._classes)
+        return one(rule), finite_rows(X).all()

@@ -19,7 +19,7 @@ class Bare(Model):
     def _method(self, name: str, lack: str) -> Callable[..., Any]:
         owner = self.function.function if isinstance(self.function, Function) else self.function
         if not hasattr(owner, name):
-            raise AttributeError(f"{self!r} has no {name} method: {lack}")
+            raise TypeError(f"{self!r} has no {name} method: {lack}")
         return getattr(owner, name)
 
     def zeros(self, data: Data) -> PyTree:

@@ -14,10 +14,11 @@ from jaxlin._products import full_precision
 from jaxlin._pytree import Module, PyTree, is_traced
 from jaxlin._target import Target
 from jaxlin.models.predictor import Predictor, Scorer
-from jaxlin.solvers import lbfgs, newton
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.function_problem import FunctionProblem
+from jaxlin.solvers.lbfgs import lbfgs
+from jaxlin.solvers.newton import newton
 
 _MOST_NEWTON_PARAMETERS = 512
 

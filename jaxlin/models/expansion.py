@@ -94,7 +94,7 @@ class Expansion(Predictor):
             return by_machine(lax.scan(add, start, (embedded, self.coefficients, self.group))[0]).T
 
         shift = jax.vmap(self.kernel.shift, (0, None))(embedded, origin)
-        moved = (self.coefficients * shift.reshape(len(shift), 1, -1)).sum(2)
+        moved = (self.coefficients * shift[:, None, :]).sum(2)
         b = self.b + by_machine(jnp.zeros(machines.shape, X.dtype).at[self.group].add(moved))
         block = min(_BLOCK_ROWS, self.memory // (4 * (_TILE + machines.size) * X.dtype.itemsize))
         return (map_blocks(score, X, block) + b[None, :]).reshape(len(X), *self.b.shape)

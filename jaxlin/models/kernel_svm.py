@@ -15,11 +15,11 @@ from jaxlin.codes import Code
 from jaxlin.kernels import Kernel
 from jaxlin.models.base import Model
 from jaxlin.models.expansion import Expansion
-from jaxlin.solvers import smo
 from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver
 from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin.solvers.smo import smo
 
 _ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
 _STIFFNESS = 100
@@ -49,7 +49,7 @@ class KernelSVM(Model):
     def _matrix(self, data: Data, memory: int) -> tuple[Computed, Array]:
         origin = data.centre()
         embedded = self.kernel.embed(data.X, origin)
-        shift = jnp.zeros(len(data), data.X.dtype) + self.kernel.shift(embedded, origin)
+        shift = self.kernel.shift(embedded, origin)
         return Computed(self.kernel, embedded, memory), shift
 
     def _ceiling(self, data: Data) -> Array:

@@ -14,11 +14,14 @@ from jaxlin._pytree import PyTree, is_users, number, part, static
 from jaxlin._target import Target
 from jaxlin.design import Design, Linear
 from jaxlin.models.base import Model
-from jaxlin.solvers import direct, interior_point, lbfgs, newton
 from jaxlin.solvers.base import Options, Solver
 from jaxlin.solvers.descent import Descent
+from jaxlin.solvers.direct import direct
 from jaxlin.solvers.executor import Footprint
+from jaxlin.solvers.interior_point import interior_point
+from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.linear_problem import LinearProblem, total_loss
+from jaxlin.solvers.newton import newton
 
 _PROBE_ROWS = 16
 
@@ -133,10 +136,10 @@ def _couples_rows(model: LinearModel, data: Data, options: Options) -> Array:
     scores = 0.5 + jnp.cos(jnp.arange(1, jnp.zeros(shape).size + 1, dtype=data.X.dtype)) / 3
     scores = scores.reshape(shape)
     total_loss(model.loss, scores, some, some.counts)
-    rows = jnp.minimum(jnp.arange(_PROBE_ROWS), _PROBE_ROWS // 2)
+    rows = jnp.arange(_PROBE_ROWS) // 2 * 2
     changed = some.take(rows)
-    before = model.loss(scores, some.y, **some.extras)[: _PROBE_ROWS // 2]
-    after = model.loss(scores[rows], changed.y, **changed.extras)[: _PROBE_ROWS // 2]
+    before = model.loss(scores, some.y, **some.extras)[::2]
+    after = model.loss(scores[rows], changed.y, **changed.extras)[::2]
     return (jnp.abs(after - before) > 1e-4 * (1 + jnp.abs(before))).any()
 
 

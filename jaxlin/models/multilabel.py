@@ -51,5 +51,5 @@ class _Columns(Predictor):
 
 
 def multilabel(model: Any) -> Multilabel:
-    """One copy of a binary `model` for each column of a 0/1 matrix `y`. It predicts such a matrix."""
+    """A copy of a binary `model` for each column of a 0/1 matrix `y`; it predicts such a matrix."""
     return Multilabel(Target("multilabel"), binary(model))

@@ -102,7 +102,8 @@ class Descent(Solver):
             cursor = Cursor(jnp.uint32(0), jnp.uint32(0))
             history = jnp.zeros(self.steps, land.unit.dtype)
             state = State(land.start, optimizer.init(land.start), cursor, history)
-        first, last = 0, self.steps
+        first: Any = 0
+        last: Any = self.steps
         if options.first_step is not None and self._chunk(land) < self.steps:
             first = options.first_step
             last = jnp.minimum(first + self._chunk(land), self.steps)

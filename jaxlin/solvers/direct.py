@@ -34,7 +34,7 @@ def _pseudo_inverse(problem: LinearProblem, ridge: Array) -> Inverse:
     root = vectors / scale[None, :] * jnp.where(null, 0, 1 / values)[:, None]
     # Rounding in a null vector, on a column of tiny scale, would pass for a way to shrink the norm.
     idle = jnp.where(null[:, None] & (jnp.abs(vectors) > eps**0.5), vectors, 0) / scale[None, :]
-    excess = jnp.linalg.lstsq(design.weights(idle.T), design.weights(root.T), rcond=eps)[0]
+    excess = jnp.linalg.lstsq(design.weights(idle.T), design.weights(root.T), rcond=float(eps))[0]
     return Inverse(root - matmul(excess.T, idle), null.any())
 
 

@@ -48,7 +48,7 @@ def project(beta: Array, low: Array, high: Array) -> Array:
     fixed, floor, ceiling = lax.stop_gradient((beta, low, high))
     eps = jnp.finfo(beta.dtype).eps
 
-    def narrow(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def narrow(carry: Any) -> Any:
         below, above, shift, _, count = carry
         point = jnp.clip(fixed - shift, floor, ceiling)
         excess = point.sum()
@@ -82,7 +82,7 @@ class DualProblem:
         high: Array,
         start: Array,
         params: Callable[[Array, Array], PyTree],
-    ):
+    ) -> None:
         self.matrix, self.target, self.low, self.high = matrix, target, low, high
         self.start = project(start, low, high)
         self.params = params

@@ -29,7 +29,9 @@ class _Diagonal(NamedTuple):
 class FunctionProblem(SmoothProblem):
     """Minimise `objective(params, data)`. There is no linear image, so it is empty."""
 
-    def __init__(self, objective: Callable[[PyTree, Data], Array], data: Data, start: PyTree):
+    def __init__(
+        self, objective: Callable[[PyTree, Data], Array], data: Data, start: PyTree
+    ) -> None:
         self.objective, self.data = objective, data
         self.start, self._unravel = ravel_pytree(start)
 

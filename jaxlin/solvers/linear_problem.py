@@ -47,7 +47,7 @@ class LinearProblem(SmoothProblem):
         start: Linear,
         classifier: bool,
         memory: int,
-    ):
+    ) -> None:
         self.design, self.data, self.mass = design, data, mass
         self.loss, self.terms = loss, penalties.terms(penalty)
         self.classifier, self.memory = classifier, memory
@@ -172,7 +172,9 @@ class LinearProblem(SmoothProblem):
         """
         floor = per_row(self.design.resolution(self.mass), sizes) * sizes.sum(0, keepdims=True)
         terms = per_row(self.design.pull(sizes, jnp.abs) + floor, gradient)
-        return ratio(jnp.abs(gradient), terms + jnp.abs(jax.grad(self.penalty)(theta))).max()
+        # Against a penalty's curvature, a slope this small can gain only tol**2 of the penalty.
+        held = per_row(jnp.sqrt(self.penalty_diagonal(theta) * abs(self.penalty(theta))), gradient)
+        return ratio(abs(gradient), terms + held + abs(jax.grad(self.penalty)(theta))).max()
 
     def optimality(self, point: Point, tol: Array) -> Array:
         sizes = jnp.abs(point.slopes)
@@ -180,7 +182,7 @@ class LinearProblem(SmoothProblem):
             sizes = sizes.reshape(len(sizes), -1).mean(1)
         else:
             # The residuals of an exact fit are rounding errors, which need not balance.
-            rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs)
+            rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs) + self.nudge
             sizes += jnp.abs(self.bend(point.scores, rounding)) / tol
         return self.imbalance(point.theta, point.gradient, sizes)
 

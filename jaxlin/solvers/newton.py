@@ -28,7 +28,7 @@ class _Search(NamedTuple):
     """The step that the factor gives for the point's gradient."""
     direction: Array
     estimate: Array
-    count: Array
+    uses: Array
 
 
 class newton(Solver):
@@ -44,7 +44,7 @@ class newton(Solver):
         tol = options.tolerance(problem.start.dtype, 1e-4, 1e-8)
 
         # A Hessian costs more gradients the more parameters there are, so it serves for longer.
-        uses = min(1 + problem.start.size // 8, 6)
+        most_uses = min(1 + problem.start.size // 8, 6)
 
         def step(state: _State) -> _State:
             factor = factorise(problem.hessian(state.point))
@@ -60,18 +60,18 @@ class newton(Solver):
                 carry = ratio(jnp.vdot(point.gradient - last.point.gradient, plain), before)
                 direction = plain + jnp.maximum(carry, 0) * last.direction
                 return _Search(
-                    point, plain, direction, problem.estimate(point, plain), last.count + 1
+                    point, plain, direction, problem.estimate(point, plain), last.uses + 1
                 )
 
             def worthwhile(search: _Search) -> Array:
                 downhill = jnp.vdot(search.point.gradient, search.direction) < 0
-                return (search.count == 0) | (
-                    (search.count < uses) & (search.estimate > tol / 2) & downhill
+                return (search.uses == 0) | (
+                    (search.uses < most_uses) & (search.estimate > tol / 2) & downhill
                 )
 
             plain = newton_step(state.point)
             first = _Search(state.point, plain, plain, state.estimate, jnp.int32(0))
-            last = lax.while_loop(worthwhile, advance, first) if uses > 1 else advance(first)
+            last = lax.while_loop(worthwhile, advance, first) if most_uses > 1 else advance(first)
             return _State(last.point, last.estimate, factor.is_singular)
 
         start = _State(problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.array(False))

@@ -43,7 +43,7 @@ class Cursor(NamedTuple):
 class Shuffler:
     """Draws batches from the rows in use. A batch runs on into the next epoch if need be."""
 
-    def __init__(self, used: Array, batch_size: int, key: Array):
+    def __init__(self, used: Array, batch_size: int, key: Array) -> None:
         self.rows = jnp.nonzero(used, size=len(used))[0]
         self.count = jnp.maximum(used.sum(), 1).astype(jnp.uint32)
         self.batch_size = batch_size

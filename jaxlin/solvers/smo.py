@@ -64,8 +64,9 @@ def _worst(at: Variables, taken: Array, count: int) -> Array:
     chosen = [taken]
     rising, falling = at.pressures()
     for pressure in (rising, -falling):
-        # XLA has a fast top_k for float32 only.
-        pressure = jnp.fmax(pressure.astype(jnp.float32), jnp.finfo(jnp.float32).min)
+        # XLA has a fast top_k for float32 only, in which small differences must stay visible.
+        pressure = (pressure - pressure.max()).astype(jnp.float32)
+        pressure = jnp.fmax(pressure, jnp.finfo(jnp.float32).min)
         chosen.append(lax.top_k(pressure.at[jnp.concatenate(chosen)].set(-jnp.inf), count // 2)[1])
     return jnp.concatenate(chosen[1:])
 

@@ -65,9 +65,13 @@ class SmoothProblem:
         value, (direct, slopes) = jax.value_and_grad(self.value, (0, 1))(theta, scores)
         return Point(theta, scores, value, slopes, direct + self.pull(slopes))
 
+    @property
+    def nudge(self) -> float:
+        """Losses written with abs or maximum have the wrong derivative at a score of exactly 0."""
+        return float(jnp.finfo(self.start.dtype).tiny) ** 0.5
+
     def first_point(self) -> Point:
-        # Losses written with abs or maximum have the wrong derivative at a score of exactly 0.
-        return self.evaluate(self.start, self.image(self.start) + 1e-18)
+        return self.evaluate(self.start, self.image(self.start) + self.nudge)
 
     def estimate(self, point: Point, newton_step: Array) -> Array:
         """The relative Newton decrement; 0 for separated classes, where stepping should stop."""

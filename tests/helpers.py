@@ -1,0 +1,51 @@
+import contextlib
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} is not in ../shared/data")
+    return DATA / name
+
+
+def dataset(name):
+    """The arrays of a data set, with features as float64."""
+    file = np.load(data_file(f"{name}.npz"))
+    return {key: file[key].astype(float) if key[0] == "X" else file[key] for key in file}
+
+
+def standardised(X, like=None):
+    like = X if like is None else like
+    return (X - like.mean(0)) / np.where(like.std(0) > 0, like.std(0), 1)
+
+
+def problem(kind, rows=90, features=4, seed=0):
+    """Noisy linear data. `kind` is a number of classes, "real", "targets" or "labels"."""
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(rows, features))
+    width = kind if isinstance(kind, int) else 3
+    scores = X @ generator.normal(size=(features, width)) + generator.normal(size=(rows, width))
+    if isinstance(kind, int):
+        return X, scores.argmax(1)
+    return X, {"real": scores[:, 0], "targets": scores, "labels": (scores > 0).astype(int)}[kind]
+
+
+@contextlib.contextmanager
+def counting_compiles():
+    compiles = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            compiles.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield compiles
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,220 @@
+"""The rules that every model keeps. A new model adds one line to `CASES`."""
+
+import pickle
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxlin as jl
+from jaxlin import kernels, penalties
+from tests.helpers import counting_compiles, problem
+
+
+def log_cosh(scores, y):
+    return jnp.logaddexp(scores - y, y - scores)
+
+
+class Case(NamedTuple):
+    build: Callable
+    """From one positive hyperparameter."""
+    kind: object
+    shift_invariant: bool = True
+
+
+def rbf_svm(C):
+    return jl.kernel_svm(kernels.rbf(0.3), C)
+
+
+CASES = {
+    "ridge": Case(lambda a: jl.ridge(a / 10), "real"),
+    "ridge of many targets": Case(lambda a: jl.ridge(a / 10), "targets"),
+    "own loss": Case(lambda a: jl.linear_model(log_cosh, penalties.l2(a / 10)), "real"),
+    "logistic": Case(lambda a: jl.logistic(l2=a / 10, class_weight="balanced"), 2),
+    "softmax": Case(lambda a: jl.logistic(l2=a / 10, n_classes=3), 3),
+    "linear SVM": Case(jl.linear_svm, 2),
+    "RBF SVM": Case(rbf_svm, 2),
+    "linear kernel": Case(lambda C: jl.kernel_svm(kernels.linear(), C), 2),
+    "polynomial": Case(lambda C: jl.kernel_svm(kernels.polynomial(2, 0.2), C), 2, False),
+    "one-vs-rest": Case(lambda C: jl.one_vs_rest(jl.linear_svm(C), n_classes=3), 3),
+    "one-vs-one": Case(
+        lambda C: jl.one_vs_one(rbf_svm(C), n_classes=4, class_weight="balanced"), 4
+    ),
+    "ECOC": Case(lambda a: jl.ecoc(jl.logistic(l2=a / 10), "sparse", n_classes=4), 4),
+    "multilabel": Case(lambda C: jl.multilabel(rbf_svm(C)), "labels"),
+}
+TIGHT = 1e-9
+ROWS = 90
+
+
+@pytest.fixture(params=CASES, scope="module")
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.fixture(scope="module")
+def data(case):
+    return problem(case.kind, ROWS)
+
+
+def fit(model, X, y, weights=None):
+    """Always with weights and a tolerance, so that the tests share compiled programs."""
+    return jl.fit(model, X, y, weights=np.ones(len(X)) if weights is None else weights, tol=TIGHT)
+
+
+@pytest.fixture(scope="module")
+def fitted(case, data):
+    return fit(case.build(1.0), *data)
+
+
+def test_objective_is_the_model_at_its_minimum(case, data, fitted):
+    model = case.build(1.0)
+    assert fitted.converged and fitted.optimality <= TIGHT
+    with jax.enable_x64(True):
+        value = jax.jit(lambda params: model(params, *data))
+        start = model.init(*data)
+        chex.assert_trees_all_equal_shapes(start, fitted.params)
+        assert_allclose(value(fitted.params), fitted.objective, rtol=1e-9)
+        assert value(start) > fitted.objective
+
+
+def test_gradient_in_a_users_own_loop_matches_differences(case, data, fitted):
+    generator = np.random.default_rng(1)
+    along = jax.tree.map(lambda leaf: generator.normal(size=leaf.shape), fitted.params)
+    with jax.enable_x64(True):
+
+        @jax.jit
+        @jax.value_and_grad
+        def line(t, model, X, y):
+            return model(jax.tree.map(lambda p, d: p + t * d, fitted.params, along), X, y)
+
+        below, here, above = (
+            line(t, case.build(1.0), *data) for t in (0.1 - 1e-7, 0.1, 0.1 + 1e-7)
+        )
+        assert_allclose(here[1], (above[0] - below[0]) / 2e-7, rtol=1e-5)
+
+
+def test_jit_of_vmap_equals_direct_calls_and_isolates_bad_fits(case, data, fitted):
+    X, y = data
+    counts = np.random.default_rng(2).integers(0, 3, ROWS).astype(float)
+    lanes = [(1.0, X, y, np.ones(ROWS)), (2.0, X, y, counts)]
+    holed, odd = X.copy(), y.copy()
+    holed[5, 1], odd[7] = np.nan, np.inf if y.dtype.kind == "f" else 9
+    bad = [
+        (-1.0, X, y, np.ones(ROWS)),
+        (1.0, holed, y, np.ones(ROWS)),
+        (1.0, X, odd, np.ones(ROWS)),
+        (1.0, X, y, 0 * counts),
+        (1.0, X, y, counts - 0.5),
+    ]
+
+    def run(a, X, y, weights):
+        result = fit(case.build(a), X, y, weights)
+        return result, result.decision_function(data[0]), result.predict(data[0])
+
+    with jax.enable_x64(True):
+        stacked = map(np.array, zip(*lanes, *bad, strict=True))
+        batch, scores, labels = jax.device_get(jax.jit(jax.vmap(run))(*stacked))
+    assert batch.status.tolist() == [jl.Status.CONVERGED] * 2 + [jl.Status.INVALID] * len(bad)
+    for lane, direct in enumerate([fitted, fit(case.build(2.0), X, y, counts)]):
+        assert_allclose(batch.objective[lane], direct.objective, rtol=1e-8)
+        assert_allclose(scores[lane], direct.decision_function(X), atol=1e-6)
+        assert_allclose(labels[lane], direct.predict(X), atol=1e-6)
+    assert all(np.isnan(leaf[2:]).all() for leaf in jax.tree.leaves(batch.params))
+    assert not (labels[2:] > -1).any()
+
+
+def test_float64_holds_under_a_traced_hyperparameter(case, data, fitted):
+    X, y = data
+    X = X + (1.7e9 if case.shift_invariant else 0)
+    run = jax.vmap(jax.jit(lambda a: fit(case.build(a), X, y).decision_function(X)))
+    assert not jax.config.jax_enable_x64
+    assert_allclose(run(jnp.ones(1))[0], fitted.decision_function(data[0]), atol=1e-4)
+
+
+def test_new_values_compile_nothing(case, data, fitted):
+    X, y = data
+    fitted.predict(X)
+    with counting_compiles() as compiles:
+        other = fit(case.build(2), X + 0.1, y)
+        other.predict(X)
+    assert not compiles
+    assert other.objective != fitted.objective
+
+
+def test_weights_are_copies_and_weight_zero_is_no_row(case, data):
+    X, y = data
+    counts = np.random.default_rng(3).integers(0, 10, ROWS)
+    counts[::3] = 0
+    junk = np.where(counts[:, None] == 0, 1e30, X)
+    junk[0] = np.nan
+    weighted = fit(case.build(1.0), junk, y, counts)
+    repeated = jl.fit(case.build(1.0), X.repeat(counts, 0), y.repeat(counts, 0), tol=TIGHT)
+    assert_allclose(weighted.objective, repeated.objective, rtol=1e-8)
+    assert_allclose(weighted.decision_function(X), repeated.decision_function(X), atol=1e-5)
+
+
+def test_a_large_offset_changes_no_prediction(case, data, fitted):
+    if not case.shift_invariant:
+        pytest.skip("the objective itself depends on the origin")
+    X, y = data
+    moved = X + np.array([1.7e9, 0, 0, 0])
+    scores = fit(case.build(1.0), moved, y).decision_function(moved)
+    assert_allclose(scores, fitted.decision_function(X), atol=1e-4)
+
+
+def test_raw_columns_converge(case, data):
+    X, y = data
+    wild = 1 if "linear()" in repr(case.build(1.0)) or not case.shift_invariant else 1e9
+    raw = np.stack([X[:, 0] * wild, X[:, 1] * 1e-6, np.full(ROWS, 7.0), X[:, 0] * wild], axis=1)
+    result = jl.fit(case.build(1.0), raw, y, weights=np.ones(ROWS), tol=1e-7)
+    assert result.converged and np.isfinite(result.decision_function(raw)).all()
+
+
+def test_float32_stays_float32_and_agrees(case, data, fitted):
+    X, y = (array.astype(np.float32) if array.dtype == float else array for array in data)
+    single = jl.fit(case.build(1.0), X, y)
+    scores = single.decision_function(X)
+    assert single.converged and scores.dtype == np.float32
+    assert fitted.decision_function(X).dtype == np.float64
+    assert_allclose(single.objective, fitted.objective, rtol=1e-4)
+    assert_allclose(scores, fitted.decision_function(data[0]), atol=2e-2)
+
+
+def test_predict_is_the_best_score(case, data, fitted):
+    X, y = data
+    scores, predicted = fitted.decision_function(X), fitted.predict(X)
+    assert predicted.shape == y.shape
+    if isinstance(case.kind, int):
+        assert_array_equal(predicted, scores > 0 if scores.ndim == 1 else scores.argmax(1))
+        assert (predicted == y).mean() > np.bincount(y).max() / ROWS
+    else:
+        assert_array_equal(predicted, scores > 0 if case.kind == "labels" else scores)
+
+
+def test_a_fit_survives_pickle(data, fitted):
+    assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(data[0]), fitted.predict(data[0]))
+
+
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "NaN"), (-np.inf, "infinite")])
+def test_bad_cells_are_named(case, data, fitted, value, words):
+    X, y = data[0].copy(), data[1]
+    X[11, 2] = value
+    for call in (lambda: fit(case.build(1.0), X, y), lambda: fitted.predict(X)):
+        with pytest.raises(ValueError, match=f"{words}.* row 11, column 2"):
+            call()
+
+
+def test_bad_shapes_and_settings_are_named(case, data, fitted):
+    X, y = data
+    with pytest.raises(ValueError, match="90 rows but y has 89"):
+        jl.fit(case.build(1.0), X, y[1:])
+    with pytest.raises(ValueError, match=r"shape \(rows, 4\)"):
+        fitted.predict(X[:, 1:])
+    with pytest.raises(ValueError, match=r"(C|strength) must be finite and"):
+        case.build(-1.0)
