@@ -4,9 +4,10 @@ from jaxlin import codes, kernels, losses, penalties, solvers
 from jaxlin.design import Linear
 from jaxlin.fitting import ConvergenceWarning, fit
 from jaxlin.models.kernel_svm import Dual, kernel_svm
-from jaxlin.models.linear import least_squares, linear_model, linear_svm, logistic, ridge
+from jaxlin.models.linear import lasso, least_squares, linear_model, linear_svm, logistic, ridge
 from jaxlin.models.multiclass import ecoc, one_vs_one, one_vs_rest
 from jaxlin.models.multilabel import multilabel
+from jaxlin.paths import path
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Status
 
@@ -21,6 +22,7 @@ __all__ = [
     "fit",
     "kernel_svm",
     "kernels",
+    "lasso",
     "least_squares",
     "linear_model",
     "linear_svm",
@@ -29,6 +31,7 @@ __all__ = [
     "multilabel",
     "one_vs_one",
     "one_vs_rest",
+    "path",
     "penalties",
     "ridge",
     "solvers",

@@ -13,13 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin._data import Data
-from jaxlin._pytree import Module, PyTree, is_traced, is_users
-
-
-def _holds_users(tree: Any) -> bool:
-    if isinstance(tree, tuple):
-        return any(map(_holds_users, tree))
-    return is_users(tree) or (isinstance(tree, Module) and _holds_users(tuple(vars(tree).values())))
+from jaxlin._pytree import PyTree, holds_users, is_traced
 
 
 def _value(constant: Any) -> Hashable:
@@ -49,7 +43,7 @@ def _describe(item: Any) -> Iterator[Hashable]:
 
 def fingerprint(model: Any, data: Data, start: PyTree) -> Hashable:
     """A value that changes whenever the user's functions in `model` compute something new."""
-    if not _holds_users(model):
+    if not holds_users(model):
         return None
 
     def exercise(model: Any, data: Data, start: PyTree) -> PyTree:

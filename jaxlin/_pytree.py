@@ -36,6 +36,9 @@ def static(**field: Any) -> Any:
 
 
 _RANGES: dict[str, Callable[[Any], Any]] = {
+    "a number or an infinity": lambda x: x == x,
+    "between 0 and 1": lambda x: (x >= 0) & (x <= 1),
+    "strictly between 0 and 1": lambda x: (x > 0) & (x < 1),
     "finite": lambda x: abs(x) < np.inf,
     "finite and non-negative": lambda x: (x >= 0) & (x < np.inf),
     "finite and positive": lambda x: (x > 0) & (x < np.inf),
@@ -162,3 +165,9 @@ def is_users(node: Any) -> bool:
     return callable(node) and (
         isinstance(node, Function) or not type(node).__module__.startswith("jaxlin.")
     )
+
+
+def holds_users(tree: Any) -> bool:
+    if isinstance(tree, tuple):
+        return any(map(holds_users, tree))
+    return is_users(tree) or (isinstance(tree, Module) and holds_users(tuple(vars(tree).values())))

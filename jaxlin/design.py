@@ -67,6 +67,10 @@ class Design(Module):
     def take(self, rows: Array) -> Self:
         return self.replace(rows=self.rows[rows])
 
+    def columns(self, chosen: Array) -> Self:
+        """Some columns, of which the last must be the intercept's if there is one."""
+        return self.replace(rows=self.rows[:, chosen])
+
     def weights(self, theta: Array) -> Array:
         return theta[:-1] if self.intercept else theta
 

@@ -105,7 +105,7 @@ def _fit(
         if options.fingerprint is not None:
             typed.check(on_device, options)
         solution = jax.device_get(_train_directly(typed, on_device, options, start, progress))
-    predictor = typed.predictor(solution.params, data, options)
+    predictor = typed.predictor(solution, data, options)
     classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and model.target.has_classes:
         signed = ((data.y == -1) & (data.counts > 0)).any()

@@ -132,6 +132,12 @@ def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
     used = np.zeros(n, bool) if unknown else used
     for name, values in checked.items():
         require_finite(name, values, used)
+    if y is not None and not is_traced((y, extras)):
+        defined, condition = model.in_domain(jax.tree.map(np.asarray, Data(None, y, None, extras)))
+        if not np.all(defined):
+            undefined = ~np.reshape(defined, (n, -1)).all(1) & (True if used is None else used)
+            for row in np.flatnonzero(undefined)[:1]:
+                raise ValueError(f"the loss needs {condition}, which row {row} breaks")
     real_y = not bare and not model.target.has_classes
     return Inputs(Data(X, y, weights, extras), dtype, classes, columns, used, real_y)
 

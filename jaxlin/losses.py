@@ -4,21 +4,47 @@ Any function of that form is a loss. The ones here also declare structure that p
 and the `target` and `link` that `linear_model` uses when it is given none.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import gammaln, xlogy
 
-from jaxlin._pytree import Module
+from jaxlin._data import per_row
+from jaxlin._pytree import Module, number
 
-__all__ = ["Loss", "PiecewiseLinear", "cross_entropy", "hinge", "squared"]
+__all__ = [
+    "Loss",
+    "PiecewiseLinear",
+    "cross_entropy",
+    "epsilon_insensitive",
+    "gamma",
+    "hinge",
+    "huber",
+    "poisson",
+    "quantile",
+    "squared",
+    "squared_hinge",
+]
 
 
 class Loss(Module):
     """Base class of losses that declare structure. Fields of a subclass are pytree leaves."""
 
     target: ClassVar[str] = "real"
+    domain: ClassVar[str] = ""
+    """What `in_domain` requires, in words."""
+    dispersion: ClassVar[Literal["fixed", "estimated"] | None] = None
+    """Set if the loss is half the deviance of a likelihood, which `normaliser` then completes."""
+
+    def in_domain(self, y: Array, **extras: Array) -> Array | bool:
+        """Which entries of `y` the loss is defined for."""
+        return True
+
+    def normaliser(self, y: Array, dispersion: Array) -> Array:
+        """`-log p(y) - loss / dispersion`."""
+        return jnp.zeros_like(dispersion)
 
     def __call__(self, scores: Array, y: Array) -> Array:
         raise NotImplementedError
@@ -43,8 +69,90 @@ def _signed(scores: Array, y: Array) -> Array:
 class squared(Loss):
     """`(y - score)**2 / 2`, for one target or many."""
 
+    dispersion = "estimated"
+
     def __call__(self, scores: Array, y: Array) -> Array:
         return (scores - y) ** 2 / 2
+
+    def normaliser(self, y: Array, dispersion: Array) -> Array:
+        return jnp.log(2 * jnp.pi * dispersion) / 2
+
+
+class huber(Loss):
+    """`r**2 / 2` for a residual `r` within `delta`, and `delta * (abs(r) - delta / 2)` beyond."""
+
+    delta: Any = number("finite and positive", default=1.0)
+
+    def __call__(self, scores: Array, y: Array) -> Array:
+        residual = scores - y
+        # Written through abs and minimum, its second derivative would be wrong at 0.
+        inside = jnp.abs(residual) <= self.delta
+        return jnp.where(inside, residual**2 / 2, self.delta * (abs(residual) - self.delta / 2))
+
+
+class quantile(PiecewiseLinear):
+    """`max(q * r, (q - 1) * r)` for `r = y - score`: the scores estimate the quantile `q`."""
+
+    q: Any = number("strictly between 0 and 1", default=0.5)
+
+    def pieces(self, y: Array) -> tuple[Array, Array]:
+        slope = jnp.stack([self.q + 0 * y, self.q - 1 + 0 * y])
+        return slope * y[None], slope
+
+
+class epsilon_insensitive(PiecewiseLinear):
+    """`max(0, abs(y - score) - epsilon)`."""
+
+    epsilon: Any = number("finite and non-negative", default=0.1)
+
+    def pieces(self, y: Array) -> tuple[Array, Array]:
+        slope = jnp.stack([jnp.ones_like(y), -jnp.ones_like(y)])
+        return slope * y[None] - self.epsilon, slope
+
+
+class poisson(Loss):
+    """`mean - y + y * log(y / mean)`, for `mean = exposure * exp(score)`. It predicts the rate."""
+
+    domain, dispersion = "y >= 0 and exposure > 0", "fixed"
+
+    def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
+        log_ratio = scores + jnp.log(per_row(jnp.asarray(exposure), y) / jnp.where(y > 0, y, 1))
+        return jnp.where(y > 0, y * (jnp.expm1(log_ratio) - log_ratio), jnp.exp(log_ratio))
+
+    def link(self, scores: Array) -> Array:
+        return jnp.exp(scores)
+
+    def in_domain(self, y: Array, **extras: Any) -> Array:
+        return (y >= 0) & (per_row(extras["exposure"], y) > 0 if "exposure" in extras else True)
+
+    def normaliser(self, y: Array, dispersion: Array) -> Array:
+        return y - xlogy(y, y) + gammaln(y + 1)
+
+
+class gamma(poisson):
+    """`y / mean - log(y / mean) - 1`, for `mean = exposure * exp(score)`. It predicts the rate."""
+
+    domain, dispersion = "y > 0 and exposure > 0", "estimated"
+
+    def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
+        log_ratio = jnp.log(y / per_row(jnp.asarray(exposure), y)) - scores
+        return jnp.expm1(log_ratio) - log_ratio
+
+    def in_domain(self, y: Array, **extras: Any) -> Array:
+        return super().in_domain(y, **extras) & (y > 0)
+
+    def normaliser(self, y: Array, dispersion: Array) -> Array:
+        shape = 1 / dispersion
+        return shape - shape * jnp.log(shape) + gammaln(shape) + jnp.log(y)
+
+
+class squared_hinge(Loss):
+    """`max(0, 1 - y * score)**2`, with `y` in -1/+1 (or 0/1)."""
+
+    target = "sign"
+
+    def __call__(self, scores: Array, y: Array) -> Array:
+        return jax.nn.relu(1 - _signed(scores, y)) ** 2
 
 
 class hinge(PiecewiseLinear):
@@ -64,7 +172,7 @@ class cross_entropy(Loss):
     `logsumexp(scores) - scores[y]` does not.
     """
 
-    target = "logit"
+    target, dispersion = "logit", "fixed"
 
     def __call__(self, scores: Array, y: Array) -> Array:
         if jnp.ndim(scores) == jnp.ndim(y):

@@ -1,23 +1,36 @@
 """Penalties: `penalty(w)` gives one number, for weights in the user's units.
 
 Any smooth function of that form is a penalty. The ones here add with `+`, to each other and to
-functions. The intercept is never penalised.
+functions, and scale with `*`. The intercept is never penalised.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._data import per_row
-from jaxlin._pytree import Module, as_part, number
+from jaxlin._pytree import Module, as_part, is_traced, number, static
 
-__all__ = ["Penalty", "l2"]
+__all__ = [
+    "NonSmooth",
+    "Penalty",
+    "bounds",
+    "elastic_net",
+    "group_lasso",
+    "l1",
+    "l2",
+    "non_negative",
+]
 
 
 class Penalty(Module):
     """Base class of penalties that add with `+`. Fields of a subclass are pytree leaves."""
+
+    __array_ufunc__ = None
 
     def __call__(self, w: Array) -> Array:
         raise NotImplementedError
@@ -25,7 +38,32 @@ class Penalty(Module):
     def __add__(self, other: Callable[[Array], Array]) -> "Penalty":
         return Sum((*terms(self), *terms(as_part("a penalty", other))))
 
-    __radd__ = __add__
+    def __mul__(self, factor: Any) -> "Penalty":
+        return Scaled(factor, self)
+
+    def __radd__(self, other: Callable[[Array], Array]) -> "Penalty":
+        return self + other
+
+    def __rmul__(self, factor: Any) -> "Penalty":
+        return self * factor
+
+
+class NonSmooth(Penalty):
+    """A convex penalty with kinks. Each array field of a subclass has one entry a feature."""
+
+    order: ClassVar[int] = 0
+    """The proximal map of a sum applies its terms' maps in this order."""
+
+    def prox(self, w: Array, step: Array) -> Array:
+        """The `v` that minimises `penalty(v) + sum((v - w)**2 / step) / 2`."""
+        raise NotImplementedError
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        """The limits between which each weight can move smoothly; they meet at a kink."""
+        raise NotImplementedError
+
+    def __mul__(self, factor: Any) -> Self:
+        return self.replace(strength=factor * vars(self)["strength"])
 
 
 class Sum(Penalty):
@@ -34,8 +72,20 @@ class Sum(Penalty):
     def __call__(self, w: Array) -> Array:
         return sum((term(w) for term in self.terms), jnp.zeros((), w.dtype))
 
+    def __mul__(self, factor: Any) -> "Sum":
+        scaled = (t * factor if isinstance(t, Penalty) else Scaled(factor, t) for t in self.terms)
+        return Sum(tuple(scaled))
+
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
+
+
+class Scaled(Penalty):
+    strength: Any = number("finite and non-negative")
+    penalty: Any
+
+    def __call__(self, w: Array) -> Array:
+        return self.strength * self.penalty(w)
 
 
 def terms(penalty: Any) -> tuple[Any, ...]:
@@ -44,13 +94,13 @@ def terms(penalty: Any) -> tuple[Any, ...]:
     return penalty.terms if isinstance(penalty, Sum) else (penalty,)
 
 
-def _per_feature(strength: Any, w: Array) -> Array:
-    if jnp.shape(strength) not in ((), w.shape[:1]):
+def _per_feature(values: Any, w: Array) -> Array:
+    if jnp.shape(values) not in ((), w.shape[:1]):
         raise ValueError(
-            f"a penalty's strength must be one number, or one for each of the {len(w)} features; "
-            f"got shape {jnp.shape(strength)}"
+            f"a penalty takes one number, or one for each of the {len(w)} features; "
+            f"got shape {jnp.shape(values)}"
         )
-    return per_row(jnp.asarray(strength, w.dtype), w)
+    return per_row(jnp.asarray(values, w.dtype), w)
 
 
 class l2(Penalty):
@@ -60,3 +110,128 @@ class l2(Penalty):
 
     def __call__(self, w: Array) -> Array:
         return (_per_feature(self.strength, w) * w * w).sum() / 2
+
+    def __mul__(self, factor: Any) -> "l2":
+        return l2(factor * self.strength)
+
+
+class l1(NonSmooth):
+    """`strength * sum(abs(w))`. The strength is one number, or one a feature."""
+
+    strength: Any = number("finite and non-negative")
+
+    def __call__(self, w: Array) -> Array:
+        return (_per_feature(self.strength, w) * w * jnp.sign(w)).sum()
+
+    def prox(self, w: Array, step: Array) -> Array:
+        threshold = step * _per_feature(self.strength, w)
+        return w - jnp.clip(w, -threshold, threshold)
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        kinked, zero = _per_feature(self.strength, w) > 0, jnp.zeros_like(w)
+        return jnp.where(kinked & (w >= 0), zero, -jnp.inf), jnp.where(
+            kinked & (w <= 0), zero, jnp.inf
+        )
+
+
+def elastic_net(strength: Any, l1_ratio: Any = 0.5) -> Penalty:
+    """`l1(strength * l1_ratio) + l2(strength * (1 - l1_ratio))` (Zou and Hastie 2005)."""
+    if not is_traced(l1_ratio) and not 0 <= l1_ratio <= 1:
+        raise ValueError(f"l1_ratio must be between 0 and 1, got {l1_ratio}")
+    return l1(l1(strength).strength * l1_ratio) + l2(strength) * (1 - l1_ratio)
+
+
+class bounds(NonSmooth):
+    """0 if `lower <= w <= upper`, and infinite if not. Each is one number, or one a feature."""
+
+    lower: Any = number("a number or an infinity", default=-np.inf)
+    upper: Any = number("a number or an infinity", default=np.inf)
+    order = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not is_traced(self) and np.any(self.lower > self.upper):
+            raise ValueError(f"lower must not exceed upper, got {self.lower} and {self.upper}")
+
+    def in_range(self) -> Array:
+        return jnp.all(self.lower <= self.upper)
+
+    def __call__(self, w: Array) -> Array:
+        return jnp.where((w == self.prox(w, w)).all(), 0, jnp.inf).astype(w.dtype)
+
+    def prox(self, w: Array, step: Array) -> Array:
+        return jnp.clip(w, _per_feature(self.lower, w), _per_feature(self.upper, w))
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        lower, upper = _per_feature(self.lower, w), _per_feature(self.upper, w)
+        return jnp.where(w >= upper, upper, lower), jnp.where(w <= lower, lower, upper)
+
+    def __mul__(self, factor: Any) -> Self:
+        return self
+
+
+class non_negative(NonSmooth):
+    """0 if no weight is negative, and infinite if one is."""
+
+    order = 1
+
+    def __call__(self, w: Array) -> Array:
+        return bounds(0)(w)
+
+    def prox(self, w: Array, step: Array) -> Array:
+        return bounds(0).prox(w, step)
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        return bounds(0).face(w)
+
+    def __mul__(self, factor: Any) -> Self:
+        return self
+
+
+class GroupLasso(NonSmooth):
+    strength: Any = number("finite and non-negative")
+    size: Array
+    group: Array
+    count: int = static()
+    largest: int = static()
+    order = 2
+
+    def _norms(self, w: Array) -> Array:
+        """The norm of each feature's group."""
+        if w.shape[:1] != self.group.shape:
+            raise ValueError(f"groups has {len(self.group)} entries, for {len(w)} features")
+        squares = (w * w).reshape(len(w), -1).sum(1)
+        squares = jax.ops.segment_sum(squares, self.group, self.count)[self.group]
+        return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+
+    def __call__(self, w: Array) -> Array:
+        return (self._norms(w) * self.strength / jnp.sqrt(self.size)).sum()
+
+    def prox(self, w: Array, step: Array) -> Array:
+        norms = per_row(self._norms(w), w)
+        kept = norms - step * per_row(self.strength * jnp.sqrt(self.size), w)
+        return jnp.where(kept > 0, w * kept / jnp.where(kept > 0, norms, 1), 0)
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        moves = per_row((self._norms(w) > 0) | (self.strength == 0), w)
+        reach = jnp.where(moves, jnp.inf, jnp.zeros_like(w))
+        return -reach, reach
+
+    def __repr__(self) -> str:
+        return f"group_lasso({self.count} groups)"
+
+
+def group_lasso(strength: Any, groups: Any) -> Penalty:
+    """`strength * sum(sqrt(size of g) * norm(w[g]))` over the groups (Yuan and Lin 2006).
+
+    Args:
+        strength: one number, or one for each group in sorted order.
+        groups: each feature's group. A group spans every column of a matrix `w`.
+    """
+    _, group, sizes = np.unique(np.ravel(groups), return_inverse=True, return_counts=True)
+    strength = l1(strength).strength
+    if np.shape(strength) not in ((), sizes.shape):
+        raise ValueError(f"strength must be one number, or one for each of the {len(sizes)} groups")
+    strength = strength[group] if np.ndim(strength) else strength
+    size: Any = sizes[group].astype(float)
+    return GroupLasso(strength, size, group.astype(np.int32), len(sizes), int(sizes.max()))

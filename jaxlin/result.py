@@ -76,6 +76,23 @@ class Fit(Module):
         """The labels, in the order of the scores' columns; `None` for a real target."""
         return self._classes.values if isinstance(self._classes, Classes) else self._classes
 
+    @property
+    def details(self) -> Any:
+        """What this kind of model tells beyond its parameters, such as LDA's class means."""
+        return readable(self._solution.details)
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """One fit, or some, of a batch."""
+        if not np.ndim(self._solution.status):
+            raise TypeError("only a batch of fits can be indexed")
+        return jax.tree.map(
+            lambda leaf: (leaf if is_traced((leaf, index)) else np.asarray(leaf))[index], self
+        )
+
+    def transform(self, X: Any) -> Array:
+        """The rows in the fitted projection, for LDA and PCA."""
+        return self._apply(_Rule.transformed, X)
+
     def decision_function(self, X: Any) -> Array:
         """Scores: (n,) for two classes, where positive means the second, and otherwise (n, K)."""
         return self._apply(_Rule.scores, X)
@@ -141,6 +158,9 @@ class _Rule(Module):
 
     def column_scores(self, X: Array) -> Array:
         return self._guarded(X, self.predictor.column_scores(X))
+
+    def transformed(self, X: Array) -> Array:
+        return self._guarded(X, self.predictor.transform(X))
 
     def linked(self, X: Array) -> Array:
         return self.model.link(self.scores(X))

@@ -195,7 +195,9 @@ def test_bare_function_with_a_minimum_of_zero():
 
 
 def test_an_unsuitable_solver_names_one_that_suits():
-    with pytest.raises(ValueError, match=r"needs a smooth loss; solver=solvers.interior_point\(\)"):
+    with pytest.raises(
+        ValueError, match=r"needs a smooth objective; solver=solvers.interior_point\(\)"
+    ):
         jl.fit(jl.linear_svm(), *problem(2), solver=solvers.newton())
 
 

@@ -142,7 +142,7 @@ def test_ill_conditioned_polynomials_end(dtype):
 def test_an_undeclared_kink_is_not_called_converged():
     model = jl.linear_model(lambda s, y: jax.nn.relu(1 - y * s), jl.penalties.l2(0.01), "sign")
     with pytest.warns(jl.ConvergenceWarning, match="not smooth"):
-        assert jl.fit(model, *problem(2)).status == jl.Status.STALLED
+        assert jl.fit(model, *problem(2)).status == jl.Status.NOT_SMOOTH
 
 
 @pytest.mark.parametrize(

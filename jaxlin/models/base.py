@@ -99,6 +99,10 @@ class Model(Module):
     def check(self, data: Data, options: Options) -> None:
         """Raises for a fault in the user's functions that only running them shows."""
 
+    def in_domain(self, data: Data) -> tuple[Any, str]:
+        """Which entries of `y` the objective is defined for, and that condition in words."""
+        return True, ""
+
     def problem(self, data: Data, start: PyTree, options: Options) -> Any:
         return FunctionProblem(self.objective, data, start)
 
@@ -109,8 +113,12 @@ class Model(Module):
         """Fits from `start` (`None` for `zeros`), going on from a solver's `state` if given."""
         return _train(self, data, options, start, state)
 
-    def predictor(self, params: PyTree, data: Data, options: Options) -> Predictor:
-        return Scorer(self, params)
+    def details(self, problem: Any, solution: Solution) -> PyTree:
+        """What `Fit.details` holds."""
+        return None
+
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
+        return Scorer(self, solution.params)
 
     # What a wrapper needs in order to run many copies of the model.
 
@@ -149,18 +157,30 @@ def validated(model: Model, data: Data) -> tuple[Data, Array]:
     data = model.target.indexed(data)
     weighted = model.target.weighted(data)
     valid = model.in_range() & model.target.labels_known(data) & (data.counts >= 0).all()
+    defined = jnp.broadcast_to(
+        model.in_domain(data)[0], jnp.shape(data.y) if data.y is not None else len(data)
+    )
+    valid &= (defined.reshape(len(data), -1).all(1) | (data.counts == 0)).all()
     return weighted, valid & weighted.is_valid() & model.target.is_varied(weighted)
 
 
+def solved(
+    model: Model, raw: Data, problem: Any, options: Options, valid: Array, state: PyTree
+) -> Solution:
+    """The solution of `problem`, which `model` posed for the data `raw`."""
+    default = model.default_solver(problem)
+    solver = options.solver or default
+    if need := solver.refusal(problem):
+        other = "an optax optimizer" if solver == default else f"solver=solvers.{default!r}"
+        raise ValueError(f"the solver {solver!r} needs {need}; {other} suits this model")
+    solution = solver.solve(problem, options.replace(valid=valid), state)
+    return invalidated(solution._replace(details=model.details(problem, solution)), valid)
+
+
 @jax.jit
-def _train(model: Model, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
+def _train(model: Model, raw: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
     with full_precision():
-        data, valid = validated(model, data)
+        data, valid = validated(model, raw)
         data = model.target.encoded(data).cleaned()
         problem = model.problem(data, model.zeros(data) if start is None else start, options)
-        default = model.default_solver(problem)
-        solver = options.solver or default
-        if need := solver.refusal(problem):
-            other = "an optax optimizer" if solver == default else f"solver=solvers.{default!r}"
-            raise ValueError(f"the solver {solver!r} needs {need}; {other} suits this model")
-        return invalidated(solver.solve(problem, options.replace(valid=valid), state), valid)
+        return solved(model, raw, problem, options, valid, state)

@@ -15,7 +15,7 @@ from jaxlin.codes import Code
 from jaxlin.kernels import Kernel
 from jaxlin.models.base import Model
 from jaxlin.models.expansion import Expansion
-from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver
+from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solution, Solver
 from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.kernel_matrix import Computed, Whole
@@ -88,8 +88,8 @@ class KernelSVM(Model):
     def default_solver(self, problem: DualProblem) -> Solver:
         return smo()
 
-    def predictor(self, params: Dual, data: Data, options: Options) -> Expansion:
-        stacked = Dual(params.alpha[None], params.b)
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
+        stacked = Dual(solution.params.alpha[None], solution.params.b)
         return self.predictors(stacked, data, options, _ONE_MACHINE)
 
     def row_leaves(self) -> Dual:

@@ -10,20 +10,23 @@ from jax import Array
 from jaxlin import losses, penalties
 from jaxlin._data import Data
 from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, is_users, number, part, static
+from jaxlin._pytree import PyTree, holds_users, is_users, number, part, static
 from jaxlin._target import Target
 from jaxlin.design import Design, Linear
 from jaxlin.models.base import Model
 from jaxlin.solvers.base import Options, Solver
+from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.direct import direct
 from jaxlin.solvers.executor import Footprint
+from jaxlin.solvers.gram_problem import GramProblem
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.linear_problem import LinearProblem, total_loss
 from jaxlin.solvers.newton import newton
 
 _PROBE_ROWS = 16
+_MOST_GRAM_FEATURES = 2048
 
 
 def _hessian_is_cheap(rows: int, parameters: int) -> bool:
@@ -84,7 +87,7 @@ class LinearModel(Model):
         scores = jnp.zeros((len(data), *self.target.score_shape(data.y)), data.X.dtype)
         called = [self.loss(scores, data.y, **data.extras)] if is_users(self.loss) else []
         called += [
-            term(self.zeros(data).w) for term in penalties.terms(self.penalty) if is_users(term)
+            term(self.zeros(data).w) for term in penalties.terms(self.penalty) if holds_users(term)
         ]
         return called, self.inverse_link and self.inverse_link(scores)
 
@@ -95,26 +98,45 @@ class LinearModel(Model):
                 "fit a bare function loss(params, X, y) instead"
             )
 
-    def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
-        design = Design.of(data, self.intercept)
-        n, d = data.X.shape
+    def in_domain(self, data: Data) -> tuple[Any, str]:
+        if isinstance(self.loss, losses.Loss):
+            return self.loss.in_domain(data.y, **data.extras), self.loss.domain
+        return True, ""
+
+    def problem(
+        self, data: Data, start: Linear, options: Options, reduce: bool = True
+    ) -> LinearProblem:
+        """If `reduce`, in fewer features or rows where that leaves the solution as it is."""
+        design, (n, d) = Design.of(data, self.intercept), data.X.shape
+        reduce = reduce and not isinstance(options.solver, Descent)
         terms = penalties.terms(self.penalty)
         uniform = all(isinstance(t, penalties.l2) and jnp.ndim(t.strength) == 0 for t in terms)
         factorises = isinstance(self.loss, losses.squared | losses.PiecewiseLinear)
         factorises |= _hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
-        if d > n and uniform and factorises and not isinstance(options.solver, Descent):
+        if reduce and d > n and uniform and factorises:
             design = design.in_row_space()
         mass, classifier = self._mass(data), self.target.has_classes
-        return LinearProblem(
+        problem = LinearProblem(
             design, data, mass, self.loss, self.penalty, start, classifier, options.memory
         )
+        return self.for_reuse(problem) if reduce and problem.kinks else problem
+
+    def for_reuse(self, problem: LinearProblem) -> LinearProblem:
+        """The problem in the form that suits many steps or many penalties."""
+        rows, columns = problem.design.shape
+        simple = isinstance(self.loss, losses.squared) and problem.start.ndim == 1
+        small = problem.gram_fits and columns <= min(rows + 1, _MOST_GRAM_FEATURES)
+        return GramProblem(problem) if simple and small and not problem.is_quadratic else problem
 
     def default_solver(self, problem: LinearProblem) -> Solver:
-        if not problem.smooth:
+        if problem.piecewise:
             return interior_point()
+        if problem.kinks:
+            return coordinate_descent()
         if direct().refusal(problem) is None:
             return direct()
-        return newton() if _hessian_is_cheap(len(problem.mass), problem.start.size) else lbfgs()
+        cheap = problem.is_quadratic or _hessian_is_cheap(len(problem.mass), problem.start.size)
+        return newton() if cheap else lbfgs()
 
     def footprint(self, rows: int, data: Data) -> Footprint:
         d = data.X.shape[1] + 1
@@ -170,13 +192,23 @@ def linear_model(
     return LinearModel(Target.of(kind, n_classes, class_weight), loss, penalty, link, intercept)
 
 
-def _penalty(l2: Any) -> penalties.Penalty | None:
-    return None if l2 is None else penalties.l2(l2)
+def _penalty(l1: Any, l2: Any) -> penalties.Penalty | None:
+    if l1 is None:
+        return None if l2 is None else penalties.l2(l2)
+    return penalties.l1(l1) if l2 is None else penalties.l1(l1) + penalties.l2(l2)
 
 
-def least_squares(*, l2: Any = None, intercept: bool = True) -> LinearModel:
-    """Minimises the mean of `(y - X @ w - b)**2 / 2`, for `y` of shape (n,) or (n, targets)."""
-    return linear_model(losses.squared(), _penalty(l2), intercept=intercept)
+def least_squares(l1: Any = None, l2: Any = None, *, intercept: bool = True) -> LinearModel:
+    """Minimises the mean of `(y - X @ w - b)**2 / 2`, for `y` of shape (n,) or (n, targets).
+
+    `l1` and `l2` add `l1 * sum(abs(w))` and `l2 / 2 * |w|**2`; each is a number or one a feature.
+    """
+    return linear_model(losses.squared(), _penalty(l1, l2), intercept=intercept)
+
+
+def lasso(l1: Any, *, intercept: bool = True) -> LinearModel:
+    """Least squares plus `l1 * sum(abs(w))`. `l1` is scikit-learn's `alpha`."""
+    return least_squares(l1=l1, intercept=intercept)
 
 
 def ridge(l2: Any, *, intercept: bool = True) -> LinearModel:
@@ -185,18 +217,19 @@ def ridge(l2: Any, *, intercept: bool = True) -> LinearModel:
 
 
 def logistic(
-    *,
+    l1: Any = None,
     l2: Any = None,
+    *,
     intercept: bool = True,
     n_classes: int | None = None,
     class_weight: Any = None,
 ) -> LinearModel:
     """Minimises the mean cross-entropy: logistic for two classes, and softmax for more.
 
-    There is no penalty unless `l2` is given. scikit-learn's `C` is `1 / (n * l2)`.
+    There is no penalty unless `l1` or `l2` is given. scikit-learn's `C` is `1 / (n * l2)`.
     """
     target = Target.of("logit", n_classes, class_weight)
-    return LinearModel(target, losses.cross_entropy(), _penalty(l2), intercept=intercept)
+    return LinearModel(target, losses.cross_entropy(), _penalty(l1, l2), intercept=intercept)
 
 
 def linear_svm(

@@ -16,7 +16,7 @@ from jaxlin._pytree import PyTree, as_part, is_traced, static
 from jaxlin._target import Target
 from jaxlin.models.machines import Machines, binary, one_score
 from jaxlin.models.predictor import Predictor
-from jaxlin.solvers.base import Options
+from jaxlin.solvers.base import Options, Solution
 
 _SCORES_AT_ONCE = 2**22
 _NAMED_CODES = {
@@ -94,8 +94,8 @@ class Multiclass(Machines):
         scores = jnp.zeros((2, self.shape(data)[0]), data.X.dtype)
         return super().exercise(data, params), self.decode(scores)
 
-    def predictor(self, params: PyTree, data: Data, options: Options) -> Predictor:
-        columns = self.machine.predictors(params, data, options, self._code)
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
+        columns = self.machine.predictors(solution.params, data, options, self._code)
         return _Decoded(
             self,
             columns,

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._data import Data
-from jaxlin._pytree import PyTree
 from jaxlin._target import Target
 from jaxlin.models.machines import Machines, binary, one_score
 from jaxlin.models.predictor import Predictor
-from jaxlin.solvers.base import Options
+from jaxlin.solvers.base import Options, Solution
 
 
 class Multilabel(Machines):
@@ -24,8 +23,8 @@ class Multilabel(Machines):
     def link(self, scores: Array) -> Array:
         return self.positive_probability(scores)
 
-    def predictor(self, params: PyTree, data: Data, options: Options) -> Predictor:
-        columns = self.machine.predictors(params, data, options, None)
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
+        columns = self.machine.predictors(solution.params, data, options, None)
         return _Columns(columns, _certain(data.y, data.weights))
 
     def __repr__(self) -> str:

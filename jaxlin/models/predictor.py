@@ -16,6 +16,9 @@ class Predictor(Module):
     def column_scores(self, X: Array) -> Array:
         raise AttributeError("only multiclass and multilabel fits have column scores")
 
+    def transform(self, X: Array) -> Array:
+        raise AttributeError("only a projection, such as lda() or pca(n), can transform")
+
 
 class Scorer(Predictor):
     """For a model whose parameters are all that it needs."""

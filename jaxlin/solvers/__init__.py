@@ -1,9 +1,10 @@
 """The exact solvers. `fit` picks one; pass `solver=jaxlin.solvers.newton()` to choose."""
 
+from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.direct import direct
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.newton import newton
 from jaxlin.solvers.smo import smo
 
-__all__ = ["direct", "interior_point", "lbfgs", "newton", "smo"]
+__all__ = ["coordinate_descent", "direct", "interior_point", "lbfgs", "newton", "smo"]

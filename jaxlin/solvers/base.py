@@ -18,8 +18,9 @@ class Status(enum.IntEnum):
     MAX_STEPS = 1
     SEPARATED = 2
     STALLED = 3
-    DIVERGED = 4
-    INVALID = 5
+    NOT_SMOOTH = 4
+    DIVERGED = 5
+    INVALID = 6
 
     @property
     def message(self) -> str:
@@ -34,6 +35,10 @@ _MESSAGES = {
     Status.STALLED: (
         "the solver stopped making progress: loosen tol, rescale a kernel's features, or, if the "
         "objective is not smooth, pass an optax optimizer as solver"
+    ),
+    Status.NOT_SMOOTH: (
+        "the loss is not smooth: pass an optax optimizer as solver or, for an exact fit by "
+        "solvers.interior_point(), declare its kinks by subclassing losses.PiecewiseLinear"
     ),
     Status.DIVERGED: "the objective grew: lower the learning rate",
     Status.INVALID: "the data, the labels or a hyperparameter is invalid",
@@ -76,6 +81,8 @@ class Solution(NamedTuple):
     history: Array | None = None
     state: PyTree = None
     """What the solver needs in order to go on."""
+    details: PyTree = None
+    """What the model has to tell beyond its parameters."""
 
 
 class Solver(Module):

@@ -9,11 +9,12 @@ import optax
 from jax import Array, lax
 
 from jaxlin._pytree import PyTree, static
-from jaxlin.solvers.base import Options, Solution, Solver, Status
+from jaxlin.solvers.base import Options, Solution, Solver, Status, ratio
 from jaxlin.solvers.shuffle import Cursor, Shuffler
 
 # In multiply-adds: about half a second of a CPU, and the fixed cost of a step.
 _CHUNK_COST, _STEP_OVERHEAD = 2e9, 2e4
+_POWER_STEPS = 20
 
 
 class Landscape(NamedTuple):
@@ -27,8 +28,8 @@ class Landscape(NamedTuple):
     """The objective is `unit * value`."""
     used: Array
     row_cost: int
-    prox: Callable[[PyTree], PyTree] | None = None
-    """The projection onto the constraints. `value` must then have curvature at most 1."""
+    prox: Callable[[PyTree, Array], tuple[PyTree, Array]] | None = None
+    """For a step length, the proximal map of what `value` leaves out, and its value there."""
 
 
 class State(NamedTuple):
@@ -38,19 +39,32 @@ class State(NamedTuple):
     history: Array
 
 
-def _envelope(land: Landscape, value: Callable[[PyTree], Array], x: PyTree) -> tuple[Array, PyTree]:
-    """The gradient mapping `x - prox(x - grad)`, which is 0 just at the constrained optimum.
+def largest_curvature(value: Callable[[PyTree], Array], at: PyTree, seed: PyTree) -> Array:
+    """A little over the largest eigenvalue of the Hessian, by power iteration."""
 
-    The value that goes with it is the forward-backward envelope (Stella, Themelis and Patrinos
-    2017), which a line search can descend.
+    def turn(vector: PyTree, _: None) -> tuple[PyTree, Array]:
+        image = jax.jvp(jax.grad(value), (at,), (vector,))[1]
+        norm = optax.tree.norm(image)
+        return jax.tree.map(lambda leaf: ratio(leaf, norm), image), norm
+
+    return 1.1 * lax.stop_gradient(lax.scan(turn, seed, length=_POWER_STEPS)[1][-1])
+
+
+def _envelope(
+    land: Landscape, value: Callable[[PyTree], Array], x: PyTree, step: Array
+) -> tuple[Array, PyTree, PyTree]:
+    """A value, the gradient mapping `(x - prox(x - step * grad)) / step`, and that proximal point.
+
+    The mapping is 0 just at the optimum. The value is the forward-backward envelope (Stella,
+    Themelis and Patrinos 2017), which a line search can descend.
     """
     level, gradient = jax.value_and_grad(value)(x)
     if land.prox is None:
-        return level, gradient
-    mapping = optax.tree.sub(x, land.prox(optax.tree.sub(x, gradient)))
-    return level + optax.tree.vdot(mapping, mapping) / 2 - optax.tree.vdot(
-        gradient, mapping
-    ), mapping
+        return level, gradient, x
+    landed, rough = land.prox(optax.tree.add_scale(x, -step, gradient), step)
+    mapping = optax.tree.scale(1 / step, optax.tree.sub(x, landed))
+    gain = optax.tree.vdot(gradient, mapping) - optax.tree.vdot(mapping, mapping) / 2
+    return level - step * gain + rough, mapping, landed
 
 
 class Descent(Solver):
@@ -75,6 +89,17 @@ class Descent(Solver):
         shuffler = Shuffler(land.used, batch_size, options.key) if batch_size else None
         gain = land.used.sum().astype(land.unit.dtype) / (batch_size or 1)
 
+        def whole(x: PyTree) -> Array:
+            return land.value(x, None, gain)
+
+        reach = jnp.ones_like(land.unit)
+        if land.prox is not None:
+            seed = jax.tree.map(
+                lambda leaf: 1 + jnp.cos(jnp.ones_like(leaf).cumsum()).reshape(leaf.shape),
+                land.start,
+            )
+            reach /= jnp.maximum(largest_curvature(whole, lax.stop_gradient(land.start), seed), 1)
+
         def step(index: Array, state: State) -> State:
             rows, cursor = shuffler.draw(state.cursor) if shuffler else (None, state.cursor)
 
@@ -82,9 +107,9 @@ class Descent(Solver):
                 return land.value(x, rows, gain)
 
             def searched(x: PyTree) -> Array:
-                return value(x) if land.prox is None else _envelope(land, value, x)[0]
+                return value(x) if land.prox is None else _envelope(land, value, x, reach)[0]
 
-            level, gradient = _envelope(land, value, state.point)
+            level, gradient, _ = _envelope(land, value, state.point, reach)
             updates, optimizer_state = optimizer.update(
                 gradient,
                 state.optimizer,
@@ -109,15 +134,11 @@ class Descent(Solver):
             last = jnp.minimum(first + self._chunk(land), self.steps)
         end: State = lax.fori_loop(first, last, step, state) if self.steps else state
 
-        def whole(x: PyTree) -> Array:
-            return land.value(x, None, gain)
-
-        final = end.point
-        if land.prox is not None:
-            final = optax.tree.sub(final, _envelope(land, whole, final)[1])
+        final = _envelope(land, whole, end.point, reach)[2]
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)
         params, objective, error = problem.certify(land.theta(final), tol)
-        before = land.unit * whole(land.start)
+        before = whole(land.start) + (land.prox(land.start, 0 * reach)[1] if land.prox else 0)
+        before *= land.unit
         status = jnp.where(error <= tol, Status.CONVERGED, Status.MAX_STEPS)
         grew = ~(objective <= before + jnp.abs(before)) & ~(error <= tol)
         status = jnp.where(grew, Status.DIVERGED, status).astype(jnp.int32)

@@ -59,7 +59,11 @@ class direct(Solver):
     """
 
     def refusal(self, problem: Any) -> str | None:
-        if not isinstance(problem, LinearProblem) or not problem.is_least_squares:
+        if (
+            not isinstance(problem, LinearProblem)
+            or not problem.is_least_squares
+            or problem.is_quadratic
+        ):
             return "the squared loss with at most an L2 penalty"
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 

@@ -8,10 +8,9 @@ from jax import Array, lax
 
 from jaxlin._pytree import PyTree
 from jaxlin.solvers.base import ratio
-from jaxlin.solvers.descent import Landscape
+from jaxlin.solvers.descent import Landscape, largest_curvature
 from jaxlin.solvers.kernel_matrix import Computed, Whole
 
-_POWER_STEPS = 20
 _MOST_SHIFTS = 100
 
 
@@ -114,23 +113,18 @@ class DualProblem:
             matrix = matrix.whole()
         used = self.low < self.high
 
-        def power_step(vector: Array, _: None) -> tuple[Array, Array]:
-            image = used * matrix.times(vector)
-            return ratio(image, jnp.linalg.norm(image)), jnp.linalg.norm(image)
+        def objective(beta: Array) -> Array:
+            return jnp.vdot(used * beta, matrix.times(used * beta) / 2 - self.target)
 
-        seed = used * jnp.cos(jnp.cumsum(used).astype(self.start.dtype)) + used
-        unit = lax.stop_gradient(lax.scan(power_step, seed, length=_POWER_STEPS)[1][-1])
-        unit = jnp.where(unit > 0, 1.1 * unit, 1)
-
-        def value(beta: Array, rows: Array | None, gain: Array) -> Array:
-            return jnp.vdot(beta, matrix.times(beta) / 2 - self.target) / unit
-
+        seed = used + used * jnp.cos(jnp.cumsum(used).astype(self.start.dtype))
+        unit = largest_curvature(objective, 0 * seed, seed)
+        unit = jnp.where(unit > 0, unit, 1)
         return Landscape(
             self.start,
-            value,
+            lambda beta, rows, gain: objective(beta) / unit,
             lambda beta: beta,
             unit,
             used,
             row_cost=len(used),
-            prox=lambda beta: project(beta, self.low, self.high),
+            prox=lambda beta, step: (project(beta, self.low, self.high), 0 * step),
         )

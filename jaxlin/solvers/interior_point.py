@@ -45,8 +45,10 @@ class interior_point(Solver):
     """
 
     def refusal(self, problem: Any) -> str | None:
-        if not isinstance(problem, LinearProblem) or problem.smooth or problem.start.ndim > 1:
-            return "a piecewise-linear loss with one score a row"
+        if not isinstance(problem, LinearProblem) or not problem.piecewise:
+            return "a piecewise-linear loss"
+        if problem.kinks or problem.start.ndim > 1:
+            return "a smooth penalty and one score a row"
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
@@ -73,7 +75,7 @@ class interior_point(Solver):
             curvature = mass * (slope**2 / give).sum(0)
             factor = factorise(problem.design.gram(curvature) + problem.penalty_hessian(at.theta))
             residual = at.loss - shortfall(at.scores) - at.slack
-            penalty_slope = jax.grad(problem.penalty)(at.theta)
+            penalty_slope = problem.penalty_slope(at.theta)
 
             def toward(slack_change: Array, loss_change: Array) -> tuple[_Iterate, Array]:
                 """The step that changes the two products by that much, and how far it may go."""
@@ -114,7 +116,7 @@ class interior_point(Solver):
             short = shortfall(at.scores)
             unpaid = total(jnp.where(short > 0, at.idle * short, -at.active * short))
             force = mass[None, :] * slope * at.active
-            gradient = jax.grad(problem.penalty)(at.theta) - problem.pull(force.sum(0))
+            gradient = problem.penalty_slope(at.theta) - problem.pull(force.sum(0))
             value = problem.value(at.theta, at.scores)
             error = jnp.maximum(
                 ratio(unpaid, value + negligible),

@@ -57,7 +57,9 @@ class lbfgs(Solver):
     """
 
     def refusal(self, problem: Any) -> str | None:
-        return None if isinstance(problem, SmoothProblem) and problem.smooth else "a smooth loss"
+        return (
+            None if isinstance(problem, SmoothProblem) and problem.smooth else "a smooth objective"
+        )
 
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
         theta = problem.start

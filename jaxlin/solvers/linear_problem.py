@@ -1,7 +1,8 @@
-"""A per-row loss of linear scores, plus a penalty: the derivatives that solvers need."""
+"""A per-row loss of linear scores, plus a penalty: what solvers need to know of it."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +11,14 @@ from jax import Array, lax
 from jaxlin import penalties
 from jaxlin._data import Data, per_row
 from jaxlin._products import matmul
+from jaxlin._pytree import is_users
 from jaxlin.design import Design, Linear
 from jaxlin.losses import PiecewiseLinear, squared
-from jaxlin.solvers import preconditioners
+from jaxlin.solvers import curvature
 from jaxlin.solvers.base import ratio
-from jaxlin.solvers.cholesky import NEGLIGIBLE
 from jaxlin.solvers.descent import Landscape
+from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.smooth import Point, SmoothProblem
-
-_MOST_BLOCKS = 100
 
 
 def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
@@ -35,7 +35,12 @@ def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Arra
 
 
 class LinearProblem(SmoothProblem):
-    """Minimise `sum(mass * loss(design.times(theta), y)) + penalty(w)`."""
+    """Minimise `sum(mass * loss(design.times(theta), y)) + penalty(w)`.
+
+    `value` and `penalty` leave out the penalty's non-smooth terms, which are `kinks`.
+    """
+
+    is_quadratic = False
 
     def __init__(
         self,
@@ -48,14 +53,29 @@ class LinearProblem(SmoothProblem):
         classifier: bool,
         memory: int,
     ) -> None:
-        self.design, self.data, self.mass = design, data, mass
-        self.loss, self.terms = loss, penalties.terms(penalty)
-        self.classifier, self.memory = classifier, memory
-        self.start = design.to_theta(start)
-        self.eps = jnp.finfo(mass.dtype).eps
-        self.smooth = not isinstance(loss, PiecewiseLinear)
+        self.design, self.data, self.mass, self.loss = design, data, mass, loss
+        self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
+        self.piecewise = isinstance(loss, PiecewiseLinear)
+        self._penalise(penalty, start)
+        if self.kinks:
+            self.spread = jnp.sqrt(design.pull(mass / mass.sum(), jnp.square))
+
+    def _penalise(self, penalty: Any, start: Linear) -> None:
+        terms = penalties.terms(penalty)
+        self.kinks = Kinks.of(terms)
+        self.terms = tuple(term for term in terms if not isinstance(term, penalties.NonSmooth))
+        self.smooth = not self.piecewise and not self.kinks
         self.is_ridge = all(isinstance(term, penalties.l2) for term in self.terms)
-        self.is_least_squares = self.is_ridge and isinstance(loss, squared)
+        self.is_least_squares = self.smooth and self.is_ridge and isinstance(self.loss, squared)
+        if self.kinks:
+            start = start._replace(w=self.kinks.prox(start.w, jnp.zeros_like(start.w)))
+        self.start = self.design.to_theta(start)
+
+    def penalised(self, penalty: Any, start: Linear) -> Self:
+        """The same data under another penalty."""
+        other = copy.copy(self)
+        other._penalise(penalty, start)
+        return other
 
     @property
     def gram_fits(self) -> bool:
@@ -75,8 +95,10 @@ class LinearProblem(SmoothProblem):
         return total_loss(self.loss, scores, self.data, self.mass)
 
     def penalty(self, theta: Array) -> Array:
-        value = penalties.Sum(self.terms)(self.design.weights(theta))
-        return value.astype(theta.dtype)
+        return penalties.Sum(self.terms)(self.design.weights(theta)).astype(theta.dtype)
+
+    def rough(self, theta: Array) -> Array:
+        return self.kinks(self.design.weights(theta)) if self.kinks else jnp.zeros((), theta.dtype)
 
     def value(self, theta: Array, scores: Array) -> Array:
         return self.misfit(scores) + self.penalty(theta)
@@ -85,83 +107,48 @@ class LinearProblem(SmoothProblem):
         """Each row's second derivative times its entry of `along`."""
         return jax.jvp(jax.grad(self.misfit), (scores,), (along,))[1]
 
+    def penalty_slope(self, theta: Array) -> Array:
+        return jax.grad(self.penalty)(theta)
+
     def penalty_diagonal(self, theta: Array) -> Array:
         """The penalty's curvature for each row of `theta`: exact if it is a sum over weights."""
-        diagonal = jax.jvp(jax.grad(self.penalty), (theta,), (jnp.ones_like(theta),))[1]
+        diagonal = jax.jvp(self.penalty_slope, (theta,), (jnp.ones_like(theta),))[1]
         return jnp.abs(diagonal).reshape(len(theta), -1).mean(1)
 
-    def penalty_hessian(self, theta: Array) -> Array:
+    def penalty_hessian(self, theta: Array, rows: Array | None = None) -> Array:
+        rows = jnp.arange(len(theta)) if rows is None else rows
         if self.is_ridge:
-            return jnp.diag(jnp.repeat(self.penalty_diagonal(theta), theta[0].size))
-        return jax.hessian(self.penalty)(theta).reshape(theta.size, theta.size)
+            return jnp.diag(jnp.repeat(self.penalty_diagonal(theta)[rows], theta[0].size))
+        hessian = jax.hessian(lambda some: self.penalty(theta.at[rows].set(some)))(theta[rows])
+        return hessian.reshape(theta[rows].size, -1)
 
-    def _floored(self, curvature: Array, slopes: Array, point: Point) -> Array:
-        """Gives a little curvature to rows on a straight stretch of the loss, such as Huber's."""
-        pull = jnp.abs(point.slopes).sum()
-        floor = 1e-4 * jnp.abs(slopes) * ratio(pull, jnp.abs(point.value) + self.eps * pull)
-        return jnp.where(jnp.abs(curvature) < floor, floor, curvature)
-
-    def hessian(self, point: Point) -> Array:
-        theta, scores = point.theta, point.scores
-        if scores.ndim == 1:
-            curvature = self._floored(self.bend(scores, jnp.ones_like(scores)), point.slopes, point)
-            return self.design.gram(curvature) + self.penalty_hessian(theta)
-
-        def against(k: Array) -> Array:
-            own = jnp.broadcast_to(jnp.arange(scores.shape[1]) == k, scores.shape)
-            curvature = self.bend(scores, own.astype(scores.dtype))
-            curvature = jnp.where(own, self._floored(curvature, point.slopes, point), curvature)
-            return jax.vmap(self.design.gram, 1)(curvature)
-
-        blocks = lax.map(against, jnp.arange(scores.shape[1]))
-        blocks += self._shift_curvature(point, blocks)[None, None]
-        hessian = blocks.transpose(2, 0, 3, 1).reshape(theta.size, theta.size)
-        return hessian + self.penalty_hessian(theta)
-
-    def _shift_free(self, point: Point) -> Array:
-        """Whether the loss ignores a shift of all of a row's scores, as softmax does."""
-        if point.scores.ndim == 1 or not self.classifier:
-            return jnp.array(False)
-        drift = jnp.abs(point.slopes.sum(1)).sum()
-        return drift <= self.eps**0.5 * jnp.abs(point.slopes).sum()
-
-    def _shift_curvature(self, point: Point, blocks: Array) -> Array:
-        """Curvature along a free shift that no penalty holds, which keeps it at rest."""
-        own = jnp.einsum("kkjj->kj", blocks).mean(0)
-        unheld = self.penalty_diagonal(point.theta) <= 2 * NEGLIGIBLE * self.eps * own
-        return jnp.diag(jnp.where(unheld & self._shift_free(point), own / len(blocks), 0))
-
-    def _own_curvatures(self, point: Point, each: bool) -> Array:
-        """Each row's curvature in each score alone, (n, K), or their mean, (n, 1)."""
-        n, count = len(self.mass), point.scores[0].size
-        index = jnp.arange(count, dtype=self.mass.dtype)[None, :]
-
-        def along(probe: Array) -> Array:
-            probe = jnp.broadcast_to(probe, (n, count))
-            bent = self.bend(point.scores, probe.reshape(point.scores.shape))
-            return jnp.abs((probe * bent.reshape(n, count)).sum(1))
-
-        slopes = jnp.abs(point.slopes).reshape(n, count)
-        if each or count == 1:
-            curvatures = lax.map(lambda k: along((index == k).astype(index.dtype)), index[0]).T
-            return self._floored(curvatures, slopes, point)
-        # Over the rows these cosines are orthogonal, so one product gives the mean diagonal.
-        angle = 2.399963 * jnp.arange(n, dtype=index.dtype)[:, None]
-        mean = 2 * along(jnp.cos(angle * (index + 1))) / count
-        return self._floored(mean, slopes.mean(1), point)[:, None]
+    def hessian(self, point: Point, rows: Array | None = None, convex: bool = False) -> Array:
+        """Over the given rows of `theta`; if `convex`, with each row's curvature made positive."""
+        return curvature.hessian(self, point, rows, convex)
 
     def preconditioner(self, point: Point) -> Any:
-        (n, width), count = self.design.shape, point.scores[0].size
-        ridge = self.penalty_diagonal(point.theta)
-        if not self.gram_fits or width > n:
-            curvature = self._own_curvatures(point, each=False)[:, 0]
-            return preconditioners.diagonal(self.design, curvature, ridge)
-        each = count <= _MOST_BLOCKS and 2 * count * width**2 * ridge.dtype.itemsize <= self.memory
-        curvatures = self._own_curvatures(point, each)
-        inverses = preconditioners.block_inverses(self.design, curvatures, ridge)
-        held = ridge > 2 * NEGLIGIBLE * self.eps * self.design.pull(curvatures.mean(1), jnp.square)
-        shift_free = self._shift_free(point) & self.is_ridge
-        return preconditioners.Blocks(inverses, shift_free, jnp.where(held, 1 / ridge, 0))
+        return curvature.preconditioner(self, point)
+
+    def yardstick(self, point: Point) -> Array:
+        """A cheap bound on the size of the terms in each entry of the gradient."""
+        pulls = jnp.abs(point.slopes).sum(0, keepdims=True)
+        pulls = pulls.mean(keepdims=True) if self.classifier else pulls
+        return jnp.broadcast_to(per_row(self.spread, point.theta) * pulls, point.theta.shape)
+
+    def residual(self, point: Point) -> Array:
+        """The gradient or, where there are kinks, the least subgradient."""
+        if not self.kinks:
+            return point.gradient
+        w, gradient, sizes = map(
+            self.design.weights, (point.theta, point.gradient, self.yardstick(point))
+        )
+        residual = self.kinks.residual(w, gradient, sizes**2 / (abs(point.value) + self.nudge))
+        return point.gradient.at[: len(w)].set(residual)
+
+    def held(self, theta: Array) -> Array:
+        """A slope of `tol` times this, against the penalty's curvature, gains `tol**2` of it."""
+        held = jnp.sqrt(self.penalty_diagonal(theta) * abs(self.penalty(theta)))
+        return per_row(held, theta) + abs(self.penalty_slope(theta))
 
     def imbalance(self, theta: Array, gradient: Array, sizes: Array) -> Array:
         """The largest entry of `gradient`, each relative to the terms that it sums.
@@ -172,9 +159,7 @@ class LinearProblem(SmoothProblem):
         """
         floor = per_row(self.design.resolution(self.mass), sizes) * sizes.sum(0, keepdims=True)
         terms = per_row(self.design.pull(sizes, jnp.abs) + floor, gradient)
-        # Against a penalty's curvature, a slope this small can gain only tol**2 of the penalty.
-        held = per_row(jnp.sqrt(self.penalty_diagonal(theta) * abs(self.penalty(theta))), gradient)
-        return ratio(abs(gradient), terms + held + abs(jax.grad(self.penalty)(theta))).max()
+        return ratio(abs(gradient), terms + self.held(theta)).max()
 
     def optimality(self, point: Point, tol: Array) -> Array:
         sizes = jnp.abs(point.slopes)
@@ -184,21 +169,41 @@ class LinearProblem(SmoothProblem):
             # The residuals of an exact fit are rounding errors, which need not balance.
             rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs) + self.nudge
             sizes += jnp.abs(self.bend(point.scores, rounding)) / tol
-        return self.imbalance(point.theta, point.gradient, sizes)
+        return self.imbalance(point.theta, self.residual(point), sizes)
 
     def separates(self, point: Point) -> Array:
-        if not self.classifier:
+        if not self.classifier or self.kinks:
             return jnp.array(False)
         outward = (point.slopes * point.scores).reshape(len(self.mass), -1).sum(1)
         spent = jnp.abs(point.slopes).sum() < 1e-4 * self.mass.sum()
         return spent & (self.penalty(point.theta) == 0) & (outward.max() <= 0) & (outward.min() < 0)
 
+    def is_kinked(self, point: Point) -> Array:
+        if not is_users(self.loss):
+            return jnp.array(False)
+        reach = 1e-2 * ratio(abs(point.value), abs(point.slopes).sum())
+        first = (jnp.arange(point.scores[0].size) == 0).reshape(point.scores.shape[1:])
+        along = reach * jnp.broadcast_to(first, point.scores.shape)
+        slopes, bends = jax.vmap(
+            lambda side: jax.jvp(jax.grad(self.misfit), (point.scores + side * along,), (along,))
+        )(jnp.arange(-1, 2, dtype=reach.dtype))
+        # A slope that changes by far more than the curvature accounts for has jumped.
+        return (abs(slopes[2] - slopes[0]) > 8 * abs(bends).max(0) + abs(slopes).max() / 100).any()
+
+    def certify(self, theta: Array, tol: Array) -> tuple[Linear, Array, Array]:
+        params, value, error = super().certify(theta, tol)
+        return params, value + self.rough(theta), error
+
     def landscape(self) -> Landscape:
         """The mean loss as a function of the weights of standardised features."""
-        design, unit = self.design, lax.stop_gradient(self.mass.sum())
+        design, kinks, unit = self.design, self.kinks, lax.stop_gradient(self.mass.sum())
         mean, variance = lax.stop_gradient(design.moments(self.mass))
-        ridge = lax.stop_gradient(design.weights(self.penalty_diagonal(self.start)) / unit)
-        scale = per_row(jnp.sqrt(jnp.where(variance + ridge > 0, variance + ridge, 1)), self.start)
+        variance += lax.stop_gradient(design.weights(self.penalty_diagonal(self.start)) / unit)
+        scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        if kinks:
+            # A power of two keeps a weight exactly at its bound.
+            scale = jnp.ldexp(jnp.ones_like(scale), jnp.frexp(kinks.pooled(scale) / 2**0.5)[1])
+        scale = per_row(scale, self.start)
 
         def theta(x: Linear) -> Array:
             w = x.w / scale
@@ -211,6 +216,11 @@ class LinearProblem(SmoothProblem):
             misfit = total_loss(self.loss, scores, self.data.take(rows), gain * self.mass[rows])
             return (misfit + self.penalty(theta(x))) / unit
 
+        def prox(x: Linear, step: Array) -> tuple[Linear, Array]:
+            assert kinks is not None
+            w = kinks.prox(x.w / scale, step / unit / scale**2)
+            return Linear(w * scale, x.b), kinks(w) / unit
+
         w = design.weights(self.start)
         start = Linear(w * scale, (self.start[-1] + matmul(mean, w)) * design.intercept)
-        return Landscape(start, value, theta, unit, self.mass > 0, row_cost=self.start.size)
+        return Landscape(start, value, theta, unit, self.mass > 0, self.start.size, kinks and prox)

@@ -38,7 +38,9 @@ class newton(Solver):
     """
 
     def refusal(self, problem: Any) -> str | None:
-        return None if isinstance(problem, SmoothProblem) and problem.smooth else "a smooth loss"
+        return (
+            None if isinstance(problem, SmoothProblem) and problem.smooth else "a smooth objective"
+        )
 
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
         tol = options.tolerance(problem.start.dtype, 1e-4, 1e-8)

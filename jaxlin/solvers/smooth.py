@@ -61,6 +61,10 @@ class SmoothProblem:
         """Whether the value keeps falling along `theta` without reaching a minimum."""
         return jnp.array(False)
 
+    def is_kinked(self, point: Point) -> Array:
+        """Whether the objective, which claims to be smooth, has a kink near the point."""
+        return jnp.array(False)
+
     def evaluate(self, theta: Array, scores: Array) -> Point:
         value, (direct, slopes) = jax.value_and_grad(self.value, (0, 1))(theta, scores)
         return Point(theta, scores, value, slopes, direct + self.pull(slopes))
@@ -92,7 +96,10 @@ class SmoothProblem:
 
     def solution(self, outcome: Outcome, fragile: Array) -> Solution:
         point = outcome.state.point
-        status = jnp.where(self.separates(point), Status.SEPARATED, outcome.status)
+        failed = (outcome.status != Status.CONVERGED) & (outcome.steps > 0)
+        kinked = lax.cond(failed, self.is_kinked, lambda _: jnp.array(False), point)
+        status = jnp.where(kinked, Status.NOT_SMOOTH, outcome.status)
+        status = jnp.where(self.separates(point), Status.SEPARATED, status)
         params = self.params(point.theta)
         return Solution(params, point.value, outcome.error, outcome.steps, status, fragile)
 

@@ -1,0 +1,182 @@
+"""One linear model at many strengths of its penalty."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin import penalties
+from jaxlin._data import Data
+from jaxlin._float64 import readable
+from jaxlin._products import full_precision
+from jaxlin._pytree import PyTree, number, static
+from jaxlin.design import Linear
+from jaxlin.fitting import fit
+from jaxlin.models.base import Model, solved, validated
+from jaxlin.models.linear import LinearModel
+from jaxlin.models.predictor import Scorer
+from jaxlin.result import Fit
+from jaxlin.solvers.base import Options, Solution, Status
+from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin.solvers.newton import newton
+
+
+class Path(NamedTuple):
+    strengths: Array
+    fits: Fit
+    """A batch with one fit a strength: `fits.params.w[i]`, `fits.predict(X)[i]` or `fits[i]`."""
+
+
+def _default_grid(problem: LinearProblem, count: int) -> Array:
+    """From the strength that zeroes every weight, or else around the features' variances."""
+    dtype, (rows, columns) = problem.mass.dtype, problem.design.shape
+    steps = jnp.linspace(0, 1, count, dtype=dtype)
+    variance = problem.mass.sum() * problem.design.moments(problem.mass)[1]
+    ridge = problem.penalty_diagonal(problem.start).max()
+    top = 1e3 * variance.max() / jnp.where(ridge > 0, ridge, 1)
+    bottom = 1e-7 * top * jnp.where(variance > 0, variance / variance.max(), 1).min()
+    sparse = problem.kinks and any("strength" in vars(term) for term in problem.kinks.terms)
+    if not sparse:
+        return jnp.where(top > 0, top * (bottom / top) ** steps, 1)
+    kinks = problem.kinks
+    assert kinks is not None
+    pull = -problem.design.weights(problem.pull(_null_slopes(problem)))
+
+    def zeroed(log_strength: Array) -> Array:
+        return kinks.prox(pull, jnp.exp2(log_strength) * jnp.ones_like(pull)) == kinks.prox(
+            0 * pull, 0 * pull
+        )
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        enough = (zeroed(middle) | ~zeroed(limit)).all()
+        return jnp.where(enough, bracket[0], middle), jnp.where(enough, middle, bracket[1])
+
+    limit = jnp.asarray(100, dtype)
+    top = jnp.exp2(lax.fori_loop(0, 40, halve, (-limit, limit))[1]) * (1 + 1e-4)
+    return top * (1e-2 if columns > rows else 1e-3) ** steps
+
+
+def _null_slopes(problem: LinearProblem) -> Array:
+    """The loss's slopes when only the intercept is fitted."""
+    zero = jax.tree.map(jnp.zeros_like, problem.params(problem.start))
+    if not problem.design.intercept:
+        return jax.grad(problem.misfit)(problem.design.times(0 * problem.start))
+    design = problem.design.replace(
+        rows=problem.design.rows[:, -1:], centre=problem.design.centre[:0]
+    )
+    null = LinearProblem(
+        design,
+        problem.data,
+        problem.mass,
+        problem.loss,
+        None,
+        zero._replace(w=zero.w[:0]),
+        problem.classifier,
+        problem.memory,
+    )
+    b = newton().solve(null, Options(), None).params.b
+    return jax.grad(problem.misfit)(design.times(b[None]))
+
+
+class _PathModel(Model):
+    """Trains to a solution whose `details` are the strengths and the solution at each."""
+
+    model: LinearModel
+    strengths: Any = number("finite and non-negative")
+    count: int = static()
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        model = self.model.bind(classes, data)
+        return self.replace(model=model, target=model.target)
+
+    def exercise(self, data: Data, params: PyTree) -> PyTree:
+        return self.model.exercise(data, params)
+
+    def check(self, data: Data, options: Options) -> None:
+        self.model.check(data, options)
+
+    def in_domain(self, data: Data) -> Any:
+        return self.model.in_domain(data)
+
+    def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
+        return _train(self, data, options)
+
+
+def _scaled(model: LinearModel, strength: Array) -> LinearModel:
+    return model.replace(penalty=penalties.Sum(penalties.terms(model.penalty)) * strength)
+
+
+@jax.jit
+def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
+    with full_precision():
+        model, raw_frozen = lax.stop_gradient((path.model, raw))
+        data, valid = validated(path, raw_frozen)
+        data = model.target.encoded(data).cleaned()
+        full = model.problem(data, model.zeros(data), options)
+        strengths = path.strengths
+        if strengths is None:
+            strengths = lax.stop_gradient(
+                _default_grid(
+                    model.problem(data, model.zeros(data), options, reduce=False), path.count
+                )
+            )
+        problem = model.for_reuse(full)
+
+        def step(start: Linear, strength: Array) -> tuple[Linear, tuple[Solution, LinearModel]]:
+            live = _scaled(path.model, strength)
+            own = problem.penalised(lax.stop_gradient(live.penalty), start)
+            solution = solved(live, raw, own, options, valid, None)
+            return lax.stop_gradient(solution.params), (solution, live)
+
+        each, models = lax.scan(step, model.zeros(data), strengths)[1]
+    worst = jnp.argmax(jnp.where(each.status == Status.CONVERGED, 0, each.status))
+    summary = jax.tree.map(lambda leaf: leaf[worst], each)
+    return summary._replace(fragile=each.fragile.any(), details=(strengths, each, models))
+
+
+def path(
+    model: LinearModel,
+    X: Any,
+    y: Any,
+    strengths: Any = 100,
+    *,
+    weights: Any = None,
+    extras: dict[str, Any] | None = None,
+    tol: Any = None,
+    max_steps: int | None = None,
+    memory: int | None = None,
+) -> Path:
+    """Fits `model` with its penalty multiplied by each strength, each fit starting from the last.
+
+    `path(lasso(1.0), X, y)` is the lasso path. The other arguments are those of `fit`.
+
+    Args:
+        strengths: the multipliers, best in falling order, or how many to put on a log grid. For a
+            sparse penalty the grid falls from the strength that zeroes every weight to a
+            thousandth of it (a hundredth for wide data). For others it falls from 1e3 times the
+            largest variance of a feature to 1e-4 times the smallest.
+    """
+    if not isinstance(model, LinearModel) or model.penalty is None:
+        raise TypeError(
+            f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
+        )
+    counted = isinstance(strengths, int | np.integer)
+    if not (strengths >= 1 if counted else np.ndim(strengths) == 1 and len(strengths)):
+        raise ValueError("strengths must be a list of numbers, or how many of them to choose")
+    wrapped = _PathModel(
+        model.target, model, None if counted else strengths, int(strengths) if counted else 0
+    )
+    whole = fit(
+        wrapped, X, y, weights=weights, extras=extras, tol=tol, max_steps=max_steps, memory=memory
+    )
+    grid, each, models = whole._solution.details
+    classes = whole._classes
+    if isinstance(classes, jax.Array):
+        classes = jnp.broadcast_to(classes, (len(grid), *classes.shape))
+    fits = whole.replace(
+        model=models, _solution=each, _predictor=Scorer(models, each.params), _classes=classes
+    )
+    return Path(readable(grid), fits)

@@ -1,0 +1,151 @@
+"""Proximal Newton on working sets, as in glmnet (Friedman, Hastie and Tibshirani 2010)."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._blocks import padded
+from jaxlin._data import per_row
+from jaxlin._products import matmul
+from jaxlin._pytree import PyTree, select
+from jaxlin.solvers import quadratic
+from jaxlin.solvers.base import Options, Solution, Solver, ratio
+from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.kinks import Kinks
+from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin.solvers.loop import iterate
+from jaxlin.solvers.smooth import Point
+
+_WORKING_WEIGHTS, _LEAST_FEATURES, _MOST_HALVINGS = 256, 64, 60
+
+
+class _State(NamedTuple):
+    point: Point
+    estimate: Array
+    objective: Array
+    violation: Array
+    """For each row of `theta`."""
+
+
+def _working_size(problem: LinearProblem, kinks: Kinks) -> int:
+    features = len(problem.design.weights(problem.start))
+    size = max(_WORKING_WEIGHTS // problem.start[0].size, _LEAST_FEATURES)
+    size = max(
+        min(size, padded(len(problem.mass) + 32)), 4 * kinks.groups.largest if kinks.groups else 0
+    )
+    return features if problem.is_quadratic or features <= 1.5 * size else size
+
+
+def _working_set(kinks: Kinks, w: Array, violation: Array, size: int) -> tuple[Array, Array]:
+    """The worst violators, then the free weights, then the rest; and which may move."""
+    low, high = kinks.face(w)
+    free = kinks.pooled((low < high).reshape(len(w), -1).any(1).astype(jnp.float32))
+    urgency = kinks.pooled(violation / violation.max(initial=1e-30)).astype(jnp.float32)
+    worst = (urgency >= lax.top_k(urgency, size // 4)[0][-1]) & (urgency > 0)
+    priority = urgency + 2 * jnp.maximum(free, 2 * worst)
+    if kinks.groups is None:
+        return lax.top_k(priority, size)[1], jnp.ones(size, bool)
+    group = kinks.groups.group
+    order = jnp.lexsort((group, -priority))
+    return order[:size], group[order[:size]] != group[order[size]]
+
+
+def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
+    """Backtracks from the whole step, which alone lands exactly on the kinks."""
+    point, direction = state.point, target - state.point.theta
+    moved = problem.image(direction)
+    promised = (
+        jnp.vdot(point.gradient, direction) + problem.rough(target) - problem.rough(point.theta)
+    )
+    slack = (
+        256 * problem.eps * (jnp.abs(state.objective) + jnp.abs(point.slopes * point.scores).sum())
+    )
+
+    def reached(length: Array) -> tuple[Array, Array]:
+        theta = jnp.where(length == 1, target, point.theta + length * direction)
+        return theta, point.scores + length * moved
+
+    def too_long(length: Array) -> Array:
+        theta, scores = reached(length)
+        gained = problem.value(theta, scores) + problem.rough(theta) - state.objective
+        return ~(gained <= length * promised / 100 + slack) & (length > 0.5**_MOST_HALVINGS)
+
+    length = lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(promised))
+    stay = point.theta, point.scores
+    return problem.evaluate(*select(length > 0.5**_MOST_HALVINGS, reached(length), stay))
+
+
+class coordinate_descent(Solver):
+    """Coordinate descent inside Newton's method, for a smooth loss with a non-smooth penalty.
+
+    The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 1,000 steps.
+    """
+
+    def refusal(self, problem: Any) -> str | None:
+        suits = isinstance(problem, LinearProblem) and problem.kinks and not problem.piecewise
+        return None if suits else "a smooth loss with a non-smooth penalty"
+
+    def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
+        kinks, design = problem.kinks, problem.design
+        assert kinks is not None
+        tol = options.tolerance(problem.start.dtype, 1e-4, 1e-7)
+        size, features = _working_size(problem, kinks), len(design.weights(problem.start))
+
+        def described(point: Point) -> _State:
+            relative = ratio(jnp.abs(problem.residual(point)), problem.yardstick(point))
+            violation = relative.reshape(len(relative), -1).max(1)
+            return _State(
+                point, violation.max(), point.value + problem.rough(point.theta), violation
+            )
+
+        def step(state: _State) -> _State:
+            theta, gradient = state.point.theta, state.point.gradient
+            chosen, movable, rows, own = jnp.arange(features), jnp.ones(features, bool), None, kinks
+            if size < features:
+                chosen, movable = _working_set(
+                    kinks, theta[:features], state.violation[:features], size
+                )
+                rows, own = jnp.append(chosen, jnp.arange(features, len(theta))), kinks.take(chosen)
+            H, w = problem.hessian(state.point, rows, convex=True), theta[chosen]
+            g, m = gradient[chosen].ravel(), w.size
+            if design.intercept:
+                # Eliminating the intercept centres the features, which decouples them.
+                follow = factorise(H[m:, m:]).solve(
+                    jnp.column_stack([H[m:, :m], gradient[-1].ravel()])
+                )
+                g, H = (
+                    g - matmul(H[:m, m:], follow[:, -1]),
+                    H[:m, :m] - matmul(H[:m, m:], follow[:, :-1]),
+                )
+            forcing = tol / 4 if problem.is_quadratic else jnp.maximum(tol / 4, state.estimate**2)
+            allowed = (
+                jnp.minimum(forcing, state.estimate / 10) * problem.yardstick(state.point)[chosen]
+            )
+            if size < features and kinks.groups:
+                # A group that the working set cuts through is held still, by a stiff quadratic.
+                held = jnp.repeat(~movable, m // size)
+                H = jnp.where(held[:, None] | held[None, :], 0, H) + jnp.diag(
+                    held * jnp.ones_like(g)
+                )
+                g, allowed = jnp.where(held, 0, g), jnp.where(per_row(movable, w), allowed, jnp.inf)
+            new = quadratic.minimise(H, g.reshape(w.shape), w, own, allowed)
+            new = jnp.where(per_row(movable, w), new, w)
+            target = theta.at[chosen].set(new)
+            if design.intercept:
+                shift = matmul(follow, jnp.append((new - w).ravel(), 1))
+                target = target.at[-1].add(-shift.reshape(theta.shape[1:]))
+            return described(_line_search(problem, state, target))
+
+        outcome = iterate(
+            described(problem.first_point()),
+            step,
+            problem.prover(tol),
+            tol=tol,
+            max_steps=options.step_limit(1000),
+            patience=4 if size == features else 4 + 4 * features // size,
+        )
+        solution = problem.solution(outcome, fragile=jnp.array(False))
+        return solution._replace(
+            objective=solution.objective + problem.rough(outcome.state.point.theta)
+        )

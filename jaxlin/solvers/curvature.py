@@ -1,0 +1,97 @@
+"""Second derivatives of a linear problem, whole or as a preconditioner, all from autodiff."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin.solvers import preconditioners
+from jaxlin.solvers.base import ratio
+from jaxlin.solvers.cholesky import NEGLIGIBLE
+from jaxlin.solvers.smooth import Point
+
+if TYPE_CHECKING:
+    from jaxlin.solvers.linear_problem import LinearProblem
+
+_MOST_BLOCKS = 100
+
+
+def _floored(curvature: Array, slopes: Array, point: Point) -> Array:
+    """Gives a little curvature to rows on a straight stretch of the loss, such as Huber's."""
+    pull = jnp.abs(point.slopes).sum()
+    size = jnp.abs(point.value) + jnp.finfo(pull.dtype).eps * pull
+    floor = 1e-4 * jnp.abs(slopes) * ratio(pull, size)
+    return jnp.where(jnp.abs(curvature) < floor, floor, curvature)
+
+
+def _shift_free(problem: "LinearProblem", point: Point) -> Array:
+    """Whether the loss ignores a shift of all of a row's scores, as softmax does."""
+    if point.scores.ndim == 1 or not problem.classifier:
+        return jnp.array(False)
+    return jnp.abs(point.slopes.sum(1)).sum() <= problem.eps**0.5 * jnp.abs(point.slopes).sum()
+
+
+def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: bool) -> Array:
+    theta, scores = point.theta, point.scores
+    design = problem.design if rows is None else problem.design.columns(rows)
+    penalty = problem.penalty_hessian(theta, rows)
+
+    def own(curvature: Array) -> Array:
+        return _floored(jnp.abs(curvature) if convex else curvature, point.slopes, point)
+
+    if scores.ndim == 1:
+        return design.gram(own(problem.bend(scores, jnp.ones_like(scores)))) + penalty
+
+    def against(k: Array) -> Array:
+        is_k = jnp.broadcast_to(jnp.arange(scores.shape[1]) == k, scores.shape)
+        curvature = problem.bend(scores, is_k.astype(scores.dtype))
+        return jax.vmap(design.gram, 1)(jnp.where(is_k, own(curvature), curvature))
+
+    blocks = lax.map(against, jnp.arange(scores.shape[1]))
+    # Curvature along a free shift that no penalty holds keeps that shift at rest.
+    size = jnp.einsum("kkjj->kj", blocks).mean(0)
+    unheld = (
+        jnp.diagonal(penalty).reshape(len(size), -1).mean(1) <= 2 * NEGLIGIBLE * problem.eps * size
+    )
+    if problem.kinks:
+        unheld = jnp.arange(len(size)) >= len(design.weights(size))
+    blocks += jnp.diag(jnp.where(unheld & _shift_free(problem, point), size / len(blocks), 0))[
+        None, None
+    ]
+    return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty
+
+
+def _own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array:
+    """Each row's curvature in each score alone, (n, K), or their mean, (n, 1)."""
+    n, count = len(problem.mass), point.scores[0].size
+    index = jnp.arange(count, dtype=problem.mass.dtype)[None, :]
+
+    def along(probe: Array) -> Array:
+        probe = jnp.broadcast_to(probe, (n, count))
+        bent = problem.bend(point.scores, probe.reshape(point.scores.shape))
+        return jnp.abs((probe * bent.reshape(n, count)).sum(1))
+
+    slopes = jnp.abs(point.slopes).reshape(n, count)
+    if each or count == 1:
+        curvatures = lax.map(lambda k: along((index == k).astype(index.dtype)), index[0]).T
+        return _floored(curvatures, slopes, point)
+    # Over the rows these cosines are orthogonal, so one product gives the mean diagonal.
+    angle = 2.399963 * jnp.arange(n, dtype=index.dtype)[:, None]
+    mean = 2 * along(jnp.cos(angle * (index + 1))) / count
+    return _floored(mean, slopes.mean(1), point)[:, None]
+
+
+def preconditioner(problem: "LinearProblem", point: Point) -> Any:
+    design, count = problem.design, point.scores[0].size
+    (n, width), ridge = design.shape, problem.penalty_diagonal(point.theta)
+    if not problem.gram_fits or width > n:
+        return preconditioners.diagonal(design, _own_curvatures(problem, point, False)[:, 0], ridge)
+    each = count <= _MOST_BLOCKS and 2 * count * width**2 * ridge.dtype.itemsize <= problem.memory
+    curvatures = _own_curvatures(problem, point, each)
+    held = ridge > 2 * NEGLIGIBLE * problem.eps * design.pull(curvatures.mean(1), jnp.square)
+    return preconditioners.Blocks(
+        preconditioners.block_inverses(design, curvatures, ridge),
+        _shift_free(problem, point) & problem.is_ridge,
+        jnp.where(held, 1 / ridge, 0),
+    )

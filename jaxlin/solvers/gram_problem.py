@@ -1,0 +1,55 @@
+"""Least squares on a tall design, reduced to its Gram matrix: no step reads the rows again."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._products import matmul
+from jaxlin.solvers.base import ratio
+from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin.solvers.smooth import Point
+
+
+class GramProblem(LinearProblem):
+    """The misfit as its expansion about the constant fit. There are no scores."""
+
+    is_quadratic = True
+
+    def __init__(self, full: LinearProblem) -> None:
+        vars(self).update(vars(full))
+        self.gram = full.design.gram(full.mass)
+        mean = jnp.vdot(full.mass, full.data.y) / full.mass.sum() * full.design.intercept
+        residuals = mean - full.data.y
+        self.origin = jnp.zeros_like(full.start).at[-1].set(mean)
+        self.level = jnp.vdot(full.mass, residuals**2) / 2
+        self.slope = full.design.pull(full.mass * residuals)
+        self.total = full.mass.sum()
+        self.spread = jnp.sqrt(jnp.diagonal(self.gram) / self.total)
+
+    def image(self, theta: Array) -> Array:
+        return theta[:0]
+
+    def _misfit_and_slope(self, theta: Array) -> tuple[Array, Array]:
+        offset = theta - self.origin
+        bent = matmul(self.gram, offset)
+        return self.level + jnp.vdot(offset, self.slope + bent / 2), self.slope + bent
+
+    def value(self, theta: Array, scores: Array) -> Array:
+        return self._misfit_and_slope(theta)[0] + self.penalty(theta)
+
+    def evaluate(self, theta: Array, scores: Array) -> Point:
+        misfit, slope = self._misfit_and_slope(theta)
+        return Point(
+            theta, scores, misfit + self.penalty(theta), scores, slope + self.penalty_slope(theta)
+        )
+
+    def hessian(self, point: Point, rows: Array | None = None, convex: bool = False) -> Array:
+        return self.gram + self.penalty_hessian(point.theta)
+
+    def yardstick(self, point: Point) -> Array:
+        misfit = jnp.maximum(point.value - self.penalty(point.theta), self.eps * self.level)
+        return self.spread * jnp.sqrt(2 * misfit * self.total)
+
+    def optimality(self, point: Point, tol: Array) -> Array:
+        rounding = 2 * self.eps * self.total * self.spread * jnp.vdot(self.spread, abs(point.theta))
+        sizes = self.yardstick(point) + self.held(point.theta) + rounding / tol
+        return ratio(jnp.abs(self.residual(point)), sizes).max()

@@ -1,0 +1,61 @@
+"""The non-smooth terms of a penalty, as one."""
+
+from functools import reduce
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._data import per_row
+from jaxlin._pytree import Module
+from jaxlin.penalties import GroupLasso, NonSmooth, bounds
+
+
+class Kinks(Module):
+    terms: tuple[NonSmooth, ...]
+
+    @classmethod
+    def of(cls, terms: tuple[Any, ...]) -> Self | None:
+        rough = sorted((t for t in terms if isinstance(t, NonSmooth)), key=lambda t: t.order)
+        grouped = sum(isinstance(term, GroupLasso) for term in rough)
+        if grouped > 1 or (grouped and any(isinstance(term, bounds) for term in rough)):
+            raise ValueError(
+                "a group lasso adds to l1, non_negative and smooth penalties, but not to bounds "
+                "or to another group lasso: those sums have no exact proximal map"
+            )
+        return cls(tuple(rough)) if rough else None
+
+    @property
+    def groups(self) -> GroupLasso | None:
+        return self.terms[-1] if isinstance(self.terms[-1], GroupLasso) else None
+
+    def __call__(self, w: Array) -> Array:
+        return reduce(jnp.add, (term(w) for term in self.terms)).astype(w.dtype)
+
+    def take(self, features: Array) -> Self:
+        return jax.tree.map(lambda leaf: leaf[features] if jnp.ndim(leaf) else leaf, self)
+
+    def prox(self, w: Array, step: Array) -> Array:
+        """`step` must be the same throughout a group."""
+        return reduce(lambda v, term: term.prox(v, step), self.terms, w)
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        lows, highs = zip(*(term.face(w) for term in self.terms), strict=True)
+        low, high = reduce(jnp.maximum, lows), reduce(jnp.minimum, highs)
+        return jnp.broadcast_to(low, w.shape), jnp.broadcast_to(high, w.shape)
+
+    def pooled(self, values: Array) -> Array:
+        """Each entry raised to the largest in its group."""
+        if self.groups is None:
+            return values
+        group, by_feature = self.groups.group, values.reshape(len(values), -1).max(1)
+        largest = jax.ops.segment_max(by_feature, group, self.groups.count)[group]
+        return jnp.broadcast_to(per_row(largest, values), values.shape)
+
+    def residual(self, w: Array, gradient: Array, curvature: Array) -> Array:
+        """The least subgradient of the whole objective, given its smooth part's gradient."""
+        low, high = self.face(w)
+        step = 1 / self.pooled(jnp.where(curvature > 0, curvature, 1))
+        mapping = (w - self.prox(w - step * gradient, step)) / step
+        return jnp.where(low < high, gradient + jax.grad(self)(w), mapping)

@@ -1,0 +1,100 @@
+"""Minimises a small dense quadratic plus non-smooth penalties.
+
+Coordinate descent over the active set finds which weights are at a kink. It crawls when features
+are correlated, so whenever it has cost about as much as a factorisation, a Newton step on the
+weights that are free follows, and is exact once the active set is right.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._products import matmul
+from jaxlin.solvers.base import ratio
+from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.kinks import Kinks
+
+_SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS = 4, 16, 30
+
+
+class _State(NamedTuple):
+    w: Array
+    gradient: Array
+    residual: Array
+    turns: Array
+
+
+def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Array) -> Array:
+    """From `start`, where the quadratic has `gradient`, until no residual is over `allowed`."""
+    shape, size, eps = start.shape, start.size, jnp.finfo(H.dtype).eps
+    diagonal = jnp.where(jnp.diagonal(H) > 0, jnp.diagonal(H), 1)
+
+    def at(w: Array, turns: Array) -> _State:
+        slope = gradient + matmul(H, (w - start).ravel()).reshape(shape)
+        return _State(w, slope, kinks.residual(w, slope, diagonal.reshape(shape)), turns)
+
+    def unsettled(state: _State) -> Array:
+        rounding = 4 * eps * diagonal.reshape(shape) * jnp.abs(state.w)
+        return (jnp.abs(state.residual) > allowed + rounding).any()
+
+    def sweeps(state: _State) -> _State:
+        moving = ((state.residual != 0) | (state.w != 0)).ravel()
+        active, count = jnp.nonzero(moving, size=size)[0], moving.sum()
+
+        def update(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            w, slope = carry
+            j = active[lax.rem(turn, count)]
+            step = 1 / diagonal[j]
+            new = kinks.take(j // (size // shape[0])).prox(w[j] - step * slope[j], step)
+            return w.at[j].set(new), slope + (new - w[j]) * H[j]
+
+        w = lax.fori_loop(0, _SWEEPS * count, update, (state.w.ravel(), state.gradient.ravel()))[0]
+        return at(w.reshape(shape), state.turns + 1)
+
+    def gradient_steps(state: _State) -> _State:
+        """Groups move as one, by FISTA (Beck and Teboulle 2009) with Gershgorin's step."""
+        root = jnp.sqrt(diagonal)
+        step = 1 / kinks.pooled(
+            (root * matmul(jnp.abs(H), 1 / root) + eps * diagonal).reshape(shape)
+        )
+
+        def update(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            w, before = carry
+            ahead = w + (turn / (turn + 3)).astype(w.dtype) * (w - before)
+            return kinks.prox(ahead - step * at(ahead, turn).gradient, step), w
+
+        return at(lax.fori_loop(0, _GRADIENT_STEPS, update, (state.w, state.w))[0], state.turns + 1)
+
+    def newton_step(state: _State) -> _State:
+        low, high = kinks.face(state.w)
+        free = (low < high).ravel()
+        bent = H + jax.hessian(kinks)(state.w).reshape(H.shape) if kinks.groups else H
+        factor = factorise(jnp.where(free[:, None] & free[None, :], bent, 0))
+        move = -factor.solve(free * state.residual.ravel()).reshape(shape)
+        room = jnp.where(move > 0, high, low) - state.w
+        first_kink = jnp.where(move != 0, ratio(room, move), 1).min(initial=1) * (1 + 4 * eps)
+        lengths = jnp.concatenate([0.5 ** jnp.arange(8, dtype=H.dtype), jnp.stack([first_kink, 0])])
+
+        def attempt(length: Array) -> tuple[Array, Array]:
+            w = jnp.clip(state.w + length * move, low, high)
+            change = (w - state.w).ravel()
+            return w, jnp.vdot(change, state.gradient.ravel() + matmul(H, change) / 2) + kinks(w)
+
+        tried, values = jax.vmap(attempt)(lengths)
+        good = values <= jnp.nanmin(values) + 8 * eps * values[-1]
+        return at(tried[good.argmax()], state.turns)
+
+    def cycle(carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        state = lax.while_loop(
+            lambda state: unsettled(state) & (state.turns < 2 + size // 32),
+            gradient_steps if kinks.groups else sweeps,
+            carry[0]._replace(turns=jnp.int32(0)),
+        )
+        return lax.cond(unsettled(state), newton_step, lambda state: state, state), carry[1] + 1
+
+    begin = at(start, jnp.int32(0)), jnp.int32(0)
+    return lax.while_loop(lambda c: unsettled(c[0]) & (c[1] < _MOST_NEWTON_STEPS), cycle, begin)[
+        0
+    ].w
