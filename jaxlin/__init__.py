@@ -4,9 +4,11 @@ from jaxlin import codes, kernels, losses, penalties, solvers
 from jaxlin.design import Linear
 from jaxlin.fitting import ConvergenceWarning, fit
 from jaxlin.models.kernel_svm import Dual, kernel_svm
+from jaxlin.models.lda import lda
 from jaxlin.models.linear import lasso, least_squares, linear_model, linear_svm, logistic, ridge
 from jaxlin.models.multiclass import ecoc, one_vs_one, one_vs_rest
 from jaxlin.models.multilabel import multilabel
+from jaxlin.models.pca import pca
 from jaxlin.paths import path
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Status
@@ -23,6 +25,7 @@ __all__ = [
     "kernel_svm",
     "kernels",
     "lasso",
+    "lda",
     "least_squares",
     "linear_model",
     "linear_svm",
@@ -32,6 +35,7 @@ __all__ = [
     "one_vs_one",
     "one_vs_rest",
     "path",
+    "pca",
     "penalties",
     "ridge",
     "solvers",

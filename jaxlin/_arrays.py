@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin._data import Data
 from jaxlin._pytree import is_traced
 
 MOST_DENSE_BYTES = 2**32
@@ -108,6 +109,13 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
         return (leaf.astype(dtype) if weak else as_floats(leaf, dtype)) if floating else leaf
 
     return jax.tree.map(convert, tree)
+
+
+def typed_data(data: Data, dtype: np.dtype, real_y: bool) -> Data:
+    """The data in `dtype`. Integers stay so in extras, and in `y` unless it is real."""
+    X, weights = as_floats(data.X, dtype), as_floats(data.weights, dtype)
+    y = as_floats(data.y, dtype) if real_y else data.y
+    return cast(data.replace(X=X, y=y, weights=weights), dtype)
 
 
 def require_finite(name: str, array: Any, used: Any = None, columns: Any = None) -> None:

@@ -29,8 +29,8 @@ def _slice(arrays: PyTree, start: Array, size: int) -> PyTree:
 
 
 def reduce_blocks(
-    function: Callable[[Array, Array], Array],
-    rows: Array,
+    function: Callable[[Any, Array], Array],
+    rows: PyTree,
     weights: Array,
     most: int,
     combine: Callable[[Array, Array], Array] = jnp.add,

@@ -54,9 +54,6 @@ class Data(Module):
     def take(self, rows: Array) -> Self:
         return jax.tree.map(lambda array: array.at[rows].get(mode="clip"), self)
 
-    def _rows_to_keep(self) -> Array:
-        return _pooled(lax.stop_gradient(self.X), self.counts > 0) & finite_rows(self.X)
-
     def is_valid(self) -> Array:
         """Whether the weights are usable and every row that has weight is finite."""
         arrays = jax.tree.leaves((self.X, self.y, self.extras))
@@ -66,8 +63,11 @@ class Data(Module):
             counts.any()
         )
 
-    def cleaned(self) -> Self:
-        """The same rows, with a real row's values in place of whatever rows of weight 0 hold."""
+    def cleaned(self, shared: bool = False) -> Self:
+        """The same rows, with a real row's values in place of whatever rows of weight 0 hold.
+
+        If `shared`, `X` keeps the finite rows that any fit of a batch uses.
+        """
         if self.weights is None:
             return self
 
@@ -75,8 +75,13 @@ class Data(Module):
             first = jnp.argmax(keep)
             return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, a[first]), tree)
 
-        y, extras = fill((self.y, self.extras), self.weights > 0)
-        return self.replace(X=fill(self.X, self._rows_to_keep()), y=y, extras=extras)
+        used = keep = self.weights > 0
+        if shared:
+            keep = _pooled(lax.stop_gradient(self.X), used) & finite_rows(self.X)
+        y, extras = fill((self.y, self.extras), used)
+        return self.replace(
+            X=fill(self.X, keep), y=y, weights=jnp.where(used, self.weights, 0), extras=extras
+        )
 
     def centre(self, sample: int = 31) -> Array:
         """A typical row: column medians over a sample of the rows in use.
@@ -87,7 +92,7 @@ class Data(Module):
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:
-            rank = jnp.cumsum(self._rows_to_keep())
+            rank = jnp.cumsum(self.weights > 0)
             rows = (rank <= (where * rank[-1]).astype(rank.dtype)[:, None]).sum(1)
         values = lax.stop_gradient(self.X).at[rows].get(mode="clip")
         return lax.sort(values, dimension=0)[sample // 2]

@@ -24,9 +24,12 @@ def euclidean(scores: Array, code: Array) -> Array:
 
 def by_loss(scores: Array, code: Array, loss: Callable[[Array, int], Array]) -> Array:
     """What the machines would lose if the class were true (Allwein, Schapire and Singer 2000)."""
-    flat = scores.ravel()
+    flat, most = scores.ravel(), jnp.finfo(scores.dtype).max / (2 * code.shape[1])
     distance = (code == 0).sum(1, dtype=scores.dtype) * loss(jnp.zeros(1, scores.dtype), 1)
     return distance[None, :] + sum(
-        matmul(loss(flat, sign).reshape(scores.shape), (code == sign).T.astype(scores.dtype))
+        matmul(
+            jnp.minimum(loss(flat, sign), most).reshape(scores.shape),
+            (code == sign).T.astype(scores.dtype),
+        )
         for sign in (-1, 1)
     )

@@ -5,15 +5,18 @@ variable in a closure, and silently fit the old objective. The functions are tra
 """
 
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 from jax.extend import core
 
 from jaxlin._data import Data
 from jaxlin._pytree import PyTree, holds_users, is_traced
+from jaxlin.solvers.descent import Descent
 
 
 def _value(constant: Any) -> Hashable:
@@ -41,12 +44,25 @@ def _describe(item: Any) -> Iterator[Hashable]:
         yield item
 
 
-def fingerprint(model: Any, data: Data, start: PyTree) -> Hashable:
-    """A value that changes whenever the user's functions in `model` compute something new."""
-    if not holds_users(model):
-        return None
+def _digest(function: Callable[..., Any], *arguments: Any) -> int:
+    return hash(tuple(_describe(jax.make_jaxpr(function)(*arguments))))
+
+
+def fingerprint(model: Any, data: Data, start: PyTree, solver: Any) -> tuple[Hashable, Hashable]:
+    """Values that change whenever the user's functions in the model, or the optimizer, do."""
 
     def exercise(model: Any, data: Data, start: PyTree) -> PyTree:
         return model.exercise(model.target.encoded(data), start)
 
-    return hash(tuple(_describe(jax.make_jaxpr(exercise)(model, data, start))))
+    def update(model: Any, data: Data, start: PyTree) -> PyTree:
+        x = model.optimized(model.target.encoded(data), start)
+        optimizer = optax.with_extra_args_support(solver.optimizer)
+        size = partial(optax.tree.norm, squared=True)
+        return optimizer.update(
+            x, optimizer.init(x), x, value=size(x), grad=x, value_fn=lambda x: size(x)
+        )
+
+    return (
+        _digest(exercise, model, data, start) if holds_users(model) else None,
+        _digest(update, model, data, start) if isinstance(solver, Descent) else None,
+    )

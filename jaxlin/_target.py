@@ -25,6 +25,7 @@ class Target(Module):
     | `class`      | the index     | K                             |
     | `logit`      | the index     | one for two classes, else K   |
     | `multilabel` | 0/1 columns   | one a column                  |
+    | `none`       | no `y`        | none                          |
     """
 
     kind: str = static(default="real")
@@ -53,7 +54,7 @@ class Target(Module):
 
     @property
     def has_classes(self) -> bool:
-        return self.kind not in ("real", "multilabel")
+        return self.kind not in ("real", "multilabel", "none")
 
     @property
     def size(self) -> int:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._blocks import map_blocks, reduce_blocks
-from jaxlin._data import Data
+from jaxlin._data import Data, per_row
 from jaxlin._products import in_row_order, matmul
 from jaxlin._pytree import Module, static
 
@@ -24,6 +25,23 @@ class Linear(NamedTuple):
     b: Array
 
 
+@jax.custom_batching.custom_vmap
+def _shared_centre(X: Array, centre: Array) -> Array:
+    """`centre` or, when `vmap` runs several fits on one `X`, the entries nearest 0 of any of theirs.
+
+    Subtracting those rounds no fit's rows by more than they were rounded already.
+    """
+    return centre
+
+
+@_shared_centre.def_vmap
+def _share_centre(size: int, batched: list[bool], X: Array, centre: Array) -> tuple[Array, bool]:
+    if batched[0]:
+        return centre, batched[1]
+    nearest = jnp.take_along_axis(centre, jnp.abs(centre).argmin(0)[None], 0)[0]
+    return _shared_centre(X, nearest), False
+
+
 def _pull(Z: Array, values: Array) -> Array:
     if values.ndim == 1:
         return matmul(values, Z)
@@ -31,45 +49,79 @@ def _pull(Z: Array, values: Array) -> Array:
 
 
 class Design(Module):
-    """`X` less a typical row, with a column of ones after it, when there is an intercept.
+    """`Z`: `X` less a typical row, with a column of ones after it, when there is an intercept.
 
     Solvers work on `theta`: the weights in the user's units, followed by the score of that typical
     row. Centring keeps a large offset out of every product. No scaling is stored, because the
     solvers' factorisations and measures are invariant to the scale of a column.
+
+    Fits that differ only in their row weights share `rows`, and each pass over it. Each has its own
+    `Z = rows - offset`, with zeros for the rows that it has not `used`.
     """
 
     rows: Array
     centre: Array
     intercept: bool = static()
+    offset: Array | None = None
+    used: Array | None = None
     basis: Array | None = None
     """If given, `theta` holds the weights' coordinates in these orthonormal columns."""
 
     @classmethod
     def of(cls, data: Data, intercept: bool) -> Self:
+        used = None if data.weights is None else data.weights > 0
         if not intercept:
-            return cls(data.X, jnp.zeros(data.X.shape[1], data.X.dtype), False)
-        centre = data.centre()
-        return cls(jnp.pad(data.X - centre, ((0, 0), (0, 1)), constant_values=1), centre, True)
+            return cls(data.X, jnp.zeros(data.X.shape[1], data.X.dtype), False, None, used)
+        centre = shared = data.centre()
+        offset = None
+        if used is not None:
+            shared = _shared_centre(lax.stop_gradient(data.X), centre)
+            offset = jnp.pad(centre - shared, (0, 1))
+        rows = jnp.pad(data.X - shared[None], ((0, 0), (0, 1)), constant_values=1)
+        return cls(rows, centre, True, offset, used)
+
+    def _own(self, rows: Array, used: Array | None) -> Array:
+        rows = rows if self.offset is None else rows - self.offset[None]
+        return rows if used is None else jnp.where(used[:, None], rows, 0)
+
+    def dense(self) -> Array:
+        return self._own(self.rows, self.used)
+
+    def _reduce(
+        self,
+        function: Callable[[Array, Array], Array],
+        weights: Array,
+        most: int = _BLOCK_ROWS,
+        combine: Callable[[Array, Array], Array] = jnp.add,
+    ) -> Array:
+        def on_block(block: tuple[Array, Array | None], weights: Array) -> Array:
+            return function(self._own(*block), weights)
+
+        return reduce_blocks(on_block, (self.rows, self.used), weights, most, combine)
 
     def in_row_space(self) -> Self:
         """A wide design as a square one. Weights under a uniform L2 penalty lie in this space."""
-        features = self.weights(self.rows.T)
+        Z = self.dense()
+        features = self.weights(Z.T)
         # Householder QR is accurate for rows of mixed scale when the large ones come first.
         order = jnp.argsort(-jnp.abs(features).max(1))
         basis = jnp.linalg.qr(lax.stop_gradient(features)[order])[0][jnp.argsort(order)]
-        rows = jnp.concatenate([matmul(features.T, basis), self.rows[:, len(features) :]], axis=1)
-        return self.replace(rows=rows, basis=basis)
+        rows = jnp.concatenate([matmul(features.T, basis), Z[:, len(features) :]], axis=1)
+        return self.replace(rows=rows, offset=None, basis=basis)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.rows.shape
 
     def take(self, rows: Array) -> Self:
-        return self.replace(rows=self.rows[rows])
+        return self.replace(
+            rows=self.rows[rows], used=None if self.used is None else self.used[rows]
+        )
 
     def columns(self, chosen: Array) -> Self:
         """Some columns, of which the last must be the intercept's if there is one."""
-        return self.replace(rows=self.rows[:, chosen])
+        offset = None if self.offset is None else self.offset[chosen]
+        return self.replace(rows=self.rows[:, chosen], offset=offset)
 
     def weights(self, theta: Array) -> Array:
         return theta[:-1] if self.intercept else theta
@@ -86,23 +138,28 @@ class Design(Module):
             return Linear(w, jnp.zeros(w.shape[1:], w.dtype))
         return Linear(w, theta[-1] - matmul(self.centre, w))
 
-    def pull(self, values: Array, entry: Entry | None = None) -> Array:
-        """`Z.T @ values`, or `entry(Z).T @ values`."""
-        if entry is not None:
-            return reduce_blocks(lambda Z, v: _pull(entry(Z), v), self.rows, values, _BLOCK_ROWS)
-        return _pull(self.rows, values)
-
     def times(self, theta: Array, entry: Entry | None = None) -> Array:
         """`Z @ theta`, or `entry(Z) @ theta`."""
         if entry is not None:
-            return map_blocks(lambda Z: matmul(entry(Z), theta), self.rows, _BLOCK_ROWS)
-        return matmul(self.rows, theta)
+            blocks = self.rows, self.used
+            return map_blocks(lambda b: matmul(entry(self._own(*b)), theta), blocks, _BLOCK_ROWS)
+        if self.offset is not None:
+            theta = theta.at[-1].add(-matmul(self.offset, theta))
+        scores = matmul(self.rows, theta)
+        return scores if self.used is None else jnp.where(per_row(self.used, scores), scores, 0)
+
+    def pull(self, values: Array, entry: Entry | None = None) -> Array:
+        """`Z.T @ values`, or `entry(Z).T @ values`. Rows not in use must have the value 0."""
+        if entry is not None:
+            return self._reduce(lambda Z, v: _pull(entry(Z), v), values)
+        pulled = _pull(self.rows, values)
+        return (
+            pulled if self.offset is None else pulled - per_row(self.offset, pulled) * pulled[-1:]
+        )
 
     def gram(self, weights: Array) -> Array:
         """`Z.T @ diag(weights) @ Z`."""
-        return reduce_blocks(
-            lambda Z, w: matmul((Z * w[:, None]).T, Z), self.rows, weights, _BLOCK_ROWS
-        )
+        return self._reduce(lambda Z, w: matmul((Z * w[:, None]).T, Z), weights)
 
     def triangle(self, weights: Array) -> Array:
         """`R` with `R.T @ R == gram(weights)`, by QR, which does not square the conditioning."""
@@ -112,9 +169,8 @@ class Design(Module):
             R = jnp.linalg.qr(matrix, mode="r")
             return jnp.pad(R, ((0, width - len(R)), (0, 0)))
 
-        return reduce_blocks(
+        return self._reduce(
             lambda Z, w: upper(in_row_order(Z * jnp.sqrt(w)[:, None])),
-            self.rows,
             weights,
             max(_BLOCK_ROWS, 8 * width),
             lambda R, more: upper(jnp.concatenate([R, more])),
@@ -124,19 +180,14 @@ class Design(Module):
         """Weighted mean and variance of each feature. Without an intercept, 0 and mean square."""
         share = weights / weights.sum()
         mean = self.pull(share) * self.intercept
-        variance = reduce_blocks(
-            lambda Z, w: ((Z - mean) * w[:, None] * (Z - mean)).sum(0),
-            self.rows,
-            share,
-            _BLOCK_ROWS,
-        )
+        variance = self._reduce(lambda Z, w: ((Z - mean) * w[:, None] * (Z - mean)).sum(0), share)
         return self.weights(mean), self.weights(variance)
 
-    def resolution(self, weights: Array) -> Array:
+    def resolution(self) -> Array:
         """The smallest non-zero magnitude in each column, or 0 for a column of zeros."""
-
-        def smallest(Z: Array, w: Array) -> Array:
-            return jnp.where((Z == 0) | (w[:, None] == 0), jnp.inf, jnp.abs(Z)).min(0)
-
-        found = reduce_blocks(smallest, self.rows, weights, _BLOCK_ROWS, jnp.minimum)
+        found = self._reduce(
+            lambda Z, _: jnp.where(Z == 0, jnp.inf, jnp.abs(Z)).min(0),
+            self.rows[:, :0],
+            combine=jnp.minimum,
+        )
         return jnp.where(found < jnp.inf, found, 0)

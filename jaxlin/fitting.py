@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._arrays import cast
+from jaxlin._arrays import cast, typed_data
 from jaxlin._data import Data
 from jaxlin._fingerprint import fingerprint
 from jaxlin._float64 import computed_in
 from jaxlin._labels import Classes
-from jaxlin._pytree import PyTree, is_transforming
+from jaxlin._pytree import PyTree, holds_users, is_transforming
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.result import Fit
@@ -96,13 +96,18 @@ def _fit(
     dtype: np.dtype,
     progress: bool | None,
 ) -> Fit:
-    typed, data, options, start = cast((model, given.typed(dtype), options, start), dtype)
-    options = options.replace(fingerprint=fingerprint(typed, data, start))
+    typed, data, options, start = cast(
+        (model, typed_data(given.data, dtype, given.real_y), options, start), dtype
+    )
+    options = options.replace(
+        fingerprint=fingerprint(typed, data, start, options.solver),
+        differentiable=is_transforming(),
+    )
     on_device = data.replace(X=jax.device_put(data.X))
     if is_transforming():
         solution = typed.train(on_device, options, start, None)
     else:
-        if options.fingerprint is not None:
+        if holds_users(typed):
             typed.check(on_device, options)
         solution = jax.device_get(_train_directly(typed, on_device, options, start, progress))
     predictor = typed.predictor(solution, data, options)
@@ -117,7 +122,7 @@ def _fit(
         classes,
         given.columns,
         data.X.shape[1:],
-        options.fingerprint,
+        options.fingerprint[0],
     )
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxlin._arrays import as_floats, as_matrix, as_numbers, cast, float_dtype, require_finite
+from jaxlin._arrays import as_matrix, as_numbers, float_dtype, require_finite
 from jaxlin._data import Data
 from jaxlin._labels import as_labels, find_classes
 from jaxlin._pytree import PyTree, is_traced
@@ -29,16 +29,6 @@ class Inputs(NamedTuple):
     columns: tuple[Any, ...] | None
     used: np.ndarray | None
     real_y: bool
-
-    def typed(self, dtype: np.dtype) -> Data:
-        """The data in `dtype`. Integers stay so in labels, extras and a bare function's `y`."""
-        X, y, weights = self.data.X, self.data.y, self.data.weights
-        X, y, weights = (
-            as_floats(X, dtype),
-            as_floats(y, dtype) if self.real_y else y,
-            as_floats(weights, dtype),
-        )
-        return cast(self.data.replace(X=X, y=y, weights=weights), dtype)
 
     def require_finite_features(self) -> None:
         require_finite("X", self.data.X, self.used, self.columns)
@@ -119,7 +109,9 @@ def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
         for name, values in (extras or {}).items()
     }
     checked = {f"extras[{name!r}]": values for name, values in extras.items()}
-    if y is None:
+    if model.target.kind == "none":
+        y = None
+    elif y is None:
         if not bare or model.target.has_classes:
             raise TypeError("y is missing: fit(model, X, y)")
     elif model.target.has_classes:

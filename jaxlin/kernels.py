@@ -1,5 +1,6 @@
 """Kernels: `kernel(A, B)` gives the matrix of `k(a, b)` over the rows of `A` and of `B`."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ from jax import Array, lax
 
 from jaxlin._data import Data
 from jaxlin._products import matmul
-from jaxlin._pytree import Module, number, static
+from jaxlin._pytree import Module, as_part, number, part, static
 
 __all__ = ["Kernel", "linear", "polynomial", "rbf"]
 
@@ -35,6 +36,27 @@ class Kernel(Module):
         A, B = jnp.asarray(A) * 1.0, jnp.asarray(B) * 1.0
         origin = Data(B, None).centre()
         return self.pairwise(self.embed(A, origin), self.embed(B, origin))
+
+
+class Plain(Kernel):
+    """A function `k(a, b)` of two rows."""
+
+    function: Callable[[Array, Array], Array] = part()
+
+    def pairwise(self, A: Array, B: Array) -> Array:
+        matrix = jax.vmap(jax.vmap(self.function, (None, 0)), (0, None))(A, B)
+        if matrix.ndim != 2:
+            raise ValueError(
+                f"a kernel k(a, b) must return one number, got shape {matrix.shape[2:]}"
+            )
+        return matrix.astype(A.dtype)
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    return kernel if isinstance(kernel, Kernel) else Plain(as_part("kernel", kernel))
 
 
 class linear(Kernel):

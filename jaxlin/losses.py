@@ -166,7 +166,7 @@ class hinge(PiecewiseLinear):
 
 
 class cross_entropy(Loss):
-    """`-log P(y)`: logistic for scores (n,) and `y` in 0/1 or -1/+1, softmax for scores (n, K).
+    """`-log P(y)`: logistic for scores (n,) and `y` in [0, 1] or -1/+1; else softmax.
 
     Value and slope keep their relative precision when `P(y)` is near 1, which the usual
     `logsumexp(scores) - scores[y]` does not.
@@ -176,7 +176,8 @@ class cross_entropy(Loss):
 
     def __call__(self, scores: Array, y: Array) -> Array:
         if jnp.ndim(scores) == jnp.ndim(y):
-            return jax.nn.softplus(-_signed(scores, y))
+            share = jnp.where(y > 0, 1 - jnp.asarray(y, scores.dtype), 0)
+            return jax.nn.softplus(-_signed(scores, y)) + jnp.where(share > 0, share * scores, 0)
         own = jnp.arange(scores.shape[-1]) == jnp.asarray(y)[..., None]
         scores = jnp.maximum(scores, jnp.finfo(scores.dtype).min / 2)
         lead = scores - jnp.where(own, scores, 0).sum(-1, keepdims=True)

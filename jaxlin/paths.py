@@ -14,9 +14,10 @@ from jaxlin._products import full_precision
 from jaxlin._pytree import PyTree, number, static
 from jaxlin.design import Linear
 from jaxlin.fitting import fit
-from jaxlin.models.base import Model, solved, validated
+from jaxlin.models.base import Model
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.predictor import Scorer
+from jaxlin.models.training import solved, validated
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.linear_problem import LinearProblem
@@ -64,9 +65,7 @@ def _null_slopes(problem: LinearProblem) -> Array:
     zero = jax.tree.map(jnp.zeros_like, problem.params(problem.start))
     if not problem.design.intercept:
         return jax.grad(problem.misfit)(problem.design.times(0 * problem.start))
-    design = problem.design.replace(
-        rows=problem.design.rows[:, -1:], centre=problem.design.centre[:0]
-    )
+    design = problem.design.columns(jnp.array([-1])).replace(centre=problem.design.centre[:0])
     null = LinearProblem(
         design,
         problem.data,
@@ -112,18 +111,13 @@ def _scaled(model: LinearModel, strength: Array) -> LinearModel:
 @jax.jit
 def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     with full_precision():
-        model, raw_frozen = lax.stop_gradient((path.model, raw))
-        data, valid = validated(path, raw_frozen)
-        data = model.target.encoded(data).cleaned()
-        full = model.problem(data, model.zeros(data), options)
-        strengths = path.strengths
+        frozen, data = lax.stop_gradient((path, raw))
+        model, (data, valid) = frozen.model, validated(frozen, data)
+        data = model.prepared(data)
+        zeros, strengths = model.zeros(data), path.strengths
         if strengths is None:
-            strengths = lax.stop_gradient(
-                _default_grid(
-                    model.problem(data, model.zeros(data), options, reduce=False), path.count
-                )
-            )
-        problem = model.for_reuse(full)
+            strengths = _default_grid(model.plain_problem(data, zeros, options), path.count)
+        problem = model.for_reuse(model.problem(data, zeros, options))
 
         def step(start: Linear, strength: Array) -> tuple[Linear, tuple[Solution, LinearModel]]:
             live = _scaled(path.model, strength)
@@ -131,7 +125,7 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
             solution = solved(live, raw, own, options, valid, None)
             return lax.stop_gradient(solution.params), (solution, live)
 
-        each, models = lax.scan(step, model.zeros(data), strengths)[1]
+        each, models = lax.scan(step, zeros, strengths)[1]
     worst = jnp.argmax(jnp.where(each.status == Status.CONVERGED, 0, each.status))
     summary = jax.tree.map(lambda leaf: leaf[worst], each)
     return summary._replace(fragile=each.fragile.any(), details=(strengths, each, models))

@@ -18,6 +18,7 @@ from jaxlin._pytree import Module, PyTree, is_traced, static
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Solution, Status
+from jaxlin.solvers.implicit import gated
 
 Output = Callable[[Any, Array], Array]
 
@@ -103,7 +104,7 @@ class Fit(Module):
 
     def predict(self, X: Any) -> Any:
         """Labels for a classifier, and values on the scale of `y` otherwise."""
-        if self.model.target.kind == "real":
+        if self.model.target.kind in ("real", "none"):
             return self._apply(_Rule.linked, X)
         decided = self._apply(_Rule.decided, X)
         return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
@@ -173,7 +174,11 @@ class _Rule(Module):
 @partial(jax.jit, static_argnames="output")
 def _compiled(rule: _Rule, X: Array, output: Output) -> tuple[Array, Array]:
     def one(rule: _Rule) -> Array:
-        return jax.vmap(one)(rule) if rule.status.ndim else output(rule, X)
+        return (
+            jax.vmap(one)(rule)
+            if rule.status.ndim
+            else output(*gated((rule, X), rule.status != Status.INVALID))
+        )
 
     with full_precision():
         return one(rule), finite_rows(X).all()

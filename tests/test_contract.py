@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from jaxlin import kernels, penalties
+from jaxlin import kernels, losses, penalties
 from tests.helpers import counting_compiles, problem
 
 
@@ -37,6 +37,19 @@ CASES = {
     "own loss": Case(lambda a: jl.linear_model(log_cosh, penalties.l2(a / 10)), "real"),
     "logistic": Case(lambda a: jl.logistic(l2=a / 10, class_weight="balanced"), 2),
     "softmax": Case(lambda a: jl.logistic(l2=a / 10, n_classes=3), 3),
+    "lasso": Case(lambda a: jl.lasso(a / 10), "real"),
+    "sparse softmax": Case(lambda a: jl.logistic(a / 30, 0.01, n_classes=3), 3),
+    "group lasso": Case(
+        lambda a: jl.linear_model(losses.huber(a), penalties.group_lasso(a / 10, [0, 0, 1, 2])),
+        "real",
+    ),
+    "bounds": Case(
+        lambda a: jl.linear_model(losses.squared_hinge(), penalties.bounds(-a / 5, a / 5)), 2
+    ),
+    "quantile": Case(
+        lambda a: jl.linear_model(losses.quantile(0.73), penalties.l2(a / 10)), "real"
+    ),
+    "LDA": Case(lambda a: jl.lda(a / 10, n_classes=3), 3),
     "linear SVM": Case(jl.linear_svm, 2),
     "RBF SVM": Case(rbf_svm, 2),
     "linear kernel": Case(lambda C: jl.kernel_svm(kernels.linear(), C), 2),
@@ -86,6 +99,8 @@ def test_objective_is_the_model_at_its_minimum(case, data, fitted):
 def test_gradient_in_a_users_own_loop_matches_differences(case, data, fitted):
     generator = np.random.default_rng(1)
     along = jax.tree.map(lambda leaf: generator.normal(size=leaf.shape), fitted.params)
+    if "bounds" in repr(fitted):
+        along = jax.tree.map(np.negative, fitted.params)
     with jax.enable_x64(True):
 
         @jax.jit
@@ -127,6 +142,31 @@ def test_jit_of_vmap_equals_direct_calls_and_isolates_bad_fits(case, data, fitte
         assert_allclose(labels[lane], direct.predict(X), atol=1e-6)
     assert all(np.isnan(leaf[2:]).all() for leaf in jax.tree.leaves(batch.params))
     assert not (labels[2:] > -1).any()
+
+
+def test_derivatives_of_the_fit_match_central_differences(case, data):
+    X, y = data
+    generator = np.random.default_rng(4)
+    inputs = 1.0, X, y if y.dtype.kind == "f" else 0.0, generator.uniform(0.5, 2, ROWS)
+    along = jax.tree.map(lambda leaf: generator.normal(size=np.shape(leaf)), inputs)
+
+    def outcome(a, features, values, weights):
+        result = fit(case.build(a), features, values if y.dtype.kind == "f" else y, weights)
+        scores = (
+            result.column_scores(X) if "one_vs_one" in repr(result) else result.decision_function(X)
+        )
+        centred = scores - scores.mean(-1, keepdims=True) * ("logit" == result.model.target.kind)
+        return jnp.sin(centred).mean() + result.objective / 100
+
+    with jax.enable_x64(True):
+        gradients = jax.jit(jax.grad(outcome, range(4)))(*inputs)
+        for index, step in enumerate(along):
+            ends = [
+                [x + t * step if i == index else x for i, x in enumerate(inputs)]
+                for t in (1e-4, -1e-4)
+            ]
+            difference = (outcome(*ends[0]) - outcome(*ends[1])) / 2e-4
+            assert_allclose(np.vdot(gradients[index], step), difference, rtol=1e-3, atol=1e-5)
 
 
 def test_float64_holds_under_a_traced_hyperparameter(case, data, fitted):
@@ -216,5 +256,5 @@ def test_bad_shapes_and_settings_are_named(case, data, fitted):
         jl.fit(case.build(1.0), X, y[1:])
     with pytest.raises(ValueError, match=r"shape \(rows, 4\)"):
         fitted.predict(X[:, 1:])
-    with pytest.raises(ValueError, match=r"(C|strength) must be finite and"):
+    with pytest.raises(ValueError, match=r"(C|strength|shrinkage|delta|lower) must"):
         case.build(-1.0)

@@ -12,7 +12,7 @@ from jaxlin._products import full_precision
 from jaxlin._pytree import PyTree, is_transforming, number
 from jaxlin._target import Target
 from jaxlin.codes import Code
-from jaxlin.kernels import Kernel
+from jaxlin.kernels import Kernel, as_kernel
 from jaxlin.models.base import Model
 from jaxlin.models.expansion import Expansion
 from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solution, Solver
@@ -71,6 +71,12 @@ class KernelSVM(Model):
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         return self.kernel(data.X[:2], data.X[:2])
 
+    def optimized(self, data: Data, params: PyTree) -> PyTree:
+        return self.zeros(data).alpha
+
+    def plain_problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
+        return self.replace(gram=None).problem(data, start, options)
+
     def problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
         matrix: Whole | Computed
         matrix, shift = self.gram or self._matrix(data, options.memory)
@@ -80,7 +86,7 @@ class KernelSVM(Model):
         edge = self._ceiling(data) * data.y
 
         def params(beta: Array, intercept: Array) -> Dual:
-            return Dual(jnp.abs(beta), intercept - jnp.vdot(beta, shift))
+            return Dual(beta * data.y + 0.0, intercept - jnp.vdot(beta, shift))
 
         low, high = jnp.minimum(edge, 0), jnp.maximum(edge, 0)
         return DualProblem(matrix, data.y, low, high, start.alpha * data.y, params)
@@ -90,7 +96,7 @@ class KernelSVM(Model):
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
         stacked = Dual(solution.params.alpha[None], solution.params.b)
-        return self.predictors(stacked, data, options, _ONE_MACHINE)
+        return self.predictors(solution._replace(params=stacked), data, options, _ONE_MACHINE)
 
     def row_leaves(self) -> Dual:
         return Dual(True, False)  # type: ignore[arg-type]
@@ -111,9 +117,9 @@ class KernelSVM(Model):
         numbered = data.replace(extras={"row": np.arange(n, dtype=np.int32)})
         return self.replace(gram=_whole_matrix(self, data, options)), numbered
 
-    def predictors(self, params: Dual, data: Data, options: Options, code: Any) -> Expansion:
+    def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Expansion:
         xp: Any = jnp if is_transforming() else np
-        y, alpha = xp.asarray(data.y), params.alpha
+        y, (alpha, b) = xp.asarray(data.y), solution.params
         group, machines = xp.zeros(len(y), "int32"), np.arange(len(alpha), dtype=np.int32)[None]
         if code is None:
             signs = xp.where(y.T > 0, 1, -1)
@@ -122,7 +128,7 @@ class KernelSVM(Model):
             signs = xp.asarray(np.take_along_axis(code.matrix, code.machines, 1).T)[:, index]
             group, machines = (group, machines) if code.is_dense else (index, code.machines)
         beta = alpha * signs.astype(alpha.dtype)
-        return Expansion.of(self.kernel, data.X, beta, group, machines, params.b, options.memory)
+        return Expansion.of(self.kernel, data.X, beta, group, machines, b, options.memory)
 
     def __repr__(self) -> str:
         return f"kernel_svm({self.kernel!r}, C={self.C})"
@@ -136,14 +142,14 @@ def _whole_matrix(model: KernelSVM, data: Data, options: Options) -> tuple[Whole
 
 
 def kernel_svm(
-    kernel: Kernel, C: Any = 1.0, *, n_classes: int | None = None, class_weight: Any = None
+    kernel: Any, C: Any = 1.0, *, n_classes: int | None = None, class_weight: Any = None
 ) -> KernelSVM:
     """The soft-margin SVM for two classes, over the multipliers `alpha` of the training rows.
 
     Minimises `(alpha * y) @ K @ (alpha * y) / 2 - sum(alpha)` for `0 <= alpha <= C * weights` and
     `alpha @ y == 0`. Called as a function, it adds a quadratic penalty on breaking those
     constraints, which is zero where they hold.
+
+    `kernel` is one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
     """
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"kernel must be a kernel, such as kernels.rbf(0.1); got {kernel!r}")
-    return KernelSVM(Target.of("sign", n_classes, class_weight), kernel, C)
+    return KernelSVM(Target.of("sign", n_classes, class_weight), as_kernel(kernel), C)

@@ -41,6 +41,8 @@ class LinearModel(Model):
     C: Any = number("finite and positive", default=None)
     """If given, the losses are summed and multiplied by it, rather than averaged."""
 
+    shares_rows = True
+
     def zeros(self, data: Data) -> Linear:
         shape, dtype = self.target.score_shape(data.y), data.X.dtype
         return Linear(jnp.zeros((data.X.shape[1], *shape), dtype), jnp.zeros(shape, dtype))
@@ -57,6 +59,8 @@ class LinearModel(Model):
         if link is None:
             return super().link(scores)
         linked = link(scores)
+        if linked.ndim > scores.ndim and not self.target.has_classes:
+            return linked[:, 1]
         one_sided = self.target.has_classes and linked.ndim == 1
         return jnp.stack([1 - linked, linked], axis=1) if one_sided else linked
 
@@ -103,23 +107,25 @@ class LinearModel(Model):
             return self.loss.in_domain(data.y, **data.extras), self.loss.domain
         return True, ""
 
-    def problem(
-        self, data: Data, start: Linear, options: Options, reduce: bool = True
-    ) -> LinearProblem:
-        """If `reduce`, in fewer features or rows where that leaves the solution as it is."""
-        design, (n, d) = Design.of(data, self.intercept), data.X.shape
-        reduce = reduce and not isinstance(options.solver, Descent)
-        terms = penalties.terms(self.penalty)
-        uniform = all(isinstance(t, penalties.l2) and jnp.ndim(t.strength) == 0 for t in terms)
-        factorises = isinstance(self.loss, losses.squared | losses.PiecewiseLinear)
-        factorises |= _hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
-        if reduce and d > n and uniform and factorises:
-            design = design.in_row_space()
+    def plain_problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+        return self._posed(Design.of(data, self.intercept), data, start, options)
+
+    def _posed(self, design: Design, data: Data, start: Linear, options: Options) -> LinearProblem:
         mass, classifier = self._mass(data), self.target.has_classes
-        problem = LinearProblem(
+        return LinearProblem(
             design, data, mass, self.loss, self.penalty, start, classifier, options.memory
         )
-        return self.for_reuse(problem) if reduce and problem.kinks else problem
+
+    def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+        """In fewer features or rows, where that leaves the solution as it is."""
+        problem, (n, d) = self.plain_problem(data, start, options), data.X.shape
+        if isinstance(options.solver, Descent):
+            return problem
+        factorises = problem.is_least_squares or problem.piecewise
+        factorises |= _hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
+        if d > n and problem.is_uniform and factorises:
+            return self._posed(problem.design.in_row_space(), data, start, options)
+        return self.for_reuse(problem) if problem.kinks else problem
 
     def for_reuse(self, problem: LinearProblem) -> LinearProblem:
         """The problem in the form that suits many steps or many penalties."""

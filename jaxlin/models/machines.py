@@ -11,7 +11,8 @@ from jax import Array
 from jaxlin._data import Data, per_row
 from jaxlin._pytree import PyTree
 from jaxlin.models.bare import as_model
-from jaxlin.models.base import Model, invalidated, validated
+from jaxlin.models.base import Model
+from jaxlin.models.training import invalidated, validated
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.executor import execute, map_rows
 
@@ -83,7 +84,7 @@ class Machines(Model):
             raise ValueError(f"the parameters should have shapes {expected}: is n_classes right?")
 
         def one(column: Array) -> Array:
-            own = target.encoded(target.weighted(self.column_data(data, column)))
+            own = self.machine.prepared(target.weighted(self.column_data(data, column)))
             return self.machine.objective(self.column_params(params, data, column), own)
 
         return jax.vmap(one)(jnp.arange(self.shape(data)[0])).sum()
@@ -91,13 +92,16 @@ class Machines(Model):
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         return self.machine.exercise(self._first_column(data), None)
 
+    def optimized(self, data: Data, params: PyTree) -> PyTree:
+        return self.machine.optimized(self._first_column(data), None)
+
     def check(self, data: Data, options: Options) -> None:
         self.machine.check(self.column_data(data, jnp.int32(0)), options)
 
     def positive_probability(self, scores: Array) -> Array:
         """Each machine's own probability of its positive side."""
         if not self.machine.target.has_classes:
-            raise AttributeError(f"{self!r} gives no probabilities: use decision_function")
+            raise AttributeError("machines of a real target give no probabilities")
         flat = scores.ravel()
         if self.machine.target.kind == "class":
             flat = jnp.stack([jnp.minimum(-flat, 0), jnp.minimum(flat, 0)], axis=1)
@@ -131,9 +135,9 @@ def _combined(
 ) -> Solution:
     # The data is valid, so a machine that is not lacks rows on one side. It sits out.
     idle = each.status == Status.INVALID
-    params, objective, error, status, history = jax.tree.map(
+    params, objective, error, status, history, details = jax.tree.map(
         lambda leaf: jnp.where(per_row(idle, leaf), 0, leaf),
-        (each.params, each.objective, each.error, each.status, each.history),
+        (each.params, each.objective, each.error, each.status, each.history, each.details),
     )
 
     def by_slot(leaf: Array) -> Array:
@@ -153,6 +157,7 @@ def _combined(
         (each.fragile & ~idle).any(),
         None if history is None else history.sum(0),
         each.state,
+        details,
     )
     return invalidated(whole, valid & ~idle.all())
 

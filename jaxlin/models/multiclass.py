@@ -44,6 +44,8 @@ class Multiclass(Machines):
         code = self._code if self.make_code is None else _code_for(self.make_code, len(classes))
         if len(code.matrix) != len(classes):
             raise ValueError(f"the code has {len(code.matrix)} rows, for {len(classes)} classes")
+        if data.extras and self.decoding == "loss":
+            raise ValueError("new rows have no extras to decode by loss: pass decoding='hamming'")
         rows = None
         if not code.is_dense and not is_traced(data.y):
             sizes = np.bincount(np.asarray(data.y), minlength=len(classes))
@@ -95,7 +97,7 @@ class Multiclass(Machines):
         return super().exercise(data, params), self.decode(scores)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
-        columns = self.machine.predictors(solution.params, data, options, self._code)
+        columns = self.machine.predictors(solution, data, options, self._code)
         return _Decoded(
             self,
             columns,

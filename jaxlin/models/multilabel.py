@@ -24,7 +24,7 @@ class Multilabel(Machines):
         return self.positive_probability(scores)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
-        columns = self.machine.predictors(solution.params, data, options, None)
+        columns = self.machine.predictors(solution, data, options, None)
         return _Columns(columns, _certain(data.y, data.weights))
 
     def __repr__(self) -> str:

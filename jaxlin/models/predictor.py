@@ -3,9 +3,12 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
+from jaxlin._products import matmul
 from jaxlin._pytree import Module, PyTree, static
+from jaxlin.design import Linear
 
 
 class Predictor(Module):
@@ -31,3 +34,31 @@ class Scorer(Predictor):
         if not self.stacked:
             return self.model.decision_function(self.params, X)
         return jax.vmap(self.model.decision_function, (0, None), 1)(self.params, X)
+
+
+class Stacked(Predictor):
+    """One column of scores from each of some predictors, whose leaves have a first axis for them."""
+
+    each: Predictor
+
+    def __call__(self, X: Array) -> Array:
+        return jax.vmap(lambda predictor: predictor(X), out_axes=1)(self.each)
+
+
+class Projection(Predictor):
+    origin: Array
+    directions: Array
+
+    def transform(self, X: Array) -> Array:
+        return matmul(X - self.origin[None], self.directions)
+
+    def __call__(self, X: Array) -> Array:
+        raise AttributeError("a projection predicts nothing: use transform")
+
+
+def first_directions(X: Array, count: int) -> Linear:
+    """Independent directions that favour no feature, from which to optimise a projection."""
+    grid = jnp.outer(
+        jnp.arange(1, X.shape[1] + 1, dtype=X.dtype), jnp.arange(1, count + 1, dtype=X.dtype)
+    )
+    return Linear(jnp.sin(grid) / X.shape[1] ** 0.5, jnp.zeros(count, X.dtype))

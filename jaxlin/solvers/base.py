@@ -57,6 +57,8 @@ class Options(Module):
     """Where a run that goes in chunks has got to; `None` runs it whole."""
     valid: Any = True
     """False if the input is bad, so that the fit takes no steps."""
+    differentiable: bool = static(default=False)
+    """Whether derivatives may be asked for. A direct call spares itself tracing the rule."""
     fingerprint: Any = static(default=None)
     """Stands for what the user's functions compute now, so that a stale program is not reused."""
 
@@ -83,6 +85,32 @@ class Solution(NamedTuple):
     """What the solver needs in order to go on."""
     details: PyTree = None
     """What the model has to tell beyond its parameters."""
+
+
+class Problem:
+    """What a model poses. Each solver says what more it needs."""
+
+    sums_over_rows = True
+
+    def audited(self, solution: Solution) -> Solution:
+        """The solution, marked down if its parameters lose what the solver found."""
+        return solution
+
+    def landscape(self) -> Any:
+        """The problem as an optax optimizer meets it."""
+        raise NotImplementedError
+
+    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Array]:
+        """The parameters, the objective and the optimality measure at `theta`."""
+        raise NotImplementedError
+
+    def optimum(self, solution: Solution) -> Any:
+        """The `implicit.Optimum` of a problem that starts at the solution."""
+        raise NotImplementedError
+
+    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array]]:
+        """What is 0 at the optimum; and the parameters and objective at `point`."""
+        raise NotImplementedError
 
 
 class Solver(Module):

@@ -44,6 +44,15 @@ class Factor(NamedTuple):
         return Inverse(root, self.is_singular)
 
 
+class Flat(NamedTuple):
+    """Solves for an array of any shape with the factor of a matrix over its flattened entries."""
+
+    factor: Factor
+
+    def solve(self, rhs: Array) -> Array:
+        return self.factor.solve(rhs.ravel()).reshape(rhs.shape)
+
+
 def factorise(matrix: Array) -> Factor:
     """Scale to a unit diagonal, then add to it, tenfold each time, until the factor exists."""
     diagonal = jnp.abs(jnp.diagonal(matrix))

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,15 +10,17 @@ from jaxlin._blocks import padded
 from jaxlin._data import per_row
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, select
-from jaxlin.solvers import quadratic
+from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point
 
 _WORKING_WEIGHTS, _LEAST_FEATURES, _MOST_HALVINGS = 256, 64, 60
+_CG_STEPS = 100
 
 
 class _State(NamedTuple):
@@ -76,6 +79,41 @@ def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
     return problem.evaluate(*select(length > 0.5**_MOST_HALVINGS, reached(length), stay))
 
 
+def _newton_on_face(problem: LinearProblem, kinks: Kinks, state: _State) -> Point:
+    """Moves all free weights at once, for when there are more than a working set holds."""
+    point, features = state.point, len(problem.design.centre)
+    low, high = kinks.face(point.theta[:features])
+    free = jnp.ones(point.theta.shape, bool).at[:features].set(low < high)
+
+    def slope(theta: Array) -> Array:
+        return problem.evaluate(theta, problem.image(theta)).gradient + jax.grad(problem.rough)(
+            theta
+        )
+
+    gradient, bend = jax.linearize(slope, point.theta)
+    inverse = curvature.diagonal_preconditioner(problem, point)
+    move = conjugate_gradient(
+        lambda v: free * bend(v),
+        lambda v: free * inverse.solve(v),
+        -(free * gradient),
+        1e-3,
+        _CG_STEPS,
+    )[0]
+
+    def reached(length: Array) -> Array:
+        theta = point.theta + length * move
+        return theta.at[:features].set(jnp.clip(theta[:features], low, high))
+
+    lengths = jnp.append(0.5 ** jnp.arange(10, dtype=move.dtype), 0)
+    values = jax.vmap(lambda t: problem.value(t, problem.image(t)) + problem.rough(t))(
+        jax.vmap(reached)(lengths)
+    )
+    theta = reached(
+        lengths[(values <= jnp.nanmin(values) + 8 * problem.eps * abs(values[-1])).argmax()]
+    )
+    return problem.evaluate(theta, problem.image(theta))
+
+
 class coordinate_descent(Solver):
     """Coordinate descent inside Newton's method, for a smooth loss with a non-smooth penalty.
 
@@ -123,7 +161,7 @@ class coordinate_descent(Solver):
                 jnp.minimum(forcing, state.estimate / 10) * problem.yardstick(state.point)[chosen]
             )
             if size < features and kinks.groups:
-                # A group that the working set cuts through is held still, by a stiff quadratic.
+                # A group that the working set cuts through is held still.
                 held = jnp.repeat(~movable, m // size)
                 H = jnp.where(held[:, None] | held[None, :], 0, H) + jnp.diag(
                     held * jnp.ones_like(g)
@@ -135,7 +173,14 @@ class coordinate_descent(Solver):
             if design.intercept:
                 shift = matmul(follow, jnp.append((new - w).ravel(), 1))
                 target = target.at[-1].add(-shift.reshape(theta.shape[1:]))
-            return described(_line_search(problem, state, target))
+            state = described(_line_search(problem, state, target))
+            if size == features:
+                return state
+            low, high = kinks.face(state.point.theta[:features])
+            crowded = 8 * (low < high).reshape(features, -1).any(1).sum() > 7 * size
+            return lax.cond(
+                crowded, lambda: described(_newton_on_face(problem, kinks, state)), lambda: state
+            )
 
         outcome = iterate(
             described(problem.first_point()),

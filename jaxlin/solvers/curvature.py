@@ -82,11 +82,18 @@ def _own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array
     return _floored(mean, slopes.mean(1), point)[:, None]
 
 
+def diagonal_preconditioner(problem: "LinearProblem", point: Point) -> Any:
+    curvature = _own_curvatures(problem, point, each=False)[:, 0]
+    return preconditioners.diagonal(
+        problem.design, curvature, problem.penalty_diagonal(point.theta)
+    )
+
+
 def preconditioner(problem: "LinearProblem", point: Point) -> Any:
     design, count = problem.design, point.scores[0].size
     (n, width), ridge = design.shape, problem.penalty_diagonal(point.theta)
     if not problem.gram_fits or width > n:
-        return preconditioners.diagonal(design, _own_curvatures(problem, point, False)[:, 0], ridge)
+        return diagonal_preconditioner(problem, point)
     each = count <= _MOST_BLOCKS and 2 * count * width**2 * ridge.dtype.itemsize <= problem.memory
     curvatures = _own_curvatures(problem, point, each)
     held = ridge > 2 * NEGLIGIBLE * problem.eps * design.pull(curvatures.mean(1), jnp.square)

@@ -73,7 +73,7 @@ class Descent(Solver):
     batch_size: int | None = static()
 
     def refusal(self, problem: Any) -> str | None:
-        separable = self.batch_size is None or getattr(problem, "sums_over_rows", True)
+        separable = self.batch_size is None or problem.sums_over_rows
         return None if separable else "an objective that sums over rows, to use batch_size"
 
     def _chunk(self, land: Landscape) -> int:

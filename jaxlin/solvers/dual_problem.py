@@ -7,11 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._pytree import PyTree
-from jaxlin.solvers.base import ratio
+from jaxlin.solvers.base import Problem, Solution, ratio
+from jaxlin.solvers.cholesky import Factor, factorise
 from jaxlin.solvers.descent import Landscape, largest_curvature
+from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.kernel_matrix import Computed, Whole
 
 _MOST_SHIFTS = 100
+_MOST_FACTORISED = 1024
 
 
 class Variables(NamedTuple):
@@ -68,7 +71,32 @@ def project(beta: Array, low: Array, high: Array) -> Array:
     return point - free * excess / jnp.maximum(free.sum(dtype=beta.dtype), 1)
 
 
-class DualProblem:
+class _Held(NamedTuple):
+    free: Array
+    at_high: Array
+    share: Array
+    """Each residual's share in the intercept."""
+    needed: Array
+
+
+class _FreeBlock(NamedTuple):
+    """Inverts the kernel's block on the first free rows, within `sum(beta) = 0`."""
+
+    free: Array
+    rows: Array
+    factor: Factor
+    scale: Array
+
+    def solve(self, rhs: Array) -> Array:
+        def inverse(vector: Array) -> Array:
+            inside = self.factor.solve(vector.at[self.rows].get(mode="fill", fill_value=0))
+            return self.free * (vector / self.scale).at[self.rows].set(inside, mode="drop")
+
+        solved, level = inverse(rhs), inverse(self.free.astype(rhs.dtype))
+        return solved - level * ratio(solved.sum(), level.sum())
+
+
+class DualProblem(Problem):
     """Minimise `beta @ K @ beta / 2 - target @ beta` for `low <= beta <= high`, `sum(beta) = 0`."""
 
     sums_over_rows = False
@@ -83,7 +111,7 @@ class DualProblem:
         params: Callable[[Array, Array], PyTree],
     ) -> None:
         self.matrix, self.target, self.low, self.high = matrix, target, low, high
-        self.start = project(start, low, high)
+        self.given, self.start = start, project(start, low, high)
         self.params = params
 
     def variables(self, beta: Array, product: Array) -> Variables:
@@ -105,6 +133,37 @@ class DualProblem:
         at = self.variables(beta, self.matrix.times(beta))
         error = self.optimality(at, self.matrix.diagonal())
         return self.params(beta, at.intercept()), self.objective(at), error
+
+    def optimum(self, solution: Solution) -> Optimum:
+        assert isinstance(self.matrix, Computed)
+        beta, n = self.given, len(self.given)
+        free, used = (beta > self.low) & (beta < self.high), self.low < self.high
+        # With no free row, the intercept is midway between the two residuals that bound it.
+        product = self.matrix.times_among(beta, beta != 0, used & ~free.any())
+        rising, falling = self.variables(beta, product).pressures()
+        ends = jnp.zeros_like(beta).at[jnp.stack([rising.argmax(), falling.argmin()])].add(0.5)
+        share = jnp.where(
+            free.any(), ratio(free.astype(beta.dtype), free.sum(dtype=beta.dtype)), ends
+        )
+        rows = jnp.nonzero(free, size=min(n, _MOST_FACTORISED), fill_value=n)[0]
+        block = self.matrix.block(jnp.minimum(rows, n - 1))
+        scale = jnp.abs(jnp.diagonal(block)).max(initial=jnp.finfo(beta.dtype).tiny)
+        # A constant does not act within sum(beta) = 0, and makes a linear kernel's block regular.
+        block = jnp.where((rows < n)[:, None] & (rows < n)[None, :], block + scale, 0)
+        block += jnp.diag(jnp.diagonal(block)) * jnp.finfo(beta.dtype).eps ** 0.7
+        held = _Held(free, beta >= self.high, share, (beta != 0) | (share > 0))
+        return Optimum(beta, held, _FreeBlock(free, rows, factorise(block), scale))
+
+    def condition(self, point: Array, held: _Held) -> tuple[Array, tuple[PyTree, Array]]:
+        """Free coefficients keep equal residuals; the others stay at their bounds."""
+        assert isinstance(self.matrix, Computed)
+        spread = jnp.where(held.free, held.share, 0)
+        beta = jnp.where(held.free, point, jnp.where(held.at_high, self.high, self.low))
+        beta -= spread * beta.sum()
+        at = self.variables(beta, self.matrix.times_among(beta, held.needed, held.needed))
+        intercept = jnp.vdot(held.share, at.residual)
+        outputs = self.params(beta, intercept), self.objective(at)
+        return jnp.where(held.free, intercept - at.residual, 0), outputs
 
     def landscape(self) -> Landscape:
         """The objective over the largest eigenvalue of `K`, so that a step of 1 is safe."""

@@ -33,10 +33,10 @@ class FunctionProblem(SmoothProblem):
         self, objective: Callable[[PyTree, Data], Array], data: Data, start: PyTree
     ) -> None:
         self.objective, self.data = objective, data
-        self.start, self._unravel = ravel_pytree(start)
+        self.start, self.unravel = ravel_pytree(start)
 
     def params(self, theta: Array) -> PyTree:
-        return self._unravel(theta)
+        return self.unravel(theta)
 
     def image(self, theta: Array) -> Array:
         return theta[:0]
@@ -45,7 +45,7 @@ class FunctionProblem(SmoothProblem):
         return jnp.zeros_like(self.start)
 
     def value(self, theta: Array, scores: Array | None = None) -> Array:
-        return self.objective(self.params(theta), self.data)
+        return self.objective(self.unravel(theta), self.data)
 
     def _bend(self, theta: Array, along: Array) -> Array:
         return jax.jvp(jax.grad(self.value), (theta,), (along,))[1]
@@ -84,7 +84,7 @@ class FunctionProblem(SmoothProblem):
             return self.objective(params, self.data if rows is None else self.data.take(rows))
 
         return Landscape(
-            self.params(self.start),
+            self.unravel(self.start),
             value,
             lambda params: ravel_pytree(params)[0],
             jnp.ones((), self.start.dtype),

@@ -42,6 +42,9 @@ class GramProblem(LinearProblem):
             theta, scores, misfit + self.penalty(theta), scores, slope + self.penalty_slope(theta)
         )
 
+    def shifted_value(self, theta: Array, shifts: Array) -> Array:
+        return self.value(theta, theta[:0]) + self.total * shifts**2 / 2
+
     def hessian(self, point: Point, rows: Array | None = None, convex: bool = False) -> Array:
         return self.gram + self.penalty_hessian(point.theta)
 

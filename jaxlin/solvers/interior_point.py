@@ -15,6 +15,7 @@ from jax import Array
 from jaxlin._pytree import PyTree, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.linear_conditions import Barrier
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
 
@@ -41,7 +42,7 @@ class _State(NamedTuple):
 class interior_point(Solver):
     """An interior point method for the hinge and other piecewise-linear losses.
 
-    The default tolerance is 1e-4 in float32 and 1e-8 in float64, within 200 steps.
+    The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 200 steps.
     """
 
     def refusal(self, problem: Any) -> str | None:
@@ -53,7 +54,7 @@ class interior_point(Solver):
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
         mass, eps = problem.mass, problem.eps
-        tol = options.tolerance(mass.dtype, 1e-4, 1e-8)
+        tol = options.tolerance(mass.dtype, 1e-4, 1e-7)
         used = (mass > 0)[None, :]
         offset, slope = problem.loss.pieces(problem.data.y)
 
@@ -144,4 +145,7 @@ class interior_point(Solver):
         end, error, steps, status = iterate(
             start, step, prove, tol=tol, max_steps=options.step_limit(200), patience=20
         )
-        return Solution(problem.params(end.best), end.objective, error, steps, status, end.singular)
+        give = end.now.slack / end.now.active + end.now.loss / end.now.idle
+        barrier = Barrier(end.now.active, 1 / give) if options.differentiable else None
+        params = problem.params(end.best)
+        return Solution(params, end.objective, error, steps, status, end.singular, state=barrier)

@@ -17,7 +17,7 @@ _FEATURES_WORTH_CACHING = 64
 
 
 def _take(embedded: Any, rows: Array) -> Any:
-    return jax.tree.map(lambda array: array[rows], embedded)
+    return jax.tree.map(lambda array: array.at[rows].get(mode="clip"), embedded)
 
 
 class Whole(Module):
@@ -62,6 +62,14 @@ def _add_rows(total: Array, table: Array, rows: Array, values: Array, wanted: Ar
         return total + matmul(values[positions] * real, table[rows[positions]])
 
     return _tiles(wanted, add, total)
+
+
+def _where_live(function: Any, tiles: Array, live: Array) -> Array:
+    """`function` of each live tile, and zeros for the others."""
+    zeros = jnp.zeros_like(jax.eval_shape(function, tiles[0]))
+    return lax.map(
+        lambda pair: lax.cond(pair[1], function, lambda _: zeros, pair[0]), (tiles, live)
+    )
 
 
 class Cache(NamedTuple):
@@ -141,6 +149,36 @@ class Computed(Module):
         slots = cache.slot[rows]
         total = _add_rows(total, cache.table, slots, values, (values != 0) & (slots >= 0))
         return _tiles((values != 0) & (slots < 0), add_and_keep, (total, cache))
+
+    def times_among(self, vector: Array, columns: Array, rows: Array) -> Array:
+        """`K @ vector` in the given rows, for a vector that is 0 outside the given columns.
+
+        Unlike `combine` it can be differentiated, so it visits every tile and skips the idle ones.
+        """
+        n = len(vector)
+        size = min(n, max(int(self._tile_entries**0.5) // 2, 1))
+        count = -(-n // size)
+
+        def tiled(wanted: Array) -> tuple[Array, Array]:
+            order = jnp.nonzero(wanted, size=count * size, fill_value=n)[0].reshape(count, size)
+            return order, order[:, 0] < n
+
+        def row_tile(these: Array) -> Array:
+            own = _take(self.embedded, these)
+
+            @jax.checkpoint
+            def product(those: Array) -> Array:
+                values = vector.at[those].get(mode="fill", fill_value=0)
+                return matmul(self.kernel.pairwise(own, _take(self.embedded, those)), values)
+
+            return _where_live(product, *tiled(columns)).sum(0)
+
+        order, live = tiled(rows)
+        return (
+            jnp.zeros_like(vector)
+            .at[order]
+            .set(_where_live(jax.checkpoint(row_tile), order, live), mode="drop")
+        )
 
     def fits_whole(self) -> bool:
         # The product and its exponential are in memory together.

@@ -13,12 +13,15 @@ from jaxlin._data import Data, per_row
 from jaxlin._products import matmul
 from jaxlin._pytree import is_users
 from jaxlin.design import Design, Linear
-from jaxlin.losses import PiecewiseLinear, squared
-from jaxlin.solvers import curvature
-from jaxlin.solvers.base import ratio
+from jaxlin.losses import PiecewiseLinear, cross_entropy, squared
+from jaxlin.solvers import curvature, linear_conditions
+from jaxlin.solvers.base import Solution, Status, ratio
 from jaxlin.solvers.descent import Landscape
+from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.smooth import Point, SmoothProblem
+
+_HARMLESS_CANCELLATION = 100
 
 
 def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
@@ -66,6 +69,9 @@ class LinearProblem(SmoothProblem):
         self.terms = tuple(term for term in terms if not isinstance(term, penalties.NonSmooth))
         self.smooth = not self.piecewise and not self.kinks
         self.is_ridge = all(isinstance(term, penalties.l2) for term in self.terms)
+        self.is_uniform = (
+            not self.kinks and self.is_ridge and not any(jnp.ndim(t.strength) for t in self.terms)
+        )
         self.is_least_squares = self.smooth and self.is_ridge and isinstance(self.loss, squared)
         if self.kinks:
             start = start._replace(w=self.kinks.prox(start.w, jnp.zeros_like(start.w)))
@@ -129,6 +135,47 @@ class LinearProblem(SmoothProblem):
     def preconditioner(self, point: Point) -> Any:
         return curvature.preconditioner(self, point)
 
+    def first_point(self) -> Point:
+        """A user's bounded loss is flat far from `y`, so a cold start also tries the mean of `y`."""
+        if self.classifier or not self.design.intercept or not is_users(self.loss):
+            return super().first_point()
+        mean = matmul(self.mass, self.data.y) / self.mass.sum()
+        scores = self.image(self.start) + self.nudge
+        better = ~self.start.any() & (self.misfit(scores + mean[None]) < self.misfit(scores))
+        shift = jnp.where(better, mean, 0)
+        return self.evaluate(self.start.at[-1].add(shift), scores + shift[None])
+
+    def shifted_value(self, theta: Array, shifts: Array) -> Array:
+        """The value with each of `shifts` added to the intercept."""
+        scores = self.image(theta)
+        return jax.vmap(lambda shift: self.value(theta, scores + shift[None]))(shifts)
+
+    def audited(self, solution: Solution) -> Solution:
+        """Far from the origin, `X @ w + b` rounds away what the centred solver could resolve."""
+        w, theta = solution.params.w, self.design.to_theta(solution.params)
+        reach = matmul(abs(self.design.centre), abs(w))
+        size = 1 if self.classifier else matmul(self.mass, abs(self.data.y)) / self.mass.sum()
+        lost = jnp.where(reach > _HARMLESS_CANCELLATION * size, self.eps * reach, 0)
+        lost *= 1 - 2 * (jnp.arange(lost.size) % 2).reshape(lost.shape).astype(lost.dtype)
+
+        def rise() -> Array:
+            values = self.shifted_value(theta, jnp.stack([0 * lost, lost, -lost]))
+            return ratio(values.max() - values[0], abs(solution.objective))
+
+        harm = lax.cond(lost.any(), rise, lambda: jnp.zeros_like(solution.objective))
+        spoilt = (harm > 1e-3) & (solution.status == Status.CONVERGED)
+        return solution._replace(
+            fragile=solution.fragile | (harm > 1e-6),
+            status=jnp.where(spoilt, Status.STALLED, solution.status),
+            error=jnp.where(spoilt, harm, solution.error),
+        )
+
+    def optimum(self, solution: Solution) -> Optimum:
+        return linear_conditions.optimum(self, solution)
+
+    def condition(self, point: Array, held: Any) -> tuple[Array, tuple[Linear, Array]]:
+        return linear_conditions.condition(self, point, held)
+
     def yardstick(self, point: Point) -> Array:
         """A cheap bound on the size of the terms in each entry of the gradient."""
         pulls = jnp.abs(point.slopes).sum(0, keepdims=True)
@@ -157,7 +204,7 @@ class LinearProblem(SmoothProblem):
         outlying cell cannot hide the other rows. The floor serves a column whose rows all drop
         out, as does a rare category that holds one class.
         """
-        floor = per_row(self.design.resolution(self.mass), sizes) * sizes.sum(0, keepdims=True)
+        floor = per_row(self.design.resolution(), sizes) * sizes.sum(0, keepdims=True)
         terms = per_row(self.design.pull(sizes, jnp.abs) + floor, gradient)
         return ratio(abs(gradient), terms + self.held(theta)).max()
 
@@ -175,8 +222,10 @@ class LinearProblem(SmoothProblem):
         if not self.classifier or self.kinks:
             return jnp.array(False)
         outward = (point.slopes * point.scores).reshape(len(self.mass), -1).sum(1)
+        # Cross-entropy never stops falling, even where its slope has underflowed.
+        falling = (outward.min() < 0) | isinstance(self.loss, cross_entropy)
         spent = jnp.abs(point.slopes).sum() < 1e-4 * self.mass.sum()
-        return spent & (self.penalty(point.theta) == 0) & (outward.max() <= 0) & (outward.min() < 0)
+        return spent & (self.penalty(point.theta) == 0) & (outward.max() <= 0) & falling
 
     def is_kinked(self, point: Point) -> Array:
         if not is_users(self.loss):

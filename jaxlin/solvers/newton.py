@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxlin._pytree import PyTree
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
 
@@ -52,7 +52,7 @@ class newton(Solver):
             factor = factorise(problem.hessian(state.point))
 
             def newton_step(point: Point) -> Array:
-                return -factor.solve(point.gradient.ravel()).reshape(point.theta.shape)
+                return -Flat(factor).solve(point.gradient)
 
             def advance(last: _Search) -> _Search:
                 """A conjugate gradient step (Polak-Ribiere), preconditioned by the factor."""

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._pytree import PyTree, select
-from jaxlin.solvers.base import Solution, Status, ratio
+from jaxlin.solvers.base import Problem, Solution, Status, ratio
+from jaxlin.solvers.cholesky import Flat, factorise
+from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.loop import Outcome
 
 _MOST_TRIALS = 50
+_MOST_FACTORISED = 512
 
 
 class Point(NamedTuple):
@@ -23,7 +26,7 @@ class Point(NamedTuple):
     gradient: Array
 
 
-class SmoothProblem:
+class SmoothProblem(Problem):
     """Minimise `value(theta, image(theta))` over an array, where `image` is linear.
 
     The image is the part that reads the data. A line search moves a cached image, so it is cheap.
@@ -90,9 +93,25 @@ class SmoothProblem:
         return prove
 
     def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Array]:
-        """The parameters, the objective and the optimality measure at `theta`."""
         point = self.evaluate(theta, self.image(theta))
         return self.params(theta), point.value, self.optimality(point, tol)
+
+    def inverse_hessian(self, point: Point, free: Array) -> Any:
+        """Exact if that is cheap, and otherwise the preconditioner."""
+        if point.theta.size > _MOST_FACTORISED:
+            return self.preconditioner(point)
+        both = free.ravel()[:, None] & free.ravel()[None, :]
+        return Flat(factorise(jnp.where(both, self.hessian(point), 0)))
+
+    def optimum(self, solution: Solution) -> Optimum:
+        point = self.evaluate(self.start, self.image(self.start))
+        return Optimum(
+            self.start, None, self.inverse_hessian(point, jnp.ones(self.start.shape, bool))
+        )
+
+    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array]]:
+        at = self.evaluate(point, self.image(point))
+        return at.gradient, (self.params(point), at.value)
 
     def solution(self, outcome: Outcome, fragile: Array) -> Solution:
         point = outcome.state.point

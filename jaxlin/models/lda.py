@@ -1,0 +1,260 @@
+"""Linear discriminant analysis."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._data import Data
+from jaxlin._products import matmul
+from jaxlin._pytree import PyTree, number, static
+from jaxlin._target import Target
+from jaxlin.design import Design, Linear
+from jaxlin.losses import cross_entropy
+from jaxlin.models.base import Model
+from jaxlin.models.pca import require_count
+from jaxlin.models.predictor import Projection, Stacked, first_directions
+from jaxlin.solvers.base import Options, Solution, Solver, ratio
+from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.eigen import EigenProblem, descending_eigh, eigen, inverse_root, oriented
+
+
+class LDADetails(NamedTuple):
+    """Scatters are sums over the rows; divide by `counts.sum()` for covariances."""
+
+    means: Array
+    counts: Array
+    priors: Array
+    shrinkage: Array
+    explained_variance_ratio: Array
+    scatter: Array | None
+    residuals: Array | None
+    """For wide data, in place of `scatter`: the weighted rows less their class means."""
+
+    @property
+    def within_scatter(self) -> Array:
+        """Sw, before shrinkage."""
+        return self.scatter if self.residuals is None else self.residuals.T @ self.residuals  # type: ignore[return-value]
+
+    @property
+    def between_scatter(self) -> Array:
+        """Sb."""
+        apart = self.means - (self.counts @ self.means / self.counts.sum())[None]
+        return apart.T @ (self.counts[:, None] * apart)
+
+
+class _Problem(EigenProblem):
+    """Works in units of each feature's spread within the classes."""
+
+    def __init__(self, model: "LDA", data: Data, start: Linear) -> None:
+        super().__init__(lambda params, _: self.criterion(params.w), data, start)
+        classes, centre = model.target.size, data.centre()
+        self.eps = jnp.finfo(centre.dtype).eps
+        self.counts = model.target.class_totals(data)
+        share, X = data.counts / data.counts.sum(), data.X - centre[None]
+        members = (data.y[None, :] == jnp.arange(classes)[:, None]) * data.counts[None, :]
+        means = matmul(members, X) / jnp.where(self.counts > 0, self.counts, 1)[:, None]
+        priors = self.counts if model.priors is None else model.priors * (self.counts > 0)
+        self.priors, self.means = priors / priors.sum(), centre[None] + means
+        apart, residuals = means - matmul(self.priors, means)[None], X - means[data.y]
+        self.is_wide = X.shape[1] > len(X)
+        if self.is_wide:
+            self.rows = residuals * (share * inverse_root(share, 0 * self.eps))[:, None]
+            variance = (self.rows**2).sum(0)
+        else:
+            self.covariance = Design(residuals, 0 * centre, False).gram(share)
+            variance = jnp.diagonal(self.covariance)
+        # A feature that is constant within each class has, in effect, a spread of its rounding.
+        self.scale = inverse_root(variance + self.eps * matmul(self.priors, apart**2), 0 * self.eps)
+        self.between = (
+            apart
+            * self.scale[None]
+            * (self.priors * inverse_root(self.priors, 0 * self.eps))[:, None]
+        )
+        if self.is_wide:
+            scaled = self.rows * self.scale[None]
+            self.inner = matmul(scaled, scaled.T)
+        else:
+            self.inner = self.covariance * self.scale[:, None] * self.scale[None, :]
+        rows = jnp.maximum(data.counts.sum(), (data.counts > 0).sum(dtype=centre.dtype))
+        shrinkage = model.shrinkage
+        if shrinkage is None:
+            fourth = matmul(share, ((residuals * self.scale[None]) ** 2).sum(1) ** 2)
+            singular = rows - (self.counts > 0).sum(dtype=rows.dtype) < (variance > 0).sum(
+                dtype=rows.dtype
+            )
+            shrinkage = jnp.where(singular | model.ledoit_wolf, self._ledoit_wolf(fourth, rows), 0)
+        self.shrinkage = jnp.asarray(shrinkage, centre.dtype)
+        self.ridge = self.shrinkage + (self.eps**0.5 if self.is_wide else 16 * self.eps)
+
+    def _ledoit_wolf(self, fourth_moment: Array, rows: Array) -> Array:
+        """The shrinkage toward the identity of least expected error (Ledoit and Wolf 2004)."""
+        norm = (self.inner**2).sum()
+        distance, noise = norm - jnp.trace(self.inner), (fourth_moment - norm) / rows
+        return jnp.where(
+            distance > noise, noise / jnp.where(distance > noise, distance, 1), 1
+        ).clip(0, 1)
+
+    def within(self, v: Array) -> Array:
+        """The shrunk correlation matrix within the classes, times `v`."""
+        if self.is_wide:
+            rows = self.rows * self.scale[None]
+            return (1 - self.shrinkage) * matmul(rows.T, matmul(rows, v)) + self.ridge * v
+        return (1 - self.shrinkage) * matmul(self.inner, v) + self.ridge * v
+
+    def _ratio(self, v: Array) -> Array:
+        spread, apart = matmul(v.T, self.within(v)), matmul(self.between, v)
+        spread += jnp.diag((jnp.diagonal(spread) == 0).astype(v.dtype))
+        return jnp.trace(jnp.linalg.solve(spread, matmul(apart.T, apart)))
+
+    def _scaled(self, w: Array) -> Array:
+        return (
+            w * jnp.where(self.scale > 0, 1 / jnp.where(self.scale > 0, self.scale, 1), 0)[:, None]
+        )
+
+    def criterion(self, w: Array) -> Array:
+        return -self._ratio(self._scaled(w))
+
+    def _finished(self, v: Array) -> Linear:
+        w = oriented(v) * self.scale[:, None]
+        return Linear(w, -matmul(matmul(self.priors, self.means), w))
+
+    def params(self, theta: Array) -> Linear:
+        """The discriminants within the span that an optimizer has found."""
+        v = self._scaled(self.unravel(theta).w)
+        values, vectors = descending_eigh(matmul(v.T, self.within(v)))
+        v = matmul(v, vectors * inverse_root(values, self.eps * values[0])[None])
+        apart = matmul(self.between, v)
+        return self._finished(matmul(v, descending_eigh(matmul(apart.T, apart))[1]))
+
+    def closed_form(self) -> tuple[Linear, Array, Array, Array]:
+        matrix = (1 - self.shrinkage) * self.inner + self.ridge * jnp.eye(
+            len(self.inner), dtype=self.inner.dtype
+        )
+        factor = factorise(lax.stop_gradient(matrix))
+
+        def solve(rhs: Array) -> Array:
+            return lax.custom_linear_solve(
+                lambda x: matmul(matrix, x), rhs, lambda _, b: factor.solve(b), symmetric=True
+            )
+
+        if self.is_wide:
+            # The Woodbury identity.
+            rows = self.rows * self.scale[None]
+            explained = matmul(rows.T, solve(matmul(rows, self.between.T)))
+            solved = (self.between.T - (1 - self.shrinkage) * explained) / self.ridge
+        else:
+            solved = solve(self.between.T)
+        count = self.unravel(self.start).w.shape[1]
+        values, vectors = descending_eigh(matmul(self.between, solved))
+        v = matmul(
+            solved, (vectors * inverse_root(values, 16 * self.eps * values[0])[None])[:, :count]
+        )
+        pulled = matmul(self.between.T, matmul(self.between, v))
+        error = ratio(abs(pulled - self.within(v) * values[None, :count]).max(), abs(pulled).max())
+        fragile = jnp.diagonal(factor.lower).min() ** 2 < 2e3 * self.eps
+        return self._finished(v), -values[:count].sum(), error, fragile
+
+
+class _Discriminant(Projection):
+    means: Array
+    priors: Array
+    n_components: int | None = static()
+
+    def transform(self, X: Array) -> Array:
+        return super().transform(X)[:, : self.n_components]
+
+    def __call__(self, X: Array) -> Array:
+        centres = super().transform(self.means)
+        present = self.priors > 0
+        bias = jnp.log(jnp.where(present, self.priors, 1)) - (centres**2).sum(1) / 2
+        scores = matmul(super().transform(X), centres.T) + jnp.where(present, bias, -jnp.inf)[None]
+        return scores if len(centres) > 2 else scores[:, 1] - scores[:, 0]
+
+
+class LDA(Model):
+    shrinkage: Any = number("between 0 and 1")
+    priors: Any = number("finite and positive")
+    ledoit_wolf: bool = static()
+    n_components: int | None = static()
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        most = min(len(classes) - 1, data.X.shape[1])
+        if (self.n_components or 0) > most:
+            raise ValueError(
+                f"n_components is {self.n_components}, but this data has at most {most}"
+            )
+        if self.priors is not None and jnp.shape(self.priors) != (len(classes),):
+            raise ValueError(f"priors needs one entry for each of the {len(classes)} classes")
+        return super().bind(classes, data)
+
+    def zeros(self, data: Data) -> Linear:
+        return first_directions(data.X, min(self.target.size - 1, data.X.shape[1]))
+
+    def objective(self, params: Linear, data: Data) -> Array:
+        return _Problem(self, data, params).criterion(params.w)
+
+    def link(self, scores: Array) -> Array:
+        return cross_entropy().link(scores)
+
+    def problem(self, data: Data, start: Linear, options: Options) -> _Problem:
+        return _Problem(self, data, start)
+
+    def default_solver(self, problem: _Problem) -> Solver:
+        return eigen()
+
+    def details(self, problem: _Problem, params: PyTree) -> LDADetails:
+        total, gains = (
+            problem.counts.sum(),
+            (matmul(problem.between, problem._scaled(params.w)) ** 2).sum(0),
+        )
+        return LDADetails(
+            problem.means,
+            problem.counts,
+            problem.priors,
+            problem.shrinkage,
+            ratio(gains, gains.sum()),
+            None if problem.is_wide else total * problem.covariance,
+            jnp.sqrt(total) * problem.rows if problem.is_wide else None,
+        )
+
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
+        means, priors = solution.details.means, solution.details.priors
+        origin = (priors[..., None] * means).sum(-2)
+        return _Discriminant(origin, solution.params.w, means, priors, self.n_components)
+
+    def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Any:
+        return Stacked(self.predictor(solution, data, options))
+
+    def __repr__(self) -> str:
+        shrinkage = "'ledoit_wolf'" if self.ledoit_wolf else self.shrinkage
+        return f"lda(shrinkage={shrinkage}, n_components={self.n_components})"
+
+
+def lda(
+    shrinkage: Any = None,
+    n_components: int | None = None,
+    priors: Any = None,
+    *,
+    n_classes: int | None = None,
+    class_weight: Any = None,
+) -> LDA:
+    """A classifier of Gaussian classes with one covariance, and Fisher's projection.
+
+    The loss is `-trace(inv(w.T @ Sw @ w) @ w.T @ Sb @ w)`, for `w` of shape (d, K - 1). `transform`
+    gives `X @ w + b`, whose covariance within the classes is the identity.
+
+    Args:
+        shrinkage: moves Sw toward its diagonal by this share, or by `"ledoit_wolf"`'s estimate. By
+            default 0, or that estimate if there are too few rows for Sw to have full rank.
+        n_components: how many directions `transform` keeps. Predictions use all K - 1.
+        priors: the classes' probabilities; by default their shares of the rows.
+    """
+    estimated = isinstance(shrinkage, str)
+    if estimated and shrinkage != "ledoit_wolf":
+        raise ValueError(f"shrinkage must be a number or 'ledoit_wolf', got {shrinkage!r}")
+    target = Target.of("logit", n_classes, class_weight)
+    return LDA(
+        target, None if estimated else shrinkage, priors, estimated, require_count(n_components)
+    )

@@ -1,0 +1,123 @@
+"""Principal component analysis."""
+
+import numbers
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._data import Data
+from jaxlin._products import matmul
+from jaxlin._pytree import PyTree, static
+from jaxlin._target import Target
+from jaxlin.design import Design, Linear
+from jaxlin.models.base import Model
+from jaxlin.models.predictor import Projection, first_directions
+from jaxlin.solvers.base import Options, Solution, Solver, ratio
+from jaxlin.solvers.eigen import EigenProblem, descending_eigh, eigen, inverse_root, oriented
+
+
+class PCADetails(NamedTuple):
+    mean: Array
+    explained_variance: Array
+    """Along each component, with the total weight as divisor."""
+    explained_variance_ratio: Array
+
+
+class _Problem(EigenProblem):
+    def __init__(self, data: Data, start: Linear) -> None:
+        super().__init__(lambda params, _: self.captured(params.w), data, start)
+        share, centre = data.counts / data.counts.sum(), data.centre()
+        offset = matmul(share, data.X - centre[None])
+        self.mean, self.share, self.count = centre + offset, share, start.w.shape[1]
+        self.rows = data.X - centre[None] - offset[None]
+        self.is_wide = data.X.shape[1] > len(data)
+        if self.is_wide:
+            self.total = matmul(share, (self.rows**2).sum(1))
+        else:
+            self.covariance = Design(self.rows, 0 * centre, False).gram(share)
+            self.total = jnp.trace(self.covariance)
+
+    def spread(self, w: Array) -> Array:
+        """The covariance matrix times `w`."""
+        if self.is_wide:
+            return matmul(self.rows.T, self.share[:, None] * matmul(self.rows, w))
+        return matmul(self.covariance, w)
+
+    def captured(self, w: Array) -> Array:
+        gram = matmul(w.T, w)
+        gram += jnp.diag((jnp.diagonal(gram) == 0).astype(w.dtype))
+        return -jnp.trace(jnp.linalg.solve(gram, matmul(w.T, self.spread(w))))
+
+    def _finished(self, w: Array) -> Linear:
+        w = oriented(w)
+        return Linear(w, -matmul(self.mean, w))
+
+    def params(self, theta: Array) -> Linear:
+        """The principal axes within the span that an optimizer has found."""
+        basis = jnp.linalg.qr(self.unravel(theta).w)[0]
+        return self._finished(
+            matmul(basis, descending_eigh(matmul(basis.T, self.spread(basis)))[1])
+        )
+
+    def closed_form(self) -> tuple[Linear, Array, Array, Array]:
+        eps = jnp.finfo(self.mean.dtype).eps
+        if self.is_wide:
+            rows = self.rows * (self.share * inverse_root(self.share, 0 * eps))[:, None]
+            values, vectors = descending_eigh(matmul(rows, rows.T))
+            scale = inverse_root(values, 16 * eps * values[0])
+            w = matmul(rows.T, (vectors * scale[None])[:, : self.count])
+        else:
+            values, vectors = descending_eigh(self.covariance)
+            w = vectors[:, : self.count]
+        values = values[: self.count]
+        error = ratio(abs(self.spread(w) - w * values[None]).max(), values[0])
+        return self._finished(w), -values.sum(), error, values[-1] < 1e4 * eps * values[0]
+
+
+class PCA(Model):
+    n_components: int | None = static(default=None)
+
+    def zeros(self, data: Data) -> Linear:
+        most = min(data.X.shape)
+        if (self.n_components or 0) > most:
+            raise ValueError(f"{self.n_components} components are more than the {most} that X has")
+        return first_directions(data.X, self.n_components or most)
+
+    def objective(self, params: Linear, data: Data) -> Array:
+        return _Problem(data, params).captured(params.w)
+
+    def problem(self, data: Data, start: Linear, options: Options) -> _Problem:
+        return _Problem(data, start)
+
+    def default_solver(self, problem: _Problem) -> Solver:
+        return eigen()
+
+    def details(self, problem: _Problem, params: PyTree) -> PCADetails:
+        variance = (params.w * problem.spread(params.w)).sum(0)
+        return PCADetails(problem.mean, variance, ratio(variance, problem.total))
+
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
+        return Projection(solution.details.mean, solution.params.w)
+
+    def __repr__(self) -> str:
+        return f"pca({self.n_components})"
+
+
+def require_count(n_components: int | None) -> int | None:
+    if n_components is not None and (
+        not isinstance(n_components, numbers.Integral) or n_components < 1
+    ):
+        raise ValueError(
+            f"the number of components must be a positive integer, got {n_components!r}"
+        )
+    return n_components
+
+
+def pca(n: int | None = None) -> PCA:
+    """The `n` orthonormal directions of greatest variance; by default all. It needs no `y`.
+
+    The loss is minus the variance within the span of `w`, and `transform` gives `X @ w + b`, which
+    has mean 0. Features count in their own units, so standardise them if those are unrelated.
+    """
+    return PCA(Target("none"), require_count(n))

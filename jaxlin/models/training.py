@@ -1,0 +1,93 @@
+"""The compiled core of a fit: check the data, pose the problem, solve it, attach derivatives."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._data import Data
+from jaxlin._products import full_precision
+from jaxlin._pytree import PyTree
+from jaxlin.solvers.base import Options, Problem, Solution, Status
+from jaxlin.solvers.descent import Descent
+from jaxlin.solvers.implicit import differentiated
+
+if TYPE_CHECKING:
+    from jaxlin.models.base import Model
+
+
+def invalidated(solution: Solution, valid: Array) -> Solution:
+    """The solution, or NaN and `Status.INVALID` in its place."""
+    params, objective, error = jax.tree.map(
+        lambda leaf: jnp.where(valid, leaf, jnp.nan),
+        (solution.params, solution.objective, solution.error),
+    )
+    status = jnp.where(valid, solution.status, Status.INVALID).astype(jnp.int32)
+    return solution._replace(params=params, objective=objective, error=error, status=status)
+
+
+def validated(model: "Model", data: Data) -> tuple[Data, Array]:
+    """The data with class indices and class weights, and whether the model can be fitted to it."""
+    data = model.target.indexed(data)
+    weighted = model.target.weighted(data)
+    valid = model.in_range() & model.target.labels_known(data) & (data.counts >= 0).all()
+    defined = jnp.broadcast_to(
+        model.in_domain(data)[0], jnp.shape(data.y) if data.y is not None else len(data)
+    )
+    valid &= (defined.reshape(len(data), -1).all(1) | (data.counts == 0)).all()
+    return weighted, valid & weighted.is_valid() & model.target.is_varied(weighted)
+
+
+def _with_derivatives(model: "Model", raw: Data, options: Options, solution: Solution) -> Solution:
+    start = lax.stop_gradient(solution.params)
+
+    def pose(model: "Model", raw: Data) -> Any:
+        data = model.prepared(model.target.weighted(model.target.indexed(raw)))
+        return model.plain_problem(data, start, options)
+
+    def condition(point: Array, held: PyTree) -> tuple[Array, PyTree]:
+        problem = pose(model, raw)
+        residual, (params, objective) = problem.condition(point, held)
+        return residual, (params, objective, model.details(problem, params))
+
+    params, objective, details = differentiated(
+        condition,
+        pose(*lax.stop_gradient((model, raw))).optimum(solution),
+        (solution.params, solution.objective, solution.details),
+        solution.status == Status.CONVERGED,
+        solution.status != Status.INVALID,
+    )
+    return solution._replace(params=params, objective=objective, details=details, state=None)
+
+
+def solved(
+    model: "Model", raw: Data, problem: Problem, options: Options, valid: Array, state: PyTree
+) -> Solution:
+    """The solution of `problem`, which `model` posed for the data `raw`."""
+    default = model.default_solver(problem)
+    solver = options.solver or default
+    if need := solver.refusal(problem):
+        other = "an optax optimizer" if solver == default else f"solver=solvers.{default!r}"
+        raise ValueError(f"the solver {solver!r} needs {need}; {other} suits this model")
+    solution = problem.audited(solver.solve(problem, options.replace(valid=valid), state))
+    solution = invalidated(
+        solution._replace(details=model.details(problem, solution.params)), valid
+    )
+    if isinstance(solver, Descent) or not options.differentiable:
+        return solution
+    return _with_derivatives(model, raw, options, lax.stop_gradient(solution))
+
+
+@jax.jit
+def train(model: "Model", raw: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
+    inputs = model, raw, start
+    # Optax steps are differentiated as they are; an exact solver's iterations are not.
+    posing, data, start = (
+        inputs if isinstance(options.solver, Descent) else lax.stop_gradient(inputs)
+    )
+    with full_precision():
+        data, valid = validated(posing, data)
+        data = posing.prepared(data)
+        problem = posing.problem(data, posing.zeros(data) if start is None else start, options)
+        return solved(model, raw, problem, options, valid, state)

@@ -1,0 +1,134 @@
+"""Derivatives of a fit, from its optimality condition rather than from its iterations."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxlin._pytree import PyTree, is_traced
+from jaxlin.solvers.conjugate_gradient import conjugate_gradient
+
+_MOST_STEPS = 2000
+
+
+class Optimum(NamedTuple):
+    """What a problem knows at its solution, all constant to autodiff."""
+
+    point: Array
+    held: PyTree
+    """What stays fixed while the inputs move, such as which weights are zero."""
+    preconditioner: Any
+    """A pytree whose `solve` roughly inverts the condition's derivative."""
+
+
+def _is_real(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def _only_if(condition: Array, tangents: PyTree) -> PyTree:
+    def keep(tangent: Array) -> Array:
+        idle = isinstance(tangent, SymbolicZero) or not _is_real(tangent)
+        return tangent if idle else jnp.where(condition, tangent, 0)
+
+    return jax.tree.map(keep, tangents)
+
+
+@jax.custom_jvp
+def gated(tree: PyTree, is_open: Array) -> PyTree:
+    """`tree`, through which no derivative passes, not even NaN, unless the gate is open."""
+    return tree
+
+
+gated.defjvp(
+    lambda primals, tangents: (gated(*primals), _only_if(primals[1], tangents[0])),
+    symbolic_zeros=True,
+)
+
+
+def _alarm(tangents: PyTree, like: PyTree, converged: Array, valid: Array) -> PyTree:
+    """A map that autodiff takes for linear: 0, or NaN if a failed fit gets anything but zeros."""
+
+    def ring(signal: PyTree, source: int) -> PyTree:
+        asked = jnp.array(False)
+        for leaf in jax.tree.leaves(signal[source]):
+            asked |= ((leaf != 0) & (valid | ~jnp.isnan(leaf))).any()
+        level = jnp.where(asked & ~converged, jnp.nan, 0)
+        return jax.tree.map(lambda leaf: jnp.full_like(leaf, level), signal)
+
+    both = tangents, jax.tree.map(jnp.zeros_like, like)
+    return lax.custom_linear_solve(
+        lambda x: x, both, lambda _, b: ring(b, 0), lambda _, b: ring(b, 1)
+    )[1]
+
+
+def differentiated(
+    condition: Callable[[Array, PyTree], tuple[Array, PyTree]],
+    optimum: Optimum,
+    outputs: PyTree,
+    converged: Array,
+    valid: Array,
+) -> PyTree:
+    """`outputs`, with the derivatives that they have if the optimality condition is to stay 0.
+
+    Args:
+        condition: `(point, held) -> (residual, outputs)`, closed over the fit's inputs. The
+            residual is the gradient of a function that `optimum.point` minimises. All are floats.
+        converged: if false, a derivative that is asked for is NaN, and one that is masked out is 0.
+        valid: if false, `outputs` are NaN, and so a NaN cotangent also counts as masked out.
+    """
+    traced, shapes = jax.make_jaxpr(condition, return_shape=True)(optimum.point, optimum.held)
+    # Whatever the condition closes over, in a user's functions too, becomes an explicit input.
+    is_input = [is_traced(constant) for constant in traced.consts]
+    constants = [None if flag else c for c, flag in zip(traced.consts, is_input, strict=True)]
+    jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
+
+    def evaluate(point: Array, held: PyTree, inputs: list[Array]) -> tuple[Array, PyTree]:
+        given = iter(inputs)
+        merged = [next(given) if c is None else c for c in constants]
+        flat = jax.core.eval_jaxpr(jaxpr, merged, point, *jax.tree.leaves(held))
+        return jax.tree.unflatten(structure, flat)
+
+    @jax.custom_jvp
+    def root(inputs: list[Array], fixed: PyTree) -> tuple[Array, PyTree]:
+        return fixed[0].point, fixed[1]
+
+    def root_jvp(primals: Any, tangents: Any) -> Any:
+        inputs, fixed = primals
+        (_, held, preconditioner), _, converged, valid = fixed
+        point, outputs = root(inputs, fixed)
+        moving = {
+            i: t
+            for i, t in enumerate(tangents[0])
+            if not isinstance(t, SymbolicZero) and _is_real(t)
+        }
+        start = {i: inputs[i] for i in moving}
+        eps = jnp.finfo(point.dtype).eps
+
+        def at(point: Array, moved: dict[int, Array]) -> tuple[Array, PyTree]:
+            return evaluate(point, held, [moved.get(i, x) for i, x in enumerate(inputs)])
+
+        def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
+            rhs = jnp.where(converged, rhs, 0)
+            x, error = conjugate_gradient(apply, preconditioner.solve, rhs, eps**0.6, _MOST_STEPS)
+            return jnp.where(error < eps**0.25, x, jnp.nan)
+
+        pushed = jax.jvp(
+            lambda moved: at(point, moved)[0], (start,), (_only_if(converged, moving),)
+        )[1]
+        bend = jax.linearize(lambda point: at(point, start)[0], point)[1]
+        motion = -lax.custom_linear_solve(bend, pushed, solve, symmetric=True)
+        changes = _only_if(
+            converged,
+            jax.jvp(
+                lambda *both: at(*both)[1], (point, start), (motion, _only_if(converged, moving))
+            )[1],
+        )
+        alarms = _alarm(moving, changes, converged, valid)
+        return (point, outputs), (motion, jax.tree.map(jnp.add, changes, alarms))
+
+    root.defjvp(root_jvp, symbolic_zeros=True)
+    inputs = [constant for constant in traced.consts if is_traced(constant)]
+    return root(inputs, lax.stop_gradient((optimum, outputs, converged, valid)))[1]

@@ -1,0 +1,36 @@
+"""The inverse of `design.gram(weights) + diag(ridge)`, by the fastest route that is stable."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._products import matmul
+from jaxlin.design import Design
+from jaxlin.solvers.cholesky import Inverse, factorise
+
+
+def _pseudo_inverse(design: Design, weights: Array, ridge: Array) -> Inverse:
+    """From the SVD of a QR factor, with its range kept to the weights of least norm."""
+    eps = jnp.finfo(weights.dtype).eps
+    stacked = jnp.concatenate([design.triangle(weights), jnp.diag(jnp.sqrt(ridge))])
+    scale = jnp.linalg.norm(stacked, axis=0)
+    scale = jnp.where(scale > 0, scale, 1)
+    _, values, vectors = jnp.linalg.svd(stacked / scale[None, :], full_matrices=False)
+    null = values <= 32 * eps * values[0]
+    root = vectors / scale[None, :] * jnp.where(null, 0, 1 / values)[:, None]
+    # Rounding in a null vector, on a column of tiny scale, would pass for a way to shrink the norm.
+    idle = jnp.where(null[:, None] & (jnp.abs(vectors) > eps**0.5), vectors, 0) / scale[None, :]
+    excess = jnp.linalg.lstsq(design.weights(idle.T), design.weights(root.T), rcond=float(eps))[0]
+    return Inverse(root - matmul(excess.T, idle), null.any())
+
+
+def inverse_gram(design: Design, weights: Array, ridge: Array) -> Inverse:
+    """From the Gram matrix when its conditioning lets refinement converge, and by QR when not."""
+    factor = factorise(design.gram(weights) + jnp.diag(ridge))
+    inverse = factor.inverse()
+    condition = ((inverse.root * factor.scale[None, :]) ** 2).sum()
+    # Unlike cond, a loop of at most one turn stays lazy under vmap.
+    return lax.while_loop(
+        lambda carry: carry[1],
+        lambda _: (_pseudo_inverse(design, weights, ridge), jnp.array(False)),
+        (inverse, condition * jnp.finfo(weights.dtype).eps > 0.01),
+    )[0]
