@@ -5,6 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.gradients import Gradient
+from benchmarks.statistics import (
+    GLM,
+    LDA,
+    PCA,
+    VIF,
+    GroupLasso,
+    Lasso,
+    LassoPath,
+    LeaveOneOut,
+    LogisticPath,
+    Quantile,
+    Summary,
+)
 from benchmarks.tasks import KernelSVM, LinearSVM, Logistic, ManyFits, Prediction, Ridge
 
 
@@ -46,6 +60,10 @@ def first_half(y):
     return np.searchsorted(np.unique(y), y) < len(np.unique(y)) // 2
 
 
+def ranks(y):
+    return np.searchsorted(np.unique(y), y).astype(float)
+
+
 def commonest(y):
     values, counts = np.unique(y, return_counts=True)
     return y == values[counts.argmax()]
@@ -67,4 +85,36 @@ JOBS = {
     "RBF SVM, fashion 0 vs 6": Job(KernelSVM(), dataset("fashion", keep=(0, 6))),
     "RBF one-vs-one, letter": Job(KernelSVM(), dataset("letter")),
     "RBF one-vs-one prediction, letter": Job(Prediction(KernelSVM()), dataset("letter")),
+    "lasso, 50,000 x 100": Job(Lasso(), synthetic(50_000, 100), False),
+    "lasso path, 50,000 x 100": Job(LassoPath(), synthetic(50_000, 100), False),
+    "lasso path, 10,000 x 1,000": Job(LassoPath(), synthetic(10_000, 1000), False),
+    "lasso path, california": Job(LassoPath(), dataset("california")),
+    "lasso path, khan": Job(LassoPath(), dataset("khan", ranks)),
+    "logistic path, credit_default": Job(LogisticPath(), dataset("credit_default")),
+    "logistic path, khan": Job(LogisticPath(), dataset("khan", commonest)),
+    "group lasso, 50,000 x 100": Job(GroupLasso(), synthetic(50_000, 100), False),
+    "Poisson, california": Job(GLM("poisson"), dataset("california")),
+    "Gamma, california": Job(GLM("gamma"), dataset("california")),
+    "Huber, california": Job(GLM("huber"), dataset("california")),
+    "quantile, california": Job(Quantile(), dataset("california")),
+    "ridge leave-one-out, california": Job(LeaveOneOut(), dataset("california")),
+    "LDA, covtype_sub": Job(LDA(), dataset("covtype_sub")),
+    "LDA, fashion": Job(LDA(), dataset("fashion")),
+    "LDA, khan": Job(LDA(), dataset("khan")),
+    "PCA, fashion": Job(PCA(), dataset("fashion")),
+    "logistic with summary, credit_default": Job(Summary(), dataset("credit_default")),
+    "vif, credit_default": Job(VIF(), dataset("credit_default")),
+    **{
+        f"gradient of {name}, {rows:,} x 40": Job(
+            Gradient(name), synthetic(rows, 40, classes), False
+        )
+        for name, rows, classes in [
+            ("ridge", 100_000, None),
+            ("lasso", 100_000, None),
+            ("logistic", 100_000, 2),
+            ("softmax", 100_000, 5),
+            ("linear SVM", 100_000, 2),
+            ("RBF SVM", 10_000, 2),
+        ]
+    },
 }

@@ -142,7 +142,7 @@ class LinearSVM:
     def contenders(self):
         return {
             "jaxlin": ours(lambda jl, X, y: jl.linear_svm(C=1)),
-            "sklearn liblinear": peer("sklearn.svm.LinearSVC", loss="hinge", max_iter=100_000),
+            "sklearn liblinear": peer("sklearn.svm.LinearSVC", loss="hinge", max_iter=20_000),
         }
 
     def objective(self, answer, X, y):

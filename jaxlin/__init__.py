@@ -2,7 +2,9 @@
 
 from jaxlin import codes, kernels, losses, penalties, solvers
 from jaxlin.design import Linear
+from jaxlin.explanation import summary, vif
 from jaxlin.fitting import ConvergenceWarning, fit
+from jaxlin.leave_one_out import ridge_loo
 from jaxlin.models.kernel_svm import Dual, kernel_svm
 from jaxlin.models.lda import lda
 from jaxlin.models.linear import lasso, least_squares, linear_model, linear_svm, logistic, ridge
@@ -12,6 +14,7 @@ from jaxlin.models.pca import pca
 from jaxlin.paths import path
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Status
+from jaxlin.tuning import tune
 
 __all__ = [
     "ConvergenceWarning",
@@ -38,5 +41,9 @@ __all__ = [
     "pca",
     "penalties",
     "ridge",
+    "ridge_loo",
     "solvers",
+    "summary",
+    "tune",
+    "vif",
 ]

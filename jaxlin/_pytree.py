@@ -30,6 +30,18 @@ def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+@jax.custom_batching.custom_vmap
+def in_any_fit(condition: Array) -> Array:
+    """`condition` or, under `vmap`, whether it holds anywhere in the batch.
+
+    A `cond` on the result stays lazy. It suits a first branch that is always right, but slow.
+    """
+    return condition
+
+
+in_any_fit.def_vmap(lambda size, batched, condition: (in_any_fit(condition.any(0)), False))
+
+
 def static(**field: Any) -> Any:
     """A field that is part of the pytree's structure: a new value compiles a new program."""
     return dataclasses.field(metadata={"static": True}, **field)

@@ -167,6 +167,14 @@ def settings(
     return Options(solver, tol, max_steps and min(max_steps, 2**31 - 1), memory)
 
 
+def grid_size(strengths: Any) -> int:
+    """How many strengths to choose, or 0 if they are given."""
+    counted = isinstance(strengths, int | np.integer)
+    if not (strengths >= 1 if counted else np.ndim(strengths) == 1 and len(strengths)):
+        raise ValueError("strengths must be a list of numbers, or how many of them to choose")
+    return int(strengths) if counted else 0
+
+
 def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
     """Starting parameters as floats, checked against the model's own."""
     if init is None:
@@ -176,6 +184,8 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
         raise ValueError("init holds NaN or an infinity")
     if not isinstance(model, Bare):
         shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, np.float32), data)
+        if model.target.has_classes:
+            shapes = shapes.replace(y=jax.ShapeDtypeStruct(data.y.shape, np.int32))
         expected = jax.tree.map(np.shape, _zeros.eval_shape(model, shapes))
         if (found := jax.tree.map(np.shape, start)) != expected:
             raise ValueError(f"init should have the shapes {expected}, but has {found}")

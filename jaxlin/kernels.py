@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxlin._data import Data
 from jaxlin._products import matmul
-from jaxlin._pytree import Module, as_part, number, part, static
+from jaxlin._pytree import Module, as_part, in_any_fit, number, part, static
 
 __all__ = ["Kernel", "linear", "polynomial", "rbf"]
 
@@ -122,4 +122,4 @@ class rbf(Kernel):
         # near each other, and so only if both sides have a row far from the origin.
         eps = jnp.finfo(A.rows.dtype).eps
         lost = eps * jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
-        return lax.cond(lost > eps**0.5 / 8, direct, expanded)
+        return lax.cond(in_any_fit(lost > eps**0.5 / 8), direct, expanded)

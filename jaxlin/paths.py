@@ -14,6 +14,7 @@ from jaxlin._products import full_precision
 from jaxlin._pytree import PyTree, number, static
 from jaxlin.design import Linear
 from jaxlin.fitting import fit
+from jaxlin.inputs import grid_size
 from jaxlin.models.base import Model
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.predictor import Scorer
@@ -157,12 +158,8 @@ def path(
         raise TypeError(
             f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
         )
-    counted = isinstance(strengths, int | np.integer)
-    if not (strengths >= 1 if counted else np.ndim(strengths) == 1 and len(strengths)):
-        raise ValueError("strengths must be a list of numbers, or how many of them to choose")
-    wrapped = _PathModel(
-        model.target, model, None if counted else strengths, int(strengths) if counted else 0
-    )
+    count = grid_size(strengths)
+    wrapped = _PathModel(model.target, model, None if count else strengths, count)
     whole = fit(
         wrapped, X, y, weights=weights, extras=extras, tol=tol, max_steps=max_steps, memory=memory
     )

@@ -70,7 +70,7 @@ class Sum(Penalty):
     terms: tuple[Any, ...]
 
     def __call__(self, w: Array) -> Array:
-        return sum((term(w) for term in self.terms), jnp.zeros((), w.dtype))
+        return sum((term(w) for term in self.terms), jnp.zeros((), jnp.result_type(w)))
 
     def __mul__(self, factor: Any) -> "Sum":
         scaled = (t * factor if isinstance(t, Penalty) else Scaled(factor, t) for t in self.terms)
@@ -100,7 +100,7 @@ def _per_feature(values: Any, w: Array) -> Array:
             f"a penalty takes one number, or one for each of the {len(w)} features; "
             f"got shape {jnp.shape(values)}"
         )
-    return per_row(jnp.asarray(values, w.dtype), w)
+    return per_row(jnp.asarray(values, jnp.result_type(w, float)), w)
 
 
 class l2(Penalty):
@@ -157,7 +157,7 @@ class bounds(NonSmooth):
         return jnp.all(self.lower <= self.upper)
 
     def __call__(self, w: Array) -> Array:
-        return jnp.where((w == self.prox(w, w)).all(), 0, jnp.inf).astype(w.dtype)
+        return jnp.where((w == self.prox(w, w)).all(), 0, jnp.inf).astype(jnp.result_type(w))
 
     def prox(self, w: Array, step: Array) -> Array:
         return jnp.clip(w, _per_feature(self.lower, w), _per_feature(self.upper, w))
@@ -196,12 +196,16 @@ class GroupLasso(NonSmooth):
     largest: int = static()
     order = 2
 
+    def sums(self, values: Array) -> Array:
+        """The sum over each feature's group."""
+        by_feature = values.reshape(len(values), -1).sum(1)
+        return jax.ops.segment_sum(by_feature, self.group, self.count)[self.group]
+
     def _norms(self, w: Array) -> Array:
         """The norm of each feature's group."""
         if w.shape[:1] != self.group.shape:
             raise ValueError(f"groups has {len(self.group)} entries, for {len(w)} features")
-        squares = (w * w).reshape(len(w), -1).sum(1)
-        squares = jax.ops.segment_sum(squares, self.group, self.count)[self.group]
+        squares = self.sums(w * w)
         return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
 
     def __call__(self, w: Array) -> Array:

@@ -14,11 +14,10 @@ from jaxlin._data import finite_rows, per_row
 from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import Classes, to_labels
 from jaxlin._products import full_precision
-from jaxlin._pytree import Module, PyTree, is_traced, static
+from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, static
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Solution, Status
-from jaxlin.solvers.implicit import gated
 
 Output = Callable[[Any, Array], Array]
 
@@ -125,8 +124,9 @@ class Fit(Module):
         rule = _Rule(
             self.model, self._predictor, self._solution.status, traced_classes, self._fingerprint
         )
+        differentiable = is_transforming()
         result, finite = computed_in(
-            dtype, lambda: _compiled(cast(rule, dtype), as_floats(X, dtype), output)
+            dtype, lambda: _compiled(cast(rule, dtype), as_floats(X, dtype), output, differentiable)
         )
         if is_traced(finite) or not np.all(finite):
             require_finite("X", X, columns=columns)
@@ -150,6 +150,15 @@ class _Rule(Module):
     classes: Array | None
     fingerprint: Any = static()
 
+    def harmless(self) -> "_Rule":
+        """Without an invalid fit's NaN, which would reach the gradient of every other fit."""
+
+        def replace(leaf: Array) -> Array:
+            real = jnp.issubdtype(leaf.dtype, jnp.floating)
+            return jnp.where(self.status == Status.INVALID, 1, leaf) if real else leaf
+
+        return jax.tree.map(replace, self)
+
     def _guarded(self, X: Array, scores: Array) -> Array:
         usable = finite_rows(X) & (self.status != Status.INVALID)
         return jnp.where(per_row(usable, scores), scores, jnp.nan)
@@ -171,14 +180,12 @@ class _Rule(Module):
         return index if self.classes is None else to_labels(index, self.classes)
 
 
-@partial(jax.jit, static_argnames="output")
-def _compiled(rule: _Rule, X: Array, output: Output) -> tuple[Array, Array]:
+@partial(jax.jit, static_argnames=("output", "differentiable"))
+def _compiled(rule: _Rule, X: Array, output: Output, differentiable: bool) -> tuple[Array, Array]:
     def one(rule: _Rule) -> Array:
-        return (
-            jax.vmap(one)(rule)
-            if rule.status.ndim
-            else output(*gated((rule, X), rule.status != Status.INVALID))
-        )
+        if rule.status.ndim:
+            return jax.vmap(one)(rule)
+        return output(rule.harmless() if differentiable else rule, X)
 
     with full_precision():
         return one(rule), finite_rows(X).all()

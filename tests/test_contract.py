@@ -163,9 +163,9 @@ def test_derivatives_of_the_fit_match_central_differences(case, data):
         for index, step in enumerate(along):
             ends = [
                 [x + t * step if i == index else x for i, x in enumerate(inputs)]
-                for t in (1e-4, -1e-4)
+                for t in (1e-5, -1e-5)
             ]
-            difference = (outcome(*ends[0]) - outcome(*ends[1])) / 2e-4
+            difference = (outcome(*ends[0]) - outcome(*ends[1])) / 2e-5
             assert_allclose(np.vdot(gradients[index], step), difference, rtol=1e-3, atol=1e-5)
 
 

@@ -13,12 +13,14 @@ from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import as_labels, find_classes, require_stable
 from jaxlin._pytree import Module, PyTree, is_traced
 from jaxlin._target import Target
+from jaxlin.losses import cross_entropy
 from jaxlin.models import training
 from jaxlin.models.predictor import Predictor, Scorer
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.function_problem import FunctionProblem
 from jaxlin.solvers.lbfgs import lbfgs
+from jaxlin.solvers.linear_problem import total_loss
 from jaxlin.solvers.newton import newton
 
 _MOST_NEWTON_PARAMETERS = 512
@@ -119,6 +121,14 @@ class Model(Module):
     def margin_loss(self, scores: Array, sign: int) -> Array:
         """What a binary model loses on each score if the truth is `sign`."""
         return jax.nn.relu(1 - sign * scores)
+
+    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+        """A smooth measure of a fit on new rows, summed with the weights `mass`."""
+        if not self.target.has_classes:
+            return self.objective(fit.params, data.replace(weights=mass)) * mass.sum()
+        return total_loss(
+            cross_entropy(), fit.decision_function(data.X), data.replace(extras={}), mass
+        )
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         """Calls every function of the user's that the model holds, so that they can be traced."""

@@ -87,6 +87,11 @@ class LinearModel(Model):
         misfit = total_loss(self.loss, scores, data, self._mass(data))
         return misfit if self.penalty is None else misfit + self.penalty(params.w)
 
+    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+        if self.target.has_classes:
+            return super().held_out_loss(fit, data, mass)
+        return total_loss(self.loss, fit.decision_function(data.X), data, mass)
+
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         scores = jnp.zeros((len(data), *self.target.score_shape(data.y)), data.X.dtype)
         called = [self.loss(scores, data.y, **data.extras)] if is_users(self.loss) else []

@@ -89,6 +89,12 @@ class Machines(Model):
 
         return jax.vmap(one)(jnp.arange(self.shape(data)[0])).sum()
 
+    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+        """The machines' own cross-entropy, because votes are not smooth."""
+        signs = jax.vmap(self.signs, (None, 0), 1)(data.y, jnp.arange(self.shape(data)[0]))
+        losses = jax.nn.softplus(-signs * jnp.nan_to_num(fit.column_scores(data.X), nan=jnp.nan))
+        return jnp.vdot(mass, losses.mean(1, where=signs != 0))
+
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         return self.machine.exercise(self._first_column(data), None)
 

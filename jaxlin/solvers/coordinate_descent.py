@@ -9,12 +9,12 @@ from jax import Array, lax
 from jaxlin._blocks import padded
 from jaxlin._data import per_row
 from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, select
+from jaxlin._pytree import PyTree, in_any_fit, select
 from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
-from jaxlin.solvers.kinks import Kinks
+from jaxlin.solvers.kinks import Kinks, best_trial
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point
@@ -100,17 +100,13 @@ def _newton_on_face(problem: LinearProblem, kinks: Kinks, state: _State) -> Poin
         _CG_STEPS,
     )[0]
 
-    def reached(length: Array) -> Array:
-        theta = point.theta + length * move
-        return theta.at[:features].set(jnp.clip(theta[:features], low, high))
-
-    lengths = jnp.append(0.5 ** jnp.arange(10, dtype=move.dtype), 0)
-    values = jax.vmap(lambda t: problem.value(t, problem.image(t)) + problem.rough(t))(
-        jax.vmap(reached)(lengths)
+    lengths, weights = kinks.trials(point.theta[:features], move[:features])
+    tried = jax.vmap(lambda length, w: (point.theta + length * move).at[:features].set(w))(
+        lengths, weights
     )
-    theta = reached(
-        lengths[(values <= jnp.nanmin(values) + 8 * problem.eps * abs(values[-1])).argmax()]
-    )
+    theta = tried[
+        best_trial(jax.vmap(lambda t: problem.value(t, problem.image(t)) + problem.rough(t))(tried))
+    ]
     return problem.evaluate(theta, problem.image(theta))
 
 
@@ -179,7 +175,9 @@ class coordinate_descent(Solver):
             low, high = kinks.face(state.point.theta[:features])
             crowded = 8 * (low < high).reshape(features, -1).any(1).sum() > 7 * size
             return lax.cond(
-                crowded, lambda: described(_newton_on_face(problem, kinks, state)), lambda: state
+                in_any_fit(crowded),
+                lambda: described(_newton_on_face(problem, kinks, state)),
+                lambda: state,
             )
 
         outcome = iterate(

@@ -25,13 +25,6 @@ def _floored(curvature: Array, slopes: Array, point: Point) -> Array:
     return jnp.where(jnp.abs(curvature) < floor, floor, curvature)
 
 
-def _shift_free(problem: "LinearProblem", point: Point) -> Array:
-    """Whether the loss ignores a shift of all of a row's scores, as softmax does."""
-    if point.scores.ndim == 1 or not problem.classifier:
-        return jnp.array(False)
-    return jnp.abs(point.slopes.sum(1)).sum() <= problem.eps**0.5 * jnp.abs(point.slopes).sum()
-
-
 def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: bool) -> Array:
     theta, scores = point.theta, point.scores
     design = problem.design if rows is None else problem.design.columns(rows)
@@ -56,9 +49,7 @@ def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: 
     )
     if problem.kinks:
         unheld = jnp.arange(len(size)) >= len(design.weights(size))
-    blocks += jnp.diag(jnp.where(unheld & _shift_free(problem, point), size / len(blocks), 0))[
-        None, None
-    ]
+    blocks += jnp.diag(jnp.where(unheld & problem.shift_free, size / len(blocks), 0))[None, None]
     return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty
 
 
@@ -99,6 +90,6 @@ def preconditioner(problem: "LinearProblem", point: Point) -> Any:
     held = ridge > 2 * NEGLIGIBLE * problem.eps * design.pull(curvatures.mean(1), jnp.square)
     return preconditioners.Blocks(
         preconditioners.block_inverses(design, curvatures, ridge),
-        _shift_free(problem, point) & problem.is_ridge,
+        jnp.asarray(problem.shift_free & problem.is_ridge),
         jnp.where(held, 1 / ridge, 0),
     )

@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from jaxlin._pytree import PyTree, static
-from jaxlin.solvers.base import Options, Solution, Solver, Status, ratio
+from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.shuffle import Cursor, Shuffler
 
 # In multiply-adds: about half a second of a CPU, and the fixed cost of a step.
@@ -44,10 +44,12 @@ def largest_curvature(value: Callable[[PyTree], Array], at: PyTree, seed: PyTree
 
     def turn(vector: PyTree, _: None) -> tuple[PyTree, Array]:
         image = jax.jvp(jax.grad(value), (at,), (vector,))[1]
-        norm = optax.tree.norm(image)
-        return jax.tree.map(lambda leaf: ratio(leaf, norm), image), norm
+        norm = jnp.sqrt(
+            optax.tree.norm(image, squared=True) + jnp.finfo(optax.tree.dtype(at)).tiny ** 0.5
+        )
+        return optax.tree.scale(1 / norm, image), norm
 
-    return 1.1 * lax.stop_gradient(lax.scan(turn, seed, length=_POWER_STEPS)[1][-1])
+    return 1.1 * lax.scan(turn, seed, length=_POWER_STEPS)[1][-1]
 
 
 def _envelope(
@@ -98,7 +100,7 @@ class Descent(Solver):
                 lambda leaf: 1 + jnp.cos(jnp.ones_like(leaf).cumsum()).reshape(leaf.shape),
                 land.start,
             )
-            reach /= jnp.maximum(largest_curvature(whole, lax.stop_gradient(land.start), seed), 1)
+            reach /= jnp.maximum(largest_curvature(whole, land.start, seed), 1)
 
         def step(index: Array, state: State) -> State:
             rows, cursor = shuffler.draw(state.cursor) if shuffler else (None, state.cursor)

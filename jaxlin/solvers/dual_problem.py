@@ -177,7 +177,6 @@ class DualProblem(Problem):
 
         seed = used + used * jnp.cos(jnp.cumsum(used).astype(self.start.dtype))
         unit = largest_curvature(objective, 0 * seed, seed)
-        unit = jnp.where(unit > 0, unit, 1)
         return Landscape(
             self.start,
             lambda beta, rows, gain: objective(beta) / unit,

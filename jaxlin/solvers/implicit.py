@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin._pytree import PyTree, is_traced
+from jaxlin._pytree import PyTree, is_traced, select
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 
 _MOST_STEPS = 2000
@@ -29,23 +29,7 @@ def _is_real(leaf: Any) -> bool:
 
 
 def _only_if(condition: Array, tangents: PyTree) -> PyTree:
-    def keep(tangent: Array) -> Array:
-        idle = isinstance(tangent, SymbolicZero) or not _is_real(tangent)
-        return tangent if idle else jnp.where(condition, tangent, 0)
-
-    return jax.tree.map(keep, tangents)
-
-
-@jax.custom_jvp
-def gated(tree: PyTree, is_open: Array) -> PyTree:
-    """`tree`, through which no derivative passes, not even NaN, unless the gate is open."""
-    return tree
-
-
-gated.defjvp(
-    lambda primals, tangents: (gated(*primals), _only_if(primals[1], tangents[0])),
-    symbolic_zeros=True,
-)
+    return jax.tree.map(lambda tangent: jnp.where(condition, tangent, 0), tangents)
 
 
 def _alarm(tangents: PyTree, like: PyTree, converged: Array, valid: Array) -> PyTree:
@@ -93,7 +77,9 @@ def differentiated(
 
     @jax.custom_jvp
     def root(inputs: list[Array], fixed: PyTree) -> tuple[Array, PyTree]:
-        return fixed[0].point, fixed[1]
+        # Under vmap, a result must be batched wherever its tangent is.
+        result = fixed[0].point, fixed[1]
+        return select(fixed[2], result, result)
 
     def root_jvp(primals: Any, tangents: Any) -> Any:
         inputs, fixed = primals

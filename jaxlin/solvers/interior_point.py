@@ -28,6 +28,11 @@ class _Iterate(NamedTuple):
     slack: Array
     loss: Array
 
+    @property
+    def give(self) -> Array:
+        """How far a piece's shortfall moves for each unit of its multiplier."""
+        return self.slack / self.active + self.loss / self.idle
+
 
 class _State(NamedTuple):
     now: _Iterate
@@ -37,6 +42,7 @@ class _State(NamedTuple):
     """The `theta` of that objective: in float32 the last steps can make things worse."""
     infeasibility: Array
     singular: Array
+    last_give: Array
 
 
 class interior_point(Solver):
@@ -72,7 +78,7 @@ class interior_point(Solver):
 
         def step(state: _State) -> _State:
             at = state.now
-            give = at.slack / at.active + at.loss / at.idle
+            give = at.give
             curvature = mass * (slope**2 / give).sum(0)
             factor = factorise(problem.design.gram(curvature) + problem.penalty_hessian(at.theta))
             residual = at.loss - shortfall(at.scores) - at.slack
@@ -110,7 +116,7 @@ class interior_point(Solver):
             # Later systems are ill-conditioned by design; the first shows the features' own.
             singular = jnp.where(state.infeasibility == 1, factor.is_singular, state.singular)
             now = select(jnp.isfinite(estimate), now, at)
-            return _State(now, estimate, objective, best, infeasibility, singular)
+            return _State(now, estimate, objective, best, infeasibility, singular, give)
 
         def prove(state: _State) -> tuple[_State, Array]:
             at = state.now._replace(scores=problem.image(state.now.theta))
@@ -141,11 +147,20 @@ class interior_point(Solver):
             best=problem.start,
             infeasibility=jnp.ones_like(tol),
             singular=jnp.array(False),
+            last_give=half,
         )
         end, error, steps, status = iterate(
             start, step, prove, tol=tol, max_steps=options.step_limit(200), patience=20
         )
-        give = end.now.slack / end.now.active + end.now.loss / end.now.idle
-        barrier = Barrier(end.now.active, 1 / give) if options.differentiable else None
+        # As the barrier falls, pieces on a kink stiffen and the others loosen (Tapia's indicator).
+        barrier = Barrier(end.now.active, 1 / end.now.give, end.now.give < end.last_give)
         params = problem.params(end.best)
-        return Solution(params, end.objective, error, steps, status, end.singular, state=barrier)
+        return Solution(
+            params,
+            end.objective,
+            error,
+            steps,
+            status,
+            end.singular,
+            state=barrier if options.differentiable else None,
+        )

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxlin._blocks import map_blocks
 from jaxlin._products import matmul
-from jaxlin._pytree import Module, static
+from jaxlin._pytree import Module, in_any_fit, static
 from jaxlin.kernels import Kernel
 
 _TILE_ROWS = 128
@@ -161,7 +161,7 @@ class Computed(Module):
 
         def tiled(wanted: Array) -> tuple[Array, Array]:
             order = jnp.nonzero(wanted, size=count * size, fill_value=n)[0].reshape(count, size)
-            return order, order[:, 0] < n
+            return order, in_any_fit(order[:, 0] < n)
 
         def row_tile(these: Array) -> Array:
             own = _take(self.embedded, these)

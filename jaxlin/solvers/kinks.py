@@ -53,9 +53,35 @@ class Kinks(Module):
         largest = jax.ops.segment_max(by_feature, group, self.groups.count)[group]
         return jnp.broadcast_to(per_row(largest, values), values.shape)
 
+    def trials(self, w: Array, move: Array) -> tuple[Array, Array]:
+        """Lengths to try along `move`, the last being 0, and the weights that each reaches.
+
+        A weight stops at its kink, and a group stops at 0 once it has turned against itself.
+        """
+        low, high = self.face(w)
+        room = jnp.where(move != 0, (jnp.where(move > 0, high, low) - w) / move, jnp.inf)
+        group_room = jnp.full_like(w, jnp.inf)
+        if self.groups is not None:
+            inward = -self.groups.sums(w * move)
+            penalised = (inward > 0) & (self.groups.strength > 0)
+            group_room = per_row(jnp.where(penalised, self.groups.sums(w * w) / inward, jnp.inf), w)
+        first_kink = jnp.minimum(room, group_room).min(initial=1) * (1 + 4 * jnp.finfo(w.dtype).eps)
+        lengths = jnp.concatenate([0.5 ** jnp.arange(8, dtype=w.dtype), jnp.stack([first_kink, 0])])
+
+        def reached(length: Array) -> Array:
+            return jnp.where(length < group_room, jnp.clip(w + length * move, low, high), 0)
+
+        return lengths, jax.vmap(reached)(lengths)
+
     def residual(self, w: Array, gradient: Array, curvature: Array) -> Array:
         """The least subgradient of the whole objective, given its smooth part's gradient."""
         low, high = self.face(w)
         step = 1 / self.pooled(jnp.where(curvature > 0, curvature, 1))
         mapping = (w - self.prox(w - step * gradient, step)) / step
         return jnp.where(low < high, gradient + jax.grad(self)(w), mapping)
+
+
+def best_trial(values: Array) -> Array:
+    """The first of the values that rounding cannot tell from the least."""
+    slack = 8 * jnp.finfo(values.dtype).eps * abs(values[-1])
+    return (values <= jnp.nanmin(values) + slack).argmax()

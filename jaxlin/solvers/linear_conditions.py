@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 
 class Barrier(NamedTuple):
-    """The interior point's last iterate: each piece's multiplier, and its rate in the shortfall."""
+    """Each piece's multiplier, and its rate of change with the piece's shortfall."""
 
     active: Array
     stiffness: Array
+    on_kink: Array
     shortfall: Array | None = None
 
 
@@ -71,11 +72,31 @@ def _inverse(problem: "LinearProblem", curvature: Array) -> Any:
     return factorise(design.gram(curvature) + problem.penalty_hessian(problem.start))
 
 
+def _sharpened(problem: "LinearProblem", barrier: Barrier, shortfall: Array) -> Barrier:
+    """Holds the pieces on a kink there with springs, `eps**-0.5` times as stiff as the penalty.
+
+    The others keep a trace of their stiffness, which settles what nothing else does, such as the
+    intercept of an SVM with no free support vector.
+    """
+    mass, variance = problem.mass, problem.design.moments(problem.mass)[1]
+    ease = variance / problem.design.weights(problem.penalty_diagonal(problem.start))
+    ease = jnp.where((ease > 0) & (ease < jnp.inf), ease, jnp.nan)
+    least = jnp.fmax(jnp.nanmin(ease), jnp.fmin(jnp.nanmax(ease), 1 / mass.sum()) / 100)
+    spring = problem.eps**-0.5 / least / jnp.where(mass > 0, mass, 1)[None]
+    on_kink = barrier.on_kink
+    return Barrier(
+        jnp.where(on_kink, barrier.active, jnp.round(barrier.active)),
+        jnp.where(on_kink, spring, problem.eps**0.5 * barrier.stiffness),
+        on_kink,
+        shortfall,
+    )
+
+
 def optimum(problem: "LinearProblem", solution: Solution) -> Optimum:
     theta = problem.start
     if problem.piecewise:
         offset, slope = problem.loss.pieces(problem.data.y)
-        barrier = solution.state._replace(shortfall=offset - slope * problem.image(theta)[None])
+        barrier = _sharpened(problem, solution.state, offset - slope * problem.image(theta)[None])
         return Optimum(
             theta, barrier, _inverse(problem, problem.mass * (slope**2 * barrier.stiffness).sum(0))
         )

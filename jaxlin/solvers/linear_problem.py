@@ -59,9 +59,19 @@ class LinearProblem(SmoothProblem):
         self.design, self.data, self.mass, self.loss = design, data, mass, loss
         self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
         self.piecewise = isinstance(loss, PiecewiseLinear)
+        self.shift_free = self._ignores_shifts(jnp.shape(start.b))
         self._penalise(penalty, start)
         if self.kinks:
             self.spread = jnp.sqrt(design.pull(mass / mass.sum(), jnp.square))
+
+    def _ignores_shifts(self, shape: tuple[int, ...]) -> Array | bool:
+        """Whether adding one number to all of a row's scores leaves its loss, as with softmax."""
+        if not (shape and self.classifier):
+            return False
+        row = self.data.take(jnp.arange(1))
+        scores = jnp.cos(jnp.arange(shape[0], dtype=self.mass.dtype))[None]
+        slopes = jax.grad(lambda s: total_loss(self.loss, s, row, jnp.ones(1, s.dtype)))(scores)
+        return abs(slopes.sum()) < self.eps**0.5 * abs(slopes).sum()
 
     def _penalise(self, penalty: Any, start: Linear) -> None:
         terms = penalties.terms(penalty)
@@ -89,7 +99,12 @@ class LinearProblem(SmoothProblem):
         return 4 * self.design.shape[1] ** 2 * self.mass.dtype.itemsize <= self.memory
 
     def params(self, theta: Array) -> Linear:
-        return self.design.to_params(theta)
+        """With no common shift in whatever is free to have one."""
+        w, b = self.design.to_params(theta)
+        if self.shift_free is False:
+            return Linear(w, b)
+        free = self.shift_free & (not self.terms and not self.kinks)
+        return Linear(w - free * w.mean(1, keepdims=True), b - self.shift_free * b.mean())
 
     def image(self, theta: Array) -> Array:
         return self.design.times(theta)
@@ -245,13 +260,15 @@ class LinearProblem(SmoothProblem):
 
     def landscape(self) -> Landscape:
         """The mean loss as a function of the weights of standardised features."""
-        design, kinks, unit = self.design, self.kinks, lax.stop_gradient(self.mass.sum())
-        mean, variance = lax.stop_gradient(design.moments(self.mass))
-        variance += lax.stop_gradient(design.weights(self.penalty_diagonal(self.start)) / unit)
+        design, kinks, unit = self.design, self.kinks, self.mass.sum()
+        mean, variance = design.moments(self.mass)
+        variance += design.weights(self.penalty_diagonal(self.start)) / unit
         scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
         if kinks:
             # A power of two keeps a weight exactly at its bound.
-            scale = jnp.ldexp(jnp.ones_like(scale), jnp.frexp(kinks.pooled(scale) / 2**0.5)[1])
+            scale = jnp.ldexp(
+                jnp.ones_like(scale), jnp.frexp(kinks.pooled(lax.stop_gradient(scale)) / 2**0.5)[1]
+            )
         scale = per_row(scale, self.start)
 
         def theta(x: Linear) -> Array:

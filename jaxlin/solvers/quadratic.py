@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._products import matmul
-from jaxlin.solvers.base import ratio
+from jaxlin._pytree import in_any_fit
 from jaxlin.solvers.cholesky import factorise
-from jaxlin.solvers.kinks import Kinks
+from jaxlin.solvers.kinks import Kinks, best_trial
 
 _SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS = 4, 16, 30
 
@@ -73,18 +73,13 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
         bent = H + jax.hessian(kinks)(state.w).reshape(H.shape) if kinks.groups else H
         factor = factorise(jnp.where(free[:, None] & free[None, :], bent, 0))
         move = -factor.solve(free * state.residual.ravel()).reshape(shape)
-        room = jnp.where(move > 0, high, low) - state.w
-        first_kink = jnp.where(move != 0, ratio(room, move), 1).min(initial=1) * (1 + 4 * eps)
-        lengths = jnp.concatenate([0.5 ** jnp.arange(8, dtype=H.dtype), jnp.stack([first_kink, 0])])
+        tried = kinks.trials(state.w, move)[1]
 
-        def attempt(length: Array) -> tuple[Array, Array]:
-            w = jnp.clip(state.w + length * move, low, high)
+        def value(w: Array) -> Array:
             change = (w - state.w).ravel()
-            return w, jnp.vdot(change, state.gradient.ravel() + matmul(H, change) / 2) + kinks(w)
+            return jnp.vdot(change, state.gradient.ravel() + matmul(H, change) / 2) + kinks(w)
 
-        tried, values = jax.vmap(attempt)(lengths)
-        good = values <= jnp.nanmin(values) + 8 * eps * values[-1]
-        return at(tried[good.argmax()], state.turns)
+        return at(tried[best_trial(jax.vmap(value)(tried))], state.turns)
 
     def cycle(carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state = lax.while_loop(
@@ -92,7 +87,9 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
             gradient_steps if kinks.groups else sweeps,
             carry[0]._replace(turns=jnp.int32(0)),
         )
-        return lax.cond(unsettled(state), newton_step, lambda state: state, state), carry[1] + 1
+        return lax.cond(
+            in_any_fit(unsettled(state)), newton_step, lambda state: state, state
+        ), carry[1] + 1
 
     begin = at(start, jnp.int32(0)), jnp.int32(0)
     return lax.while_loop(lambda c: unsettled(c[0]) & (c[1] < _MOST_NEWTON_STEPS), cycle, begin)[

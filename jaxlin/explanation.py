@@ -1,0 +1,293 @@
+"""The statistics that explain a linear fit. They run on the host, in float64."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin import inputs, losses, penalties
+from jaxlin._arrays import as_matrix, cast, typed_data
+from jaxlin._data import Data
+from jaxlin._inference import Moments, moments, pseudo_inverse
+from jaxlin._table import Table
+from jaxlin.design import Design
+from jaxlin.models.linear import LinearModel
+from jaxlin.models.pca import pca
+from jaxlin.result import Fit
+from jaxlin.solvers.base import Options
+
+_FLOAT64 = np.dtype(np.float64)
+MOST_COEFFICIENTS = 5000
+HIGH_INFLATION = 10
+
+
+def _names(columns: Any, count: int) -> list[str]:
+    return [f"x{j}" for j in range(count)] if columns is None else list(map(str, columns))
+
+
+@dataclass(repr=False, eq=False)
+class Summary:
+    """Arrays have the intercept first. Past two classes they have a column for each class but the
+    first, against which it is compared. What the data cannot determine has NaN errors.
+    """
+
+    fit: Fit
+    names: list[str]
+    coef: np.ndarray
+    mean_row: np.ndarray
+    statistics: dict[str, float] = field(default_factory=dict)
+    """Those that apply of `rows`, `r_squared`, `deviance`, `dispersion` and `aic`."""
+    refusal: str | None = None
+    """Why there are no standard errors, if there are none."""
+    method: str = ""
+    _inference: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def _inferred(self, name: str) -> np.ndarray:
+        if self.refusal:
+            raise ValueError(f"there are no standard errors or p-values: {self.refusal}")
+        return self._inference[name].reshape(self.coef.shape)
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return self._inferred("stderr")
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """Two-sided, against a coefficient of 0."""
+        return self._inferred("p-value")
+
+    @property
+    def interval(self) -> np.ndarray:
+        """The lower and upper confidence limits, along a last axis."""
+        return np.stack([self._inferred("lower"), self._inferred("upper")], axis=-1)
+
+    @property
+    def odds_ratio(self) -> np.ndarray:
+        if not isinstance(getattr(self.fit.model, "loss", None), losses.cross_entropy):
+            raise AttributeError("only a logistic fit has odds ratios")
+        with np.errstate(over="ignore"):
+            return np.exp(self.coef)
+
+    def contributions(self, row: Any) -> Table:
+        """`w * (row - mean row)` by feature, after the mean row's score: they sum to the row's."""
+        w, b = self.fit.params
+        if hasattr(row, "index") and hasattr(row, "to_frame"):
+            row = row.to_frame().T
+        values = np.ravel(as_matrix("row", row, self.fit.feature_names)[0]).astype(float)
+        if values.shape != w.shape[:1]:
+            raise ValueError(f"row must hold {len(w)} features, got {values.size} values")
+        parts = np.concatenate([[self.mean_row @ w + b], (w.T * (values - self.mean_row)).T])
+        columns = (
+            {"contribution": parts}
+            if w.ndim == 1
+            else dict(zip(map(str, self.fit.classes), parts.T, strict=True))
+        )
+        names = ["mean row", *self.names[-len(w) :]]
+        return Table("Contributions to the score", names, {"value": [np.nan, *values], **columns})
+
+    @property
+    def table(self) -> Table:
+        names = self.names
+        columns = {"coef": self.coef, **self._inference}
+        if hasattr(self, "odds_ratio"):
+            columns["odds ratio"] = self.odds_ratio
+        columns = {
+            name: np.reshape(values, self.coef.shape).T.ravel() for name, values in columns.items()
+        }
+        notes = [", ".join(f"{name} {value:.7g}" for name, value in self.statistics.items())]
+        notes += [
+            f"No standard errors or p-values: {self.refusal}." if self.refusal else self.method
+        ]
+        if self.fit.classes is not None:
+            first, *others = self.fit.classes
+            names = (
+                [f"{c}: {name}" for c in others for name in names] if self.coef.ndim > 1 else names
+            )
+            notes += [
+                f"Scores are for {others[0] if len(others) == 1 else 'each class'} against {first}."
+            ]
+        if not self.refusal and np.isnan(self.stderr).any():
+            notes += ["- marks what cannot be estimated, because columns are collinear."]
+        return Table(repr(self.fit.model), names, columns, notes)
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    def _repr_html_(self) -> str:
+        return self.table._repr_html_()
+
+
+def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
+    if any(isinstance(term, penalties.NonSmooth) for term in penalties.terms(model.penalty)):
+        return (
+            "the penalty selected or bounded the coefficients, so their distribution is not normal"
+        )
+    if penalty != 0:
+        return "the penalty biases the coefficients toward zero"
+    if model.target.balanced or model.target.class_weight is not None:
+        return "class weights make the fit describe another population than the data's"
+    if isinstance(model.loss, losses.PiecewiseLinear):
+        return "the loss has no curvature to estimate them from; bootstrap with vmap over weights"
+    return None if fit.converged else f"the fit did not converge ({fit.status.name})"
+
+
+def _contrasts(model: LinearModel, centre: np.ndarray, scores: int) -> np.ndarray:
+    """The map from the flattened `theta` to the flattened coefficients."""
+    by_row = np.eye(len(centre) + model.intercept)
+    if model.intercept:
+        by_row = np.vstack([np.append(-centre, 1), by_row[:-1]])
+    return np.kron(by_row, np.eye(scores)[1:] - np.eye(scores)[0] if scores > 1 else 1)
+
+
+def _infer(
+    result: Summary, model: LinearModel, found: Moments, data: Data, precisions: bool, level: float
+) -> None:
+    """Adds the errors, tests and intervals, and the statistics that need a likelihood."""
+    from scipy import stats
+
+    scores = np.size(result.fit.params.b)
+    contrasts = _contrasts(model, np.asarray(found.centre), scores)
+    inverse, determined, rank = pseudo_inverse(np.asarray(found.information), contrasts)
+    rank, rows = rank * max(scores - 1, 1) // scores, result.statistics["rows"]
+    estimated = getattr(model.loss, "dispersion", None) == "estimated"
+    if rows <= rank:
+        result.refusal = f"{rank} coefficients leave no degrees of freedom in {rows:g} rows"
+        return
+    dispersion = float(found.pearson) / (rows - rank) if estimated else 1.0
+    sandwich, bread = found.score_spread is not None, contrasts @ inverse
+    variance = (
+        (bread @ found.score_spread) * bread if sandwich else dispersion * bread * contrasts
+    ).sum(1)
+    stderr = np.where(determined, np.sqrt(abs(variance)), np.nan)
+    law, coef = (
+        stats.t(rows - rank) if estimated and not sandwich else stats.norm(),
+        result.coef.ravel(),
+    )
+    reach = law.isf((1 - level) / 2) * stderr
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_value = 2 * law.sf(abs(coef) / stderr)
+    result._inference = {
+        "stderr": stderr,
+        "p-value": p_value,
+        "lower": coef - reach,
+        "upper": coef + reach,
+    }
+    result.method = (
+        f"{'Sandwich (HC0)' if sandwich else 'Classical'} errors; {100 * level:g}% intervals."
+    )
+    if estimated:
+        result.statistics["dispersion"] = dispersion
+    declared = getattr(model.loss, "dispersion", None) is not None
+    if (declared or not sandwich) and dispersion > 0:
+        # As in statsmodels, a normal model's likelihood is at the maximum in its variance too.
+        scale = (
+            2 * float(found.loss) / rows if isinstance(model.loss, losses.squared) else dispersion
+        )
+        weights, y = np.asarray(data.counts), np.asarray(data.y, float)
+        weights, y = weights[weights > 0], y[weights > 0]
+        each = scale / (weights if precisions and estimated else np.ones_like(weights))
+        constant = model.loss.normaliser(y, each) if isinstance(model.loss, losses.Loss) else 0 * y
+        constant = np.sum(np.asarray(constant) * (1 if precisions and estimated else weights))
+        result.statistics["aic"] = float(2 * (found.loss / scale + constant + rank))
+
+
+def summary(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    weight_kind: str | None = None,
+    extras: dict[str, Any] | None = None,
+    errors: str | None = None,
+    level: float = 0.95,
+) -> Summary:
+    """A table of a linear fit's coefficients, with their errors wherever those are valid.
+
+    Args:
+        fit: a fit of a linear model to exactly this `X`, `y`, `weights` and `extras`.
+        weight_kind: with weights, `"counts"` (copies of a row) or `"precisions"` (inverse variances).
+        errors: `"classical"`, which takes the loss for a negative log-likelihood, or `"sandwich"`
+            (HC0), which does not. By default classical if the loss declares a likelihood.
+        level: of the confidence intervals.
+    """
+    model = fit.model
+    if not isinstance(model, LinearModel) or np.ndim(fit.objective):
+        raise TypeError(f"summary explains one fit of one linear model, not {fit!r}")
+    w, b = (np.asarray(leaf, float) for leaf in fit.params)
+    if w.ndim > 1 and not model.target.has_classes:
+        raise ValueError("summary explains one target: fit a y of shape (rows,)")
+    if w.size > MOST_COEFFICIENTS:
+        raise ValueError(f"{w.size} coefficients are past summary's limit of {MOST_COEFFICIENTS}")
+    if weight_kind not in ("counts", "precisions") and (weights is not None or weight_kind):
+        raise ValueError("say what the weights are: weight_kind='counts' or 'precisions'")
+    if errors not in (None, "classical", "sandwich") or not 0 < level < 1:
+        raise ValueError("errors must be 'classical' or 'sandwich', and level between 0 and 1")
+    given = inputs.read(model, as_matrix("X", X, fit.feature_names)[0], y, weights, extras)
+    given.require_finite_features()
+    if given.data.X.shape[1] != len(w):
+        raise ValueError(f"X must have the {len(w)} columns that the model was fitted on")
+    declared = getattr(model.loss, "dispersion", None) is not None
+    sandwich, precisions = (
+        errors == "sandwich" or not (errors or declared),
+        weight_kind == "precisions",
+    )
+    with jax.enable_x64(True):
+        typed, data, params = cast(
+            (model, typed_data(given.data, _FLOAT64, given.real_y), fit.params), _FLOAT64
+        )
+        options = Options(fingerprint=fit._fingerprint)
+        found = jax.device_get(moments(typed, data, params, options, sandwich, precisions))
+        counts = np.asarray(data.counts)
+        y = np.where(counts > 0, data.y, 0)
+        about_mean = np.average(
+            (y - model.intercept * np.average(y, weights=counts)) ** 2, weights=counts
+        )
+        if not np.isclose(found.objective, fit.objective, rtol=1e-3, atol=1e-6 * about_mean):
+            raise ValueError(
+                "summary needs the X, y, weights and extras that the model was fitted on"
+            )
+        coef = np.concatenate([b[None], w]) if model.intercept else w
+        names = ["intercept"] * model.intercept + _names(fit.feature_names, len(w))
+        result = Summary(
+            fit, names, coef if w.ndim == 1 else coef[:, 1:] - coef[:, :1], np.asarray(found.mean)
+        )
+        result.statistics["rows"] = float((counts > 0).sum() if precisions else counts.sum())
+        if isinstance(model.loss, losses.squared) and about_mean > 0:
+            result.statistics["r_squared"] = float(1 - 2 * found.loss / counts.sum() / about_mean)
+        elif declared:
+            result.statistics["deviance"] = 2 * float(found.loss)
+        result.refusal = _refusal(fit, model, float(found.penalty))
+        if not result.refusal:
+            _infer(result, model, found, data, precisions, level)
+    return result
+
+
+@jax.jit
+def _gram(data: Data) -> jax.Array:
+    return Design.of(data.cleaned(), True).gram(data.counts)
+
+
+def vif(X: Any, *, weights: Any = None) -> Table:
+    """Variance inflation factors: `1 / (1 - R**2)` of each column regressed on the others.
+
+    `vif(X)["vif"]` is the array; a column that the others and a constant determine has infinity.
+    """
+    given = inputs.read(pca(), X, None, weights, None)
+    given.require_finite_features()
+    if (columns := given.data.X.shape[1]) > MOST_COEFFICIENTS:
+        raise ValueError(f"{columns} columns are past vif's limit of {MOST_COEFFICIENTS}")
+    with jax.enable_x64(True):
+        gram = np.asarray(_gram(typed_data(given.data, _FLOAT64, False)))
+    scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
+    inverse, determined, _ = pseudo_inverse(scatter, np.eye(columns))
+    values = np.where(determined, np.diag(inverse) * np.diag(scatter), np.inf)
+    marks = np.where(values > HIGH_INFLATION, "*", "").tolist()
+    notes = [f"* over {HIGH_INFLATION}"] * any(marks)
+    return Table(
+        "Variance inflation factors",
+        _names(given.columns, columns),
+        {"vif": values, "high": marks},
+        notes,
+    )
