@@ -17,6 +17,8 @@ import numpy as np
 from benchmarks.jobs import JOBS
 
 REPEAT_SECONDS, MOST_REPEATS = 2.0, 200
+ANSWER_SLACK = 0.01
+"""A peer whose objective is worse by more than this share counts only if all are."""
 SLOW_SECONDS = 10
 """A peer that takes this long is timed once."""
 
@@ -57,13 +59,16 @@ def run_job(name, data_folder, pool, arguments):
         timings = {c: pool.submit(measure, name, c, folder).result() for c in contenders}
     exact = {k: v.astype(np.float64) if v.dtype.kind == "f" else v for k, v in arrays.items()}
     peers = [c for c in contenders if not c.startswith("jaxlin")]
-    fastest = min(peers, key=lambda c: timings[c].repeat, default=contenders[0])
+    scores = {c: job.task.objective(timings[c].answer, **exact) for c in contenders}
+    bar = scores[contenders[0]] + ANSWER_SLACK * abs(scores[contenders[0]])
+    sound = [c for c in peers if scores[c] <= bar] or peers
+    fastest = min(sound, key=lambda c: timings[c].repeat, default=contenders[0])
     for contender, timing in timings.items():
         if arguments.every_peer or contender not in peers or contender == fastest:
             print(
                 f"| {name} | {contender} | {timing.repeat:.3g} "
                 f"| {timings[fastest].repeat / timing.repeat:.2f} | {timing.first:.3g} "
-                f"| {job.task.objective(timing.answer, **exact):.8g} "
+                f"| {scores[contender]:.8g} "
                 f"| {timing.peak_bytes / 2**20:.0f} |",
                 flush=True,
             )

@@ -21,7 +21,6 @@ class Lasso:
             {
                 "jaxlin": ours(lambda jl, X, y: jl.lasso(L1)),
                 "sklearn": peer("sklearn.linear_model.Lasso", alpha=L1, precompute=True),
-                "sklearnex": peer("sklearnex.linear_model.Lasso", alpha=L1),
                 "skglm": peer("skglm.Lasso", alpha=L1),
             }
         )
@@ -69,7 +68,12 @@ class LassoPath:
     def glum(self, X, y, **_):
         from glum import GeneralizedLinearRegressor
 
-        settings = {"family": self.family, "l1_ratio": 1, "alpha": grid(X, y), "alpha_search": True}
+        settings = {
+            "family": self.family,
+            "l1_ratio": 1,
+            "alpha": grid(X, y).tolist(),
+            "alpha_search": True,
+        }
         return (
             lambda: GeneralizedLinearRegressor(**settings).fit(X, y.astype(X.dtype)),
             lambda fit: (fit.coef_path_, fit.intercept_path_),

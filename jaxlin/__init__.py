@@ -5,11 +5,15 @@ from jaxlin.design import Linear
 from jaxlin.explanation import summary, vif
 from jaxlin.fitting import ConvergenceWarning, fit
 from jaxlin.leave_one_out import ridge_loo
-from jaxlin.models.kernel_svm import Dual, kernel_svm
+from jaxlin.models.calibrated import calibrated
+from jaxlin.models.kernel_machine import Dual
+from jaxlin.models.kernel_svm import kernel_ridge, kernel_svm, kernel_svr, one_class_svm
 from jaxlin.models.lda import lda
-from jaxlin.models.linear import lasso, least_squares, linear_model, linear_svm, logistic, ridge
+from jaxlin.models.linear import lasso, least_squares, linear_model, logistic, ridge
+from jaxlin.models.linear_svm import linear_svm
 from jaxlin.models.multiclass import ecoc, one_vs_one, one_vs_rest
 from jaxlin.models.multilabel import multilabel
+from jaxlin.models.nystroem import nystroem
 from jaxlin.models.pca import pca
 from jaxlin.paths import path
 from jaxlin.result import Fit
@@ -22,10 +26,13 @@ __all__ = [
     "Fit",
     "Linear",
     "Status",
+    "calibrated",
     "codes",
     "ecoc",
     "fit",
+    "kernel_ridge",
     "kernel_svm",
+    "kernel_svr",
     "kernels",
     "lasso",
     "lda",
@@ -35,6 +42,8 @@ __all__ = [
     "logistic",
     "losses",
     "multilabel",
+    "nystroem",
+    "one_class_svm",
     "one_vs_one",
     "one_vs_rest",
     "path",

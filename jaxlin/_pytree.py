@@ -49,6 +49,8 @@ def static(**field: Any) -> Any:
 
 _RANGES: dict[str, Callable[[Any], Any]] = {
     "a number or an infinity": lambda x: x == x,
+    "over 0 and at most 1": lambda x: (x > 0) & (x <= 1),
+    "positive": lambda x: x > 0,
     "between 0 and 1": lambda x: (x >= 0) & (x <= 1),
     "strictly between 0 and 1": lambda x: (x > 0) & (x < 1),
     "finite": lambda x: abs(x) < np.inf,

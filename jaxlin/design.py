@@ -12,7 +12,7 @@ from jaxlin._data import Data, per_row
 from jaxlin._products import in_row_order, matmul
 from jaxlin._pytree import Module, static
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS, _PANEL_COLUMNS = 2048, 128
 
 Entry = Callable[[Array], Array]
 """A function of each entry that keeps zeros, such as `abs` or `square`."""
@@ -27,7 +27,7 @@ class Linear(NamedTuple):
 
 @jax.custom_batching.custom_vmap
 def _shared_centre(X: Array, centre: Array) -> Array:
-    """`centre` or, when `vmap` runs several fits on one `X`, the entries nearest 0 of any of theirs.
+    """`centre` or, when `vmap` runs several fits on one `X`, their entries nearest to 0.
 
     Subtracting those rounds no fit's rows by more than they were rounded already.
     """
@@ -46,6 +46,40 @@ def _pull(Z: Array, values: Array) -> Array:
     if values.ndim == 1:
         return matmul(values, Z)
     return in_row_order(matmul(in_row_order(values.T), Z)).T
+
+
+def _gram(Z: Array, weights: Array) -> Array:
+    """`Z.T @ diag(weights) @ Z`. XLA does not use the symmetry, so a wide one is done in panels."""
+    width = Z.shape[1]
+    panel = width if width < 2 * _PANEL_COLUMNS else max(_PANEL_COLUMNS, -(-width // 256) * 64)
+    if panel == width:
+        return matmul((Z * weights[:, None]).T, Z)
+    panels = [
+        jnp.pad(matmul((Z[:, j : j + panel] * weights[:, None]).T, Z[:, j:]), ((0, 0), (j, 0)))
+        for j in range(0, width, panel)
+    ]
+    upper = jnp.triu(jnp.concatenate(panels))
+    return upper + jnp.triu(upper, 1).T
+
+
+def scatter(data: Data, centre: Array, means: Array, groups: Array) -> Array:
+    """The weighted sum of squares and products of each row about `centre + means[group]`."""
+
+    def on_block(block: tuple[Array, Array], weights: Array) -> Array:
+        return _gram(block[0] - centre[None] - means[block[1]], weights)
+
+    return reduce_blocks(on_block, (data.X, groups), data.counts, _BLOCK_ROWS)
+
+
+def group_means(data: Data, centre: Array, groups: Array, count: int) -> Array:
+    """Each group's weighted mean less `centre`, or 0 for an empty group."""
+
+    def on_block(block: tuple[Array, Array], weights: Array) -> Array:
+        members = (block[1][None, :] == jnp.arange(count)[:, None]) * weights[None, :]
+        return jnp.column_stack([matmul(members, block[0] - centre[None]), members.sum(1)])
+
+    sums = reduce_blocks(on_block, (data.X, groups), data.counts, _BLOCK_ROWS)
+    return sums[:, :-1] / jnp.where(sums[:, -1:] > 0, sums[:, -1:], 1)
 
 
 class Design(Module):
@@ -159,7 +193,7 @@ class Design(Module):
 
     def gram(self, weights: Array) -> Array:
         """`Z.T @ diag(weights) @ Z`."""
-        return self._reduce(lambda Z, w: matmul((Z * w[:, None]).T, Z), weights)
+        return self._reduce(_gram, weights)
 
     def triangle(self, weights: Array) -> Array:
         """`R` with `R.T @ R == gram(weights)`, by QR, which does not square the conditioning."""

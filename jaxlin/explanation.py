@@ -186,8 +186,12 @@ def _infer(
         )
         weights, y = np.asarray(data.counts), np.asarray(data.y, float)
         weights, y = weights[weights > 0], y[weights > 0]
-        each = scale / (weights if precisions and estimated else np.ones_like(weights))
-        constant = model.loss.normaliser(y, each) if isinstance(model.loss, losses.Loss) else 0 * y
+        each: Any = scale / (weights if precisions and estimated else np.ones_like(weights))
+        constant = (
+            model.loss.normaliser(jax.numpy.asarray(y), each)
+            if isinstance(model.loss, losses.Loss)
+            else 0 * y
+        )
         constant = np.sum(np.asarray(constant) * (1 if precisions and estimated else weights))
         result.statistics["aic"] = float(2 * (found.loss / scale + constant + rank))
 

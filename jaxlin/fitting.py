@@ -99,6 +99,8 @@ def _fit(
     typed, data, options, start = cast(
         (model, typed_data(given.data, dtype, given.real_y), options, start), dtype
     )
+    rows = data
+    typed, data = typed.adapted(data)
     options = options.replace(
         fingerprint=fingerprint(typed, data, start, options.solver),
         differentiable=is_transforming(),
@@ -110,18 +112,21 @@ def _fit(
         if holds_users(typed):
             typed.check(on_device, options)
         solution = jax.device_get(_train_directly(typed, on_device, options, start, progress))
+        solution = solution._replace(details=typed.reported(solution.details, rows))
     predictor = typed.predictor(solution, data, options)
     classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and model.target.has_classes:
         signed = ((data.y == -1) & (data.counts > 0)).any()
         classes = jnp.arange(model.target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
+    if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
+        model = typed if is_transforming() else jax.device_get(typed)
     return Fit(
         model,
         solution._replace(state=None),
         predictor,
         classes,
         given.columns,
-        data.X.shape[1:],
+        rows.X.shape[1:],
         options.fingerprint[0],
     )
 
@@ -159,13 +164,17 @@ def _is_unsettled(result: Fit, options: Options) -> bool:
 def _report(result: Fit, options: Options) -> None:
     status = result.status
     if status == Status.INVALID:
-        raise ValueError("class_weight leaves fewer than two classes, or every label is constant")
+        raise ValueError(
+            "nothing is left to fit: class_weight leaves one class, a label never varies, or a class has too few rows for the folds"
+        )
     if status != Status.DIVERGED and not np.isfinite(result.objective):
         raise ValueError(
             f"the objective is {result.objective} at the starting parameters: "
             "check the loss's domain and the scale of the features, or pass init="
         )
-    budgeted = isinstance(options.solver, Descent) and options.tol is None
+    budgeted = (
+        isinstance(options.solver, Descent) or options.max_steps == 0
+    ) and options.tol is None
     if status != Status.CONVERGED and not (budgeted and status == Status.MAX_STEPS):
         message = (
             f"{status.message} (optimality {result.optimality:.1e} after {result.steps} steps)"

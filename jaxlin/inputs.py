@@ -1,6 +1,7 @@
 """The host layer: reads what the user gave `fit`, and refuses it with a reason if it is bad."""
 
 import numbers
+import typing
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -125,7 +126,9 @@ def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
     for name, values in checked.items():
         require_finite(name, values, used)
     if y is not None and not is_traced((y, extras)):
-        defined, condition = model.in_domain(jax.tree.map(np.asarray, Data(None, y, None, extras)))
+        defined, condition = model.in_domain(
+            jax.tree.map(np.asarray, Data(typing.cast(Any, None), y, None, extras))
+        )
         if not np.all(defined):
             undefined = ~np.reshape(defined, (n, -1)).all(1) & (True if used is None else used)
             for row in np.flatnonzero(undefined)[:1]:
@@ -155,7 +158,7 @@ def settings(
     memory = _require_integer("memory, in bytes,", memory, LEAST_MEMORY) or DEFAULT_MEMORY
     if isinstance(solver, optax.GradientTransformation):
         steps = DEFAULT_OPTAX_STEPS if max_steps is None else max_steps
-        key = batch_size and (jax.random.key(0) if key is None else key)
+        key = jax.random.key(0) if key is None and batch_size else key
         return Options(Descent(solver, steps, batch_size), tol, None, memory, key)
     if solver is not None and not isinstance(solver, Solver):
         raise TypeError(
@@ -164,7 +167,7 @@ def settings(
         )
     if batch_size is not None:
         raise ValueError("batch_size needs an optax solver: the exact solvers use every row")
-    return Options(solver, tol, max_steps and min(max_steps, 2**31 - 1), memory)
+    return Options(solver, tol, max_steps and min(max_steps, 2**31 - 1), memory, key)
 
 
 def grid_size(strengths: Any) -> int:

@@ -1,21 +1,31 @@
-"""Kernels: `kernel(A, B)` gives the matrix of `k(a, b)` over the rows of `A` and of `B`."""
+"""Kernels: `kernel(A, B)` gives the matrix of `k(a, b)` over the rows of `A` and of `B`.
+
+They add and multiply with each other, with positive numbers and with functions `k(a, b)` of two
+rows.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._blocks import map_blocks
 from jaxlin._data import Data
 from jaxlin._products import matmul
 from jaxlin._pytree import Module, as_part, in_any_fit, number, part, static
+from jaxlin.design import Design
 
-__all__ = ["Kernel", "linear", "polynomial", "rbf"]
+__all__ = ["Kernel", "laplacian", "linear", "polynomial", "precomputed", "rbf", "sigmoid"]
+
+_SCRATCH_ENTRIES = 2**18
 
 
 class Kernel(Module):
     """Base class of kernels. A subclass defines `pairwise`; its fields are pytree leaves."""
+
+    __array_ufunc__ = None
 
     def pairwise(self, A: Any, B: Any) -> Array:
         """The (len(A), len(B)) matrix between two results of `embed`."""
@@ -28,23 +38,83 @@ class Kernel(Module):
         """
         return X
 
+    def adapted(self, data: Data) -> Self:
+        """The kernel with the defaults that come from the data."""
+        return self
+
+    def training_rows(self, data: Data) -> Data:
+        return data
+
+    def for_zero_sum(self) -> "Kernel":
+        """A kernel that, with its `shift`, is the same to coefficients that sum to 0."""
+        return self
+
     def shift(self, embedded: Any, origin: Array) -> Array:
         """What each row's coefficient adds to the intercept because `embed` moved the origin."""
         return jnp.zeros(len(jax.tree.leaves(embedded)[0]), origin.dtype)
 
     def __call__(self, A: Array, B: Array) -> Array:
         A, B = jnp.asarray(A) * 1.0, jnp.asarray(B) * 1.0
-        origin = Data(B, None).centre()
-        return self.pairwise(self.embed(A, origin), self.embed(B, origin))
+        kernel, origin = self.adapted(Data(B, None)), Data(B, None).centre()
+        return kernel.pairwise(kernel.embed(A, origin), kernel.embed(B, origin))
+
+    def __add__(self, other: Any) -> "Kernel":
+        return _Combined("+", self, as_kernel(other) if callable(other) else _Constant(other))
+
+    def __mul__(self, other: Any) -> "Kernel":
+        return _Combined("*", self, as_kernel(other) if callable(other) else _Constant(other))
+
+    __radd__, __rmul__ = __add__, __mul__
 
 
-class Plain(Kernel):
-    """A function `k(a, b)` of two rows."""
+class _Constant(Kernel):
+    factor: Any = number("finite and non-negative")
 
+    def pairwise(self, A: Array, B: Array) -> Array:
+        return jnp.full((len(A), len(B)), self.factor, A.dtype)
+
+    def __repr__(self) -> str:
+        return str(self.factor)
+
+
+class _Combined(Kernel):
+    symbol: str = static()
+    left: Kernel
+    right: Kernel
+
+    def __post_init__(self) -> None:
+        if isinstance(self.left, precomputed) or isinstance(self.right, precomputed):
+            raise TypeError("a precomputed kernel does not combine: combine the matrices instead")
+
+    def adapted(self, data: Data) -> Self:
+        return self.replace(left=self.left.adapted(data), right=self.right.adapted(data))
+
+    def embed(self, X: Array, origin: Array) -> Any:
+        return self.left.embed(X, origin), self.right.embed(X, origin)
+
+    def pairwise(self, A: Any, B: Any) -> Array:
+        left, right = self.left.pairwise(A[0], B[0]), self.right.pairwise(A[1], B[1])
+        return left + right if self.symbol == "+" else left * right
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} {self.symbol} {self.right!r})"
+
+
+def _over_pairs(function: Callable[[Array, Array], Array], A: Array, B: Array) -> Array:
+    """A function of two rows on every pair; in blocks if it holds a vector for each pair."""
+    pairs = jax.vmap(jax.vmap(function, (None, 0)), (0, None))
+    equations = jax.make_jaxpr(pairs)(A, B).eqns
+    widest = max(getattr(var.aval, "size", 0) for equation in equations for var in equation.outvars)
+    if widest <= max(len(A) * len(B), A.size, B.size):
+        return pairs(A, B)
+    return map_blocks(lambda some: pairs(some, B), A, _SCRATCH_ENTRIES * len(A) // widest)
+
+
+class _Plain(Kernel):
     function: Callable[[Array, Array], Array] = part()
 
     def pairwise(self, A: Array, B: Array) -> Array:
-        matrix = jax.vmap(jax.vmap(self.function, (None, 0)), (0, None))(A, B)
+        matrix = _over_pairs(self.function, A, B)
         if matrix.ndim != 2:
             raise ValueError(
                 f"a kernel k(a, b) must return one number, got shape {matrix.shape[2:]}"
@@ -56,23 +126,25 @@ class Plain(Kernel):
 
 
 def as_kernel(kernel: Any) -> Kernel:
-    return kernel if isinstance(kernel, Kernel) else Plain(as_part("kernel", kernel))
+    return kernel if isinstance(kernel, Kernel) else _Plain(as_part("kernel", kernel))
 
 
 class linear(Kernel):
     """`a @ b`."""
 
-    def embed(self, X: Array, origin: Array) -> Array:
-        return X - origin
-
     def pairwise(self, A: Array, B: Array) -> Array:
         return matmul(A, B.T)
 
+    def for_zero_sum(self) -> Kernel:
+        return _CentredLinear()
+
+
+class _CentredLinear(linear):
+    def embed(self, X: Array, origin: Array) -> Array:
+        return X - origin[None]
+
     def shift(self, embedded: Array, origin: Array) -> Array:
         return matmul(embedded, origin)
-
-    def __call__(self, A: Array, B: Array) -> Array:
-        return self.pairwise(jnp.asarray(A) * 1.0, jnp.asarray(B) * 1.0)
 
 
 class polynomial(Kernel):
@@ -91,23 +163,89 @@ class polynomial(Kernel):
         return (self.gamma * matmul(A, B.T) + self.coef0) ** int(self.degree)
 
 
-class _Scaled(NamedTuple):
-    rows: Array
-    norms: Array
+class sigmoid(Kernel):
+    """`tanh(gamma * a @ b + coef0)`. It is indefinite, so a fit is a local optimum."""
+
+    gamma: Any = number("finite and positive", default=1.0)
+    coef0: Any = number("finite", default=0.0)
+
+    def pairwise(self, A: Array, B: Array) -> Array:
+        return jnp.tanh(self.gamma * matmul(A, B.T) + self.coef0)
 
 
-class rbf(Kernel):
-    """`exp(-gamma * |a - b|**2)`. `gamma` is one number, or one a feature."""
+class precomputed(Kernel):
+    """`X` is the kernel matrix: (n, n) in training, and (new rows, n) in prediction."""
 
-    gamma: Any = number("finite and positive")
+    def training_rows(self, data: Data) -> Data:
+        """Each row ends with its own index, which so follows it wherever it is gathered."""
+        if data.X.shape[1] != len(data):
+            raise ValueError(
+                f"a precomputed kernel matrix must be square, got shape {data.X.shape}"
+            )
+        return data.replace(X=jnp.column_stack([data.X, jnp.arange(len(data), dtype=data.X.dtype)]))
 
-    def embed(self, X: Array, origin: Array) -> _Scaled:
+    def pairwise(self, A: Array, B: Array) -> Array:
+        return B[:, A[:, -1].astype(jnp.int32)].T
+
+
+@jax.jit
+def _variances(data: Data) -> Array:
+    return Design.of(data.replace(y=None, extras={}).cleaned(), True).moments(data.counts)[1]
+
+
+class _Radial(Kernel):
+    gamma: Any = number("finite and positive", default=None)
+
+    def spread(self, variances: Array) -> Array:
+        raise NotImplementedError
+
+    def adapted(self, data: Data) -> Self:
+        if self.gamma is not None:
+            return self
+        spread = self.spread(_variances(data)).sum()
+        return self.replace(gamma=1 / jnp.where(spread > 0, spread, 1))
+
+    def _gamma(self, X: Array) -> Array:
         if jnp.shape(self.gamma) not in ((), X.shape[1:]):
             raise ValueError(
                 f"gamma must be one number, or one for each of the {X.shape[1]} features; "
                 f"got shape {jnp.shape(self.gamma)}"
             )
-        rows = (X - origin) * jnp.sqrt(2 * jnp.asarray(self.gamma, X.dtype))
+        return jnp.asarray(self.gamma, X.dtype)[None]
+
+
+class laplacian(_Radial):
+    """`exp(-sum(gamma * abs(a - b)))`.
+
+    `gamma` is one number, one a feature, or by default 1 over the sum of the standard deviations.
+    """
+
+    def spread(self, variances: Array) -> Array:
+        return jnp.where(variances > 0, jnp.sqrt(jnp.where(variances > 0, variances, 1)), 0)
+
+    def embed(self, X: Array, origin: Array) -> Array:
+        return (X - origin[None]) * self._gamma(X)
+
+    def pairwise(self, A: Array, B: Array) -> Array:
+        return jnp.exp(-_over_pairs(lambda a, b: jnp.abs(a - b).sum(), A, B))
+
+
+class _Scaled(NamedTuple):
+    rows: Array
+    norms: Array
+
+
+class rbf(_Radial):
+    """`exp(-sum(gamma * (a - b)**2))`.
+
+    `gamma` is one number, one a feature, or by default 1 over the sum of the features' variances.
+    """
+
+    def spread(self, variances: Array) -> Array:
+        return variances
+
+    def embed(self, X: Array, origin: Array) -> _Scaled:
+        rows = (X - origin[None]) * jnp.sqrt(2 * self._gamma(X))
         return _Scaled(rows, (rows * rows).sum(1) / 2)
 
     def pairwise(self, A: _Scaled, B: _Scaled) -> Array:
@@ -116,7 +254,9 @@ class rbf(Kernel):
             return jnp.exp(jnp.minimum(exponent, 0))
 
         def direct() -> Array:
-            return lax.map(lambda a: jnp.exp(-((a - B.rows) ** 2).sum(1) / 2), A.rows)
+            return lax.map(
+                jax.checkpoint(lambda a: jnp.exp(-((a[None] - B.rows) ** 2).sum(1) / 2)), A.rows
+            )
 
         # The expanded square loses eps * |a|**2 to cancellation. That counts only between rows
         # near each other, and so only if both sides have a row far from the origin.

@@ -4,7 +4,7 @@ Any function of that form is a loss. The ones here also declare structure that p
 and the `target` and `link` that `linear_model` uses when it is given none.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +35,8 @@ class Loss(Module):
     target: ClassVar[str] = "real"
     domain: ClassVar[str] = ""
     """What `in_domain` requires, in words."""
-    dispersion: ClassVar[Literal["fixed", "estimated"] | None] = None
-    """Set if the loss is half the deviance of a likelihood, which `normaliser` then completes."""
+    dispersion: ClassVar[str | None] = None
+    """`"fixed"` or `"estimated"` if the loss is half a deviance, which `normaliser` completes."""
 
     def in_domain(self, y: Array, **extras: Array) -> Array | bool:
         """Which entries of `y` the loss is defined for."""
@@ -176,10 +176,10 @@ class cross_entropy(Loss):
 
     def __call__(self, scores: Array, y: Array) -> Array:
         if jnp.ndim(scores) == jnp.ndim(y):
-            share = jnp.where(y > 0, 1 - jnp.asarray(y, scores.dtype), 0)
+            share = jnp.where(y > 0, 1 - jnp.asarray(y, jnp.result_type(scores)), 0)
             return jax.nn.softplus(-_signed(scores, y)) + jnp.where(share > 0, share * scores, 0)
         own = jnp.arange(scores.shape[-1]) == jnp.asarray(y)[..., None]
-        scores = jnp.maximum(scores, jnp.finfo(scores.dtype).min / 2)
+        scores = jnp.maximum(scores, jnp.finfo(jnp.result_type(scores)).min / 2)
         lead = scores - jnp.where(own, scores, 0).sum(-1, keepdims=True)
         top = lax.stop_gradient(lead.max(-1))
         others = jnp.where(own, 0, jnp.exp(lead - top[..., None])).sum(-1)

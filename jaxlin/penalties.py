@@ -191,7 +191,7 @@ class non_negative(NonSmooth):
 class GroupLasso(NonSmooth):
     strength: Any = number("finite and non-negative")
     size: Array
-    group: Array
+    group: Any
     count: int = static()
     largest: int = static()
     order = 2

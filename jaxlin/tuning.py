@@ -15,6 +15,7 @@ from jaxlin._arrays import cast, typed_data
 from jaxlin._data import Data
 from jaxlin._pytree import PyTree
 from jaxlin.fitting import ConvergenceWarning, fit
+from jaxlin.folds import deal
 from jaxlin.models.bare import as_model
 from jaxlin.result import Fit
 from jaxlin.solvers.linear_problem import total_loss
@@ -42,15 +43,13 @@ def fold_numbers(given: inputs.Inputs, folds: Any, key: Any) -> np.ndarray:
     rows = np.arange(n) if given.used is None else np.flatnonzero(given.used)
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= len(rows):
         raise ValueError(f"folds must be an integer from 2 to {len(rows)}, got {folds!r}")
-    rows = np.asarray(jax.random.permutation(jax.random.key(0) if key is None else key, rows))
-    if given.classes is not None:
-        if ((sizes := np.bincount(given.data.y[rows])) == 1).any():
-            lonely = given.classes[sizes.tolist().index(1)]
-            raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
-        rows = rows[np.argsort(given.data.y[rows], kind="stable")]
-    numbers = np.zeros(n, int)
-    numbers[rows] = np.arange(len(rows)) % folds
-    return numbers
+    if given.classes is not None and ((sizes := np.bincount(given.data.y[rows])) == 1).any():
+        lonely = given.classes[sizes.tolist().index(1)]
+        raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
+    used: Any = np.ones(n, bool) if given.used is None else given.used
+    return np.asarray(
+        deal(Data(used, given.data.y, used), int(folds), key, given.classes is not None)
+    )
 
 
 def tune(
@@ -119,7 +118,7 @@ def tune(
         usable = jnp.isfinite(value + optax.tree.norm(gradient))
         return optax.apply_updates(free, updates), state, (value, natural(free), usable)
 
-    trail = []
+    trail: list[Any] = []
     with jax.enable_x64(given.dtype == np.float64):
         data = jax.device_put(typed_data(given.data, given.dtype, given.real_y))
         free = cast(

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     """From one positive hyperparameter."""
     kind: object
     shift_invariant: bool = True
+    has_folds: bool = False
 
 
 def rbf_svm(C):
@@ -54,6 +55,10 @@ CASES = {
     "RBF SVM": Case(rbf_svm, 2),
     "linear kernel": Case(lambda C: jl.kernel_svm(kernels.linear(), C), 2),
     "polynomial": Case(lambda C: jl.kernel_svm(kernels.polynomial(2, 0.2), C), 2, False),
+    "SVR": Case(lambda C: jl.kernel_svr(kernels.rbf(), C, C / 5), "real"),
+    "kernel ridge": Case(lambda a: jl.kernel_ridge(kernels.laplacian(0.2), a / 100), "real"),
+    "one-class SVM": Case(lambda a: jl.one_class_svm(kernels.rbf(0.3), a / 3.3), "none"),
+    "calibrated": Case(lambda C: jl.calibrated(rbf_svm(C), folds=3), 2, has_folds=True),
     "one-vs-rest": Case(lambda C: jl.one_vs_rest(jl.linear_svm(C), n_classes=3), 3),
     "one-vs-one": Case(
         lambda C: jl.one_vs_one(rbf_svm(C), n_classes=4, class_weight="balanced"), 4
@@ -72,7 +77,7 @@ def case(request):
 
 @pytest.fixture(scope="module")
 def data(case):
-    return problem(case.kind, ROWS)
+    return problem("real" if case.kind == "none" else case.kind, ROWS)
 
 
 def fit(model, X, y, weights=None):
@@ -123,7 +128,7 @@ def test_jit_of_vmap_equals_direct_calls_and_isolates_bad_fits(case, data, fitte
     bad = [
         (-1.0, X, y, np.ones(ROWS)),
         (1.0, holed, y, np.ones(ROWS)),
-        (1.0, X, odd, np.ones(ROWS)),
+        (1.0, holed if case.kind == "none" else X, odd, np.ones(ROWS)),
         (1.0, X, y, 0 * counts),
         (1.0, X, y, counts - 0.5),
     ]
@@ -139,7 +144,8 @@ def test_jit_of_vmap_equals_direct_calls_and_isolates_bad_fits(case, data, fitte
     for lane, direct in enumerate([fitted, fit(case.build(2.0), X, y, counts)]):
         assert_allclose(batch.objective[lane], direct.objective, rtol=1e-8)
         assert_allclose(scores[lane], direct.decision_function(X), atol=1e-6)
-        assert_allclose(labels[lane], direct.predict(X), atol=1e-6)
+        decided = abs(scores[lane]) > 1e-6 if case.kind == "none" else slice(None)
+        assert_allclose(labels[lane][decided], direct.predict(X)[decided], atol=1e-6)
     assert all(np.isnan(leaf[2:]).all() for leaf in jax.tree.leaves(batch.params))
     assert not (labels[2:] > -1).any()
 
@@ -191,6 +197,8 @@ def test_weights_are_copies_and_weight_zero_is_no_row(case, data):
     X, y = data
     counts = np.random.default_rng(3).integers(0, 10, ROWS)
     counts[::3] = 0
+    if case.has_folds:
+        counts = np.minimum(counts, 1)
     junk = np.where(counts[:, None] == 0, 1e30, X)
     junk[0] = np.nan
     weighted = fit(case.build(1.0), junk, y, counts)
@@ -233,6 +241,8 @@ def test_predict_is_the_best_score(case, data, fitted):
     if isinstance(case.kind, int):
         assert_array_equal(predicted, scores > 0 if scores.ndim == 1 else scores.argmax(1))
         assert (predicted == y).mean() > np.bincount(y).max() / ROWS
+    elif case.kind == "none":
+        assert_array_equal(predicted > 0, scores >= 0)
     else:
         assert_array_equal(predicted, scores > 0 if case.kind == "labels" else scores)
 
@@ -252,9 +262,9 @@ def test_bad_cells_are_named(case, data, fitted, value, words):
 
 def test_bad_shapes_and_settings_are_named(case, data, fitted):
     X, y = data
-    with pytest.raises(ValueError, match="90 rows but y has 89"):
-        jl.fit(case.build(1.0), X, y[1:])
+    with pytest.raises(ValueError, match="90 rows but (y|weights) has 89"):
+        jl.fit(case.build(1.0), X, y[1:], weights=np.ones(89) if case.kind == "none" else None)
     with pytest.raises(ValueError, match=r"shape \(rows, 4\)"):
         fitted.predict(X[:, 1:])
-    with pytest.raises(ValueError, match=r"(C|strength|shrinkage|delta|lower) must"):
+    with pytest.raises(ValueError, match=r"(C|strength|shrinkage|delta|lower|l2|nu) must"):
         case.build(-1.0)

@@ -44,3 +44,10 @@ def test_multiclass_example_names_a_bad_cell_in_the_users_file(tmp_path, monkeyp
     with pytest.raises(SystemExit):
         run_example("multiclass.py", monkeypatch, capsys, str(tmp_path / "own.npz"))
     assert "column 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["feature_widths.py", "flipped_labels.py", "few_shot.py"])
+def test_a_gradient_beats_the_plain_way(name, monkeypatch, capsys):
+    output = run_example(name, monkeypatch, capsys)
+    plain, by_gradient = re.search(r"plain (\S+), by gradient (\S+)", output).groups()
+    assert float(by_gradient) > float(plain) + 0.1

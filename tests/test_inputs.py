@@ -125,7 +125,7 @@ BAD_CALLS = [
     ({"model": lambda p, X, y: p, "init": np.ones(2)}, "must return one number"),
     ({"model": jl.logistic(class_weight={2: 1})}, "class_weight names 2"),
     ({"model": jl.logistic(class_weight=[1, 2, 3])}, "each of the 2 classes"),
-    ({"model": jl.logistic(class_weight={0: 0})}, "class_weight leaves"),
+    ({"model": jl.logistic(class_weight={0: 0})}, "class_weight leaves one class"),
     ({"model": jl.linear_model(lambda s, y: jnp.mean((s - y) ** 2))}, "one value a row"),
     ({"model": jl.linear_model(lambda s, y: jax.nn.logsumexp(s) - y * s)}, "bare function"),
     ({"model": jl.linear_model(lambda s, y: jnp.cumsum(s**2) - y * s)}, "bare function"),

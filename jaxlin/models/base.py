@@ -1,5 +1,6 @@
 """What every model shares: a pure loss to its user, and a compiled `train` to `fit`."""
 
+import typing
 from typing import Any, ClassVar, Self
 
 import jax
@@ -35,6 +36,8 @@ class Model(Module):
 
     target: Target
 
+    is_machine: ClassVar[bool] = True
+    """Whether a multiclass wrapper can run copies of it."""
     shares_rows: ClassVar[bool] = False
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""
 
@@ -54,13 +57,14 @@ class Model(Module):
 
         def evaluate() -> Array:
             typed, data = cast(model, dtype), model.target.indexed(model._typed(raw, dtype))
+            typed, data = typed.adapted(data)
             value = typed.objective(
                 cast(params, dtype), typed.prepared(typed.target.weighted(data))
             )
             return value * jnp.where(typed.target.labels_known(data), 1, jnp.nan).astype(dtype)
 
         value = computed_in(dtype, evaluate)
-        return readable(value) if is_traced(value) else np.asarray(value)[()]
+        return readable(value) if is_traced(value) else typing.cast(Array, np.asarray(value)[()])
 
     def _read(
         self,
@@ -99,6 +103,13 @@ class Model(Module):
         if not self.target.has_classes:
             return self
         return self.replace(target=self.target.for_classes(classes))
+
+    def adapted(self, data: Data) -> tuple[Self, Data]:
+        """The model with the defaults that come from the data's values, and the data to match."""
+        return self, data
+
+    def first_params(self, data: Data, options: Options) -> PyTree:
+        return self.zeros(data)
 
     def zeros(self, data: Data) -> PyTree:
         raise NotImplementedError
@@ -159,9 +170,17 @@ class Model(Module):
         """Fits from `start` (`None` for `zeros`), going on from a solver's `state` if given."""
         return training.train(self, data, options, start, state)
 
-    def details(self, problem: Any, params: PyTree) -> PyTree:
+    def details(self, problem: Any, params: PyTree, witness: Any) -> PyTree:
         """What `Fit.details` holds."""
         return None
+
+    def judged(self, solution: Solution) -> Solution:
+        """The solution, with any status that only the model can tell."""
+        return solution
+
+    def reported(self, details: PyTree, data: Data) -> PyTree:
+        """The details with what only a direct call can add, because its shape follows the values."""
+        return details
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         return Scorer(self, solution.params)
@@ -170,6 +189,10 @@ class Model(Module):
 
     def row_leaves(self) -> PyTree:
         """A prefix of the parameters: true where a leaf has an entry for each training row."""
+        return False
+
+    def row_details(self) -> PyTree:
+        """The same for the details."""
         return False
 
     def footprint(self, rows: int, data: Data) -> Footprint:

@@ -1,155 +1,147 @@
-"""The kernel SVM, as its dual quadratic program."""
+"""The kernel machines: each is one choice of the dual's target and constraints."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxlin._data import Data
-from jaxlin._products import full_precision
-from jaxlin._pytree import PyTree, is_transforming, number
+from jaxlin._pytree import PyTree, number
 from jaxlin._target import Target
-from jaxlin.codes import Code
 from jaxlin.kernels import Kernel, as_kernel
-from jaxlin.models.base import Model
-from jaxlin.models.expansion import Expansion
-from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solution, Solver
+from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
+from jaxlin.solvers.base import Solver
 from jaxlin.solvers.dual_problem import DualProblem
-from jaxlin.solvers.executor import Footprint
-from jaxlin.solvers.kernel_matrix import Computed, Whole
-from jaxlin.solvers.smo import smo
-
-_ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
-_STIFFNESS = 100
-_COPY_COST = 40
-"""Copying a kernel entry out of a shared matrix costs about as much as this many features."""
+from jaxlin.solvers.kernel_cg import kernel_cg
 
 
-class Dual(NamedTuple):
-    """Scores are `sum(alpha * y * kernel(X, x)) + b`, over the training rows.
-
-    The dual objective does not involve `b`, which `fit` derives from the KKT conditions.
-    """
-
-    alpha: Array
-    b: Array
+def ceiling(C: Any, data: Data) -> Array:
+    """`C * weights`, in which an infinite `C` has no derivative and leaves weight 0 at 0."""
+    hard = jnp.isinf(scalar("C", C))
+    return jnp.where(hard & (data.counts > 0), jnp.inf, jnp.where(hard, 0, C) * data.counts)
 
 
-class KernelSVM(Model):
-    kernel: Kernel
-    C: Any = number("finite and positive")
-    gram: tuple[Whole, Array] | None = None
-    """The kernel matrix and shifts of all rows, while several machines are trained on them."""
+def _centred_target(data: Data) -> tuple[Array, Array, Array]:
+    """`y` less its mean, that mean, and its spread."""
+    if data.y.ndim != 1:
+        raise ValueError(f"a kernel machine fits one target, but y has shape {data.y.shape}")
+    mean = jnp.average(data.y, weights=data.counts)
+    spread = jnp.average(abs(data.y - mean), weights=data.counts)
+    return data.y - mean, mean, jnp.where(spread > 0, spread, 1)
 
-    def zeros(self, data: Data) -> Dual:
-        return Dual(jnp.zeros(len(data), data.X.dtype), jnp.zeros((), data.X.dtype))
 
-    def _matrix(self, data: Data, memory: int) -> tuple[Computed, Array]:
-        origin = data.centre()
-        embedded = self.kernel.embed(data.X, origin)
-        shift = self.kernel.shift(embedded, origin)
-        return Computed(self.kernel, embedded, memory), shift
+class KernelSVM(KernelMachine):
+    C: Any = number("positive")
 
-    def _ceiling(self, data: Data) -> Array:
-        if jnp.ndim(self.C):
-            raise ValueError(f"C must be one number, got shape {jnp.shape(self.C)}: vmap over it")
-        return self.C * data.counts
-
-    def objective(self, params: Dual, data: Data) -> Array:
-        alpha, matrix = params.alpha, self._matrix(data, DEFAULT_MEMORY)[0]
-        if alpha.shape != (len(data),):
-            raise ValueError(f"alpha has shape {alpha.shape}, but X has {len(data)} rows")
-        used = data.counts > 0
-        beta = used * alpha * data.y
-        outside = alpha - jnp.clip(alpha, 0, self._ceiling(data))
-        stiffness = _STIFFNESS * (used * matrix.diagonal()).sum() / used.sum(dtype=alpha.dtype)
-        infeasibility = (outside**2).sum() + beta.sum() ** 2 / used.sum(dtype=alpha.dtype)
-        return jnp.vdot(beta, matrix.times(beta) / 2 - data.y) + stiffness * infeasibility / 2
-
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.kernel(data.X[:2], data.X[:2])
-
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        return self.zeros(data).alpha
-
-    def plain_problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
-        return self.replace(gram=None).problem(data, start, options)
-
-    def problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
-        matrix: Whole | Computed
-        matrix, shift = self.gram or self._matrix(data, options.memory)
-        if len(shift) > len(data):
-            rows = data.extras["row"]
-            matrix, shift = Whole(matrix.block(rows)), shift[rows]
-        edge = self._ceiling(data) * data.y
-
-        def params(beta: Array, intercept: Array) -> Dual:
-            return Dual(beta * data.y + 0.0, intercept - jnp.vdot(beta, shift))
-
-        low, high = jnp.minimum(edge, 0), jnp.maximum(edge, 0)
-        return DualProblem(matrix, data.y, low, high, start.alpha * data.y, params)
-
-    def default_solver(self, problem: DualProblem) -> Solver:
-        return smo()
-
-    def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
-        stacked = Dual(solution.params.alpha[None], solution.params.b)
-        return self.predictors(solution._replace(params=stacked), data, options, _ONE_MACHINE)
-
-    def row_leaves(self) -> Dual:
-        return Dual(True, False)  # type: ignore[arg-type]
-
-    def footprint(self, rows: int, data: Data) -> Footprint:
-        entries = 2 * rows * min(rows, 4096) + 3 * rows * data.X.shape[1]
-        return Footprint(entries * data.X.dtype.itemsize, ragged=True)
-
-    def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:
-        n, d = data.X.shape
-        copies = 0 if rows == n else count * rows * (rows + n / 8)
-        cheaper = (
-            n * n * (d + _COPY_COST) + copies * _COPY_COST
-            < count * rows**2 * (d + _COPY_COST) * 0.8
+    def terms(self, data: Data) -> Terms:
+        edge = ceiling(self.C, data)
+        return Terms(
+            data.y, jnp.where(data.y < 0, -edge, 0), jnp.where(data.y > 0, edge, 0), sign=data.y
         )
-        if not cheaper or 2 * n * n * data.X.dtype.itemsize > options.memory:
-            return self, data
-        numbered = data.replace(extras={"row": np.arange(n, dtype=np.int32)})
-        return self.replace(gram=_whole_matrix(self, data, options)), numbered
-
-    def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Expansion:
-        xp: Any = jnp if is_transforming() else np
-        y, (alpha, b) = xp.asarray(data.y), solution.params
-        group, machines = xp.zeros(len(y), "int32"), np.arange(len(alpha), dtype=np.int32)[None]
-        if code is None:
-            signs = xp.where(y.T > 0, 1, -1)
-        else:
-            index = xp.clip(y.astype("int32"), 0, len(code.matrix) - 1)
-            signs = xp.asarray(np.take_along_axis(code.matrix, code.machines, 1).T)[:, index]
-            group, machines = (group, machines) if code.is_dense else (index, code.machines)
-        beta = alpha * signs.astype(alpha.dtype)
-        return Expansion.of(self.kernel, data.X, beta, group, machines, b, options.memory)
 
     def __repr__(self) -> str:
         return f"kernel_svm({self.kernel!r}, C={self.C})"
 
 
-@jax.jit
-def _whole_matrix(model: KernelSVM, data: Data, options: Options) -> tuple[Whole, Array]:
-    with full_precision():
-        matrix, shift = model._matrix(data.cleaned(), options.memory)
-        return matrix.whole(), shift
+class KernelSVR(KernelMachine):
+    C: Any = number("finite and positive")
+    epsilon: Any = number("finite and non-negative")
+
+    def terms(self, data: Data) -> Terms:
+        (target, mean, spread), edge = _centred_target(data), ceiling(self.C, data)
+        return Terms(
+            target, -edge, edge, epsilon=scalar("epsilon", self.epsilon), level=mean, unit=spread
+        )
+
+    def __repr__(self) -> str:
+        return f"kernel_svr({self.kernel!r}, C={self.C}, epsilon={self.epsilon})"
+
+
+class OneClassSVM(KernelMachine):
+    nu: Any = number("over 0 and at most 1")
+
+    @property
+    def _kernel(self) -> Kernel:
+        return self.kernel
+
+    def terms(self, data: Data) -> Terms:
+        total = scalar("nu", self.nu) * data.counts.sum()
+        zero = jnp.zeros_like(data.counts)
+        return Terms(zero, zero, data.counts, total=total, unit=jnp.minimum(total, 1))
+
+    def zeros(self, data: Data) -> Dual:
+        """A feasible start with as few support vectors as can be."""
+        before = jnp.cumsum(data.counts) - data.counts
+        alpha = jnp.clip(self.nu * data.counts.sum() - before, 0, data.counts)
+        return Dual(alpha, jnp.zeros((), data.X.dtype))
+
+    def link(self, scores: Array) -> Array:
+        return jnp.where(scores == 0, 1, jnp.sign(scores))
+
+    def __repr__(self) -> str:
+        return f"one_class_svm({self.kernel!r}, nu={self.nu})"
+
+
+class KernelRidge(KernelMachine):
+    l2: Any = number("finite and positive")
+
+    def terms(self, data: Data) -> Terms:
+        (target, mean, spread), edge = _centred_target(data), ceiling(jnp.inf, data)
+        nugget = (
+            scalar("l2", self.l2)
+            * data.counts.sum()
+            / jnp.where(data.counts > 0, data.counts, data.counts.max())
+        )
+        return Terms(target, -edge, edge, level=mean, unit=spread, nugget=nugget)
+
+    def default_solver(self, problem: DualProblem) -> Solver:
+        return kernel_cg()
+
+    def details(self, problem: DualProblem, params: PyTree, witness: Any) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return f"kernel_ridge({self.kernel!r}, l2={self.l2})"
 
 
 def kernel_svm(
     kernel: Any, C: Any = 1.0, *, n_classes: int | None = None, class_weight: Any = None
 ) -> KernelSVM:
-    """The soft-margin SVM for two classes, over the multipliers `alpha` of the training rows.
+    """The SVM for two classes, over the multipliers `alpha` of the training rows.
 
     Minimises `(alpha * y) @ K @ (alpha * y) / 2 - sum(alpha)` for `0 <= alpha <= C * weights` and
     `alpha @ y == 0`. Called as a function, it adds a quadratic penalty on breaking those
     constraints, which is zero where they hold.
 
-    `kernel` is one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
+    Args:
+        kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
+        C: the cost of slack; `inf` for a hard margin.
     """
-    return KernelSVM(Target.of("sign", n_classes, class_weight), as_kernel(kernel), C)
+    return KernelSVM(Target.of("sign", n_classes, class_weight), as_kernel(kernel), None, C)
+
+
+def kernel_svr(kernel: Any, C: Any = 1.0, epsilon: Any = 0.1) -> KernelSVR:
+    """Regression that ignores errors within `epsilon`, over signed multipliers `alpha`.
+
+    Minimises `alpha @ K @ alpha / 2 - y @ alpha + epsilon * sum(abs(alpha))` for
+    `abs(alpha) <= C * weights` and `sum(alpha) == 0`.
+    """
+    return KernelSVR(Target("real"), as_kernel(kernel), None, C, epsilon)
+
+
+def one_class_svm(kernel: Any, nu: Any = 0.5) -> OneClassSVM:
+    """A boundary that leaves out at most a share `nu` of the rows. It needs no `y`.
+
+    Minimises `alpha @ K @ alpha / 2` for `0 <= alpha <= weights` and
+    `sum(alpha) == nu * sum(weights)`. It predicts +1 inside the boundary and -1 outside.
+    """
+    return OneClassSVM(Target("none"), as_kernel(kernel), None, nu)
+
+
+def kernel_ridge(kernel: Any, l2: Any) -> KernelRidge:
+    """Ridge regression in the kernel's feature space, with an unpenalised intercept.
+
+    Minimises the dual, `alpha @ (K + diag(l2 * sum(weights) / weights)) @ alpha / 2 - y @ alpha`
+    for `sum(alpha) == 0`. With a linear kernel it predicts as `ridge(l2)` does.
+    """
+    return KernelRidge(Target("real"), as_kernel(kernel), None, l2)

@@ -8,9 +8,9 @@ from jax import Array, lax
 
 from jaxlin._data import Data
 from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, number, static
+from jaxlin._pytree import PyTree, in_any_fit, number, static
 from jaxlin._target import Target
-from jaxlin.design import Design, Linear
+from jaxlin.design import Linear, group_means, scatter
 from jaxlin.losses import cross_entropy
 from jaxlin.models.base import Model
 from jaxlin.models.pca import require_count
@@ -53,8 +53,7 @@ class _Problem(EigenProblem):
         self.eps = jnp.finfo(centre.dtype).eps
         self.counts = model.target.class_totals(data)
         share, X = data.counts / data.counts.sum(), data.X - centre[None]
-        members = (data.y[None, :] == jnp.arange(classes)[:, None]) * data.counts[None, :]
-        means = matmul(members, X) / jnp.where(self.counts > 0, self.counts, 1)[:, None]
+        means = group_means(data, centre, data.y, classes)
         priors = self.counts if model.priors is None else model.priors * (self.counts > 0)
         self.priors, self.means = priors / priors.sum(), centre[None] + means
         apart, residuals = means - matmul(self.priors, means)[None], X - means[data.y]
@@ -63,7 +62,7 @@ class _Problem(EigenProblem):
             self.rows = residuals * (share * inverse_root(share, 0 * self.eps))[:, None]
             variance = (self.rows**2).sum(0)
         else:
-            self.covariance = Design(residuals, 0 * centre, False).gram(share)
+            self.covariance = scatter(data, centre, means, data.y) / data.counts.sum()
             variance = jnp.diagonal(self.covariance)
         # A feature that is constant within each class has, in effect, a spread of its rounding.
         self.scale = inverse_root(variance + self.eps * matmul(self.priors, apart**2), 0 * self.eps)
@@ -80,11 +79,15 @@ class _Problem(EigenProblem):
         rows = jnp.maximum(data.counts.sum(), (data.counts > 0).sum(dtype=centre.dtype))
         shrinkage = model.shrinkage
         if shrinkage is None:
-            fourth = matmul(share, ((residuals * self.scale[None]) ** 2).sum(1) ** 2)
-            singular = rows - (self.counts > 0).sum(dtype=rows.dtype) < (variance > 0).sum(
-                dtype=rows.dtype
-            )
-            shrinkage = jnp.where(singular | model.ledoit_wolf, self._ledoit_wolf(fourth, rows), 0)
+            varying = (variance > 0).sum(dtype=rows.dtype)
+            singular = rows - (self.counts > 0).sum(dtype=rows.dtype) < varying
+
+            def estimate() -> Array:
+                squares = ((data.X - centre[None] - means[data.y]) * self.scale[None]) ** 2
+                return self._ledoit_wolf(matmul(share, squares.sum(1) ** 2), rows)
+
+            wanted = singular | model.ledoit_wolf
+            shrinkage = wanted * lax.cond(in_any_fit(wanted), estimate, lambda: 0 * rows)
         self.shrinkage = jnp.asarray(shrinkage, centre.dtype)
         self.ridge = self.shrinkage + (self.eps**0.5 if self.is_wide else 16 * self.eps)
 
@@ -204,7 +207,7 @@ class LDA(Model):
     def default_solver(self, problem: _Problem) -> Solver:
         return eigen()
 
-    def details(self, problem: _Problem, params: PyTree) -> LDADetails:
+    def details(self, problem: _Problem, params: PyTree, witness: None) -> LDADetails:
         total, gains = (
             problem.counts.sum(),
             (matmul(problem.between, problem._scaled(params.w)) ** 2).sum(0),

@@ -10,7 +10,7 @@ from jax import Array
 from jaxlin import losses, penalties
 from jaxlin._data import Data
 from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, holds_users, is_users, number, part, static
+from jaxlin._pytree import PyTree, holds_users, is_users, part, static
 from jaxlin._target import Target
 from jaxlin.design import Design, Linear
 from jaxlin.models.base import Model
@@ -38,9 +38,6 @@ class LinearModel(Model):
     penalty: Callable[[Array], Array] | None = part(default=None)
     inverse_link: Callable[[Array], Array] | None = part(default=None)
     intercept: bool = static(default=True)
-    C: Any = number("finite and positive", default=None)
-    """If given, the losses are summed and multiplied by it, rather than averaged."""
-
     shares_rows = True
 
     def zeros(self, data: Data) -> Linear:
@@ -76,11 +73,7 @@ class LinearModel(Model):
         return self.loss(scores, y)
 
     def _mass(self, data: Data) -> Array:
-        if self.C is None:
-            return data.counts / data.counts.sum()
-        if jnp.ndim(self.C):
-            raise ValueError(f"C must be one number, got shape {jnp.shape(self.C)}: vmap over it")
-        return self.C * data.counts
+        return data.counts / data.counts.sum()
 
     def objective(self, params: Linear, data: Data) -> Array:
         scores = self.decision_function(params, data.X)
@@ -123,7 +116,10 @@ class LinearModel(Model):
 
     def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
         """In fewer features or rows, where that leaves the solution as it is."""
-        problem, (n, d) = self.plain_problem(data, start, options), data.X.shape
+        problem, (n, d) = (
+            self._posed(Design.of(data, self.intercept), data, start, options),
+            data.X.shape,
+        )
         if isinstance(options.solver, Descent):
             return problem
         factorises = problem.is_least_squares or problem.piecewise
@@ -155,7 +151,7 @@ class LinearModel(Model):
         return Footprint(data.X.dtype.itemsize * (24 * rows + own_rows * d + 4 * min(d, rows) ** 2))
 
     def __repr__(self) -> str:
-        parts = {"penalty": self.penalty, "C": self.C, "link": self.inverse_link}
+        parts = {"penalty": self.penalty, "link": self.inverse_link}
         shown = "".join(f", {name}={value}" for name, value in parts.items() if value is not None)
         return f"linear_model({self.loss!r}{shown}{'' if self.intercept else ', intercept=False'})"
 
@@ -241,11 +237,3 @@ def logistic(
     """
     target = Target.of("logit", n_classes, class_weight)
     return LinearModel(target, losses.cross_entropy(), _penalty(l1, l2), intercept=intercept)
-
-
-def linear_svm(
-    C: Any = 1.0, *, intercept: bool = True, n_classes: int | None = None, class_weight: Any = None
-) -> LinearModel:
-    """Minimises `|w|**2 / 2 + C * sum(weights * max(0, 1 - y * (X @ w + b)))`, for two classes."""
-    target = Target.of("sign", n_classes, class_weight)
-    return LinearModel(target, losses.hinge(), penalties.l2(1.0), intercept=intercept, C=C)

@@ -14,7 +14,7 @@ from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.training import invalidated, validated
 from jaxlin.solvers.base import Options, Solution, Status
-from jaxlin.solvers.executor import execute, map_rows
+from jaxlin.solvers.executor import Footprint, execute, map_rows
 
 
 class Machines(Model):
@@ -25,6 +25,7 @@ class Machines(Model):
     """
 
     machine: Model
+    is_machine = False
 
     def shape(self, data: Data) -> tuple[int, int]:
         """The number of machines, and the most that see any one row."""
@@ -48,6 +49,13 @@ class Machines(Model):
         machine = self.machine.bind(np.arange(2), data)
         return super().bind(classes, data).replace(machine=machine)
 
+    def adapted(self, data: Data) -> tuple[Self, Data]:
+        machine, data = self.machine.adapted(data)
+        return self.replace(machine=machine), data
+
+    def reported(self, details: PyTree, data: Data) -> PyTree:
+        return self.machine.reported(details, data)
+
     def column_data(self, data: Data, column: Array) -> Data:
         signs = self.signs(data.y, column)
         y = (
@@ -67,7 +75,7 @@ class Machines(Model):
             own = leaf[self.slot(data.y, column), jnp.arange(len(data))]
             return jnp.where(self.signs(data.y, column) != 0, own, 0)
 
-        return map_rows(self.machine, by_row, lambda leaf: leaf[column], params)
+        return map_rows(self.machine.row_leaves(), by_row, lambda leaf: leaf[column], params)
 
     def zeros(self, data: Data) -> PyTree:
         def stack(count: int, leaf: Array) -> Array:
@@ -75,7 +83,9 @@ class Machines(Model):
 
         count, slots = self.shape(data)
         one = self.machine.zeros(self._first_column(data))
-        return map_rows(self.machine, partial(stack, slots), partial(stack, count), one)
+        return map_rows(
+            self.machine.row_leaves(), partial(stack, slots), partial(stack, count), one
+        )
 
     def objective(self, params: PyTree, data: Data) -> Array:
         target, params = self.machine.target, jax.tree.map(jnp.asarray, params)
@@ -103,6 +113,9 @@ class Machines(Model):
 
     def check(self, data: Data, options: Options) -> None:
         self.machine.check(self.column_data(data, jnp.int32(0)), options)
+
+    def footprint(self, rows: int, data: Data) -> Footprint:
+        return self.machine.footprint(rows, data)._replace(ragged=True)
 
     def positive_probability(self, scores: Array) -> Array:
         """Each machine's own probability of its positive side."""
@@ -155,7 +168,7 @@ def _combined(
         return jnp.zeros((slots, len(data)), leaf.dtype).at[slot, own].add(leaf, mode="drop")
 
     whole = Solution(
-        map_rows(model.machine, by_slot, lambda leaf: leaf, params),
+        map_rows(model.machine.row_leaves(), by_slot, lambda leaf: leaf, params),
         objective.sum(),
         error.max(),
         each.steps.max(),
@@ -163,7 +176,7 @@ def _combined(
         (each.fragile & ~idle).any(),
         None if history is None else history.sum(0),
         each.state,
-        details,
+        details and map_rows(model.machine.row_details(), by_slot, lambda leaf: leaf, details),
     )
     return invalidated(whole, valid & ~idle.all())
 
@@ -176,7 +189,9 @@ def one_score(scores: Array) -> Array:
 def binary(model: Any) -> Model:
     """`model` as a wrapper's machine."""
     machine = as_model(model, default_target="sign")
-    if isinstance(machine, Machines) or machine.target.size != 2:
+    if not machine.is_machine or machine.target.kind == "none":
+        raise ValueError(f"a wrapper needs a binary model, and this is not one: {model!r}")
+    if machine.target.size != 2:
         raise ValueError(f"a wrapper needs a binary model, and takes n_classes itself: {model!r}")
     if machine.target.class_weight is not None:
         raise ValueError("a machine has no labels of its own: give class_weight to the wrapper")

@@ -10,7 +10,7 @@ from jaxlin._data import Data
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, static
 from jaxlin._target import Target
-from jaxlin.design import Design, Linear
+from jaxlin.design import Linear, group_means, scatter
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Projection, first_directions
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
@@ -28,14 +28,15 @@ class _Problem(EigenProblem):
     def __init__(self, data: Data, start: Linear) -> None:
         super().__init__(lambda params, _: self.captured(params.w), data, start)
         share, centre = data.counts / data.counts.sum(), data.centre()
-        offset = matmul(share, data.X - centre[None])
+        one_group = jnp.zeros(len(data), jnp.int32)
+        offset = group_means(data, centre, one_group, 1)[0]
         self.mean, self.share, self.count = centre + offset, share, start.w.shape[1]
         self.rows = data.X - centre[None] - offset[None]
         self.is_wide = data.X.shape[1] > len(data)
         if self.is_wide:
             self.total = matmul(share, (self.rows**2).sum(1))
         else:
-            self.covariance = Design(self.rows, 0 * centre, False).gram(share)
+            self.covariance = scatter(data, centre, offset[None], one_group) / data.counts.sum()
             self.total = jnp.trace(self.covariance)
 
     def spread(self, w: Array) -> Array:
@@ -93,7 +94,7 @@ class PCA(Model):
     def default_solver(self, problem: _Problem) -> Solver:
         return eigen()
 
-    def details(self, problem: _Problem, params: PyTree) -> PCADetails:
+    def details(self, problem: _Problem, params: PyTree, witness: None) -> PCADetails:
         variance = (params.w * problem.spread(params.w)).sum(0)
         return PCADetails(problem.mean, variance, ratio(variance, problem.total))
 

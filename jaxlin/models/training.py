@@ -48,8 +48,8 @@ def _with_derivatives(model: "Model", raw: Data, options: Options, solution: Sol
 
     def condition(point: Array, held: PyTree) -> tuple[Array, PyTree]:
         problem = pose(model, raw)
-        residual, (params, objective) = problem.condition(point, held)
-        return residual, (params, objective, model.details(problem, params))
+        residual, (params, objective, witness) = problem.condition(point, held)
+        return residual, (params, objective, model.details(problem, params, witness))
 
     params, objective, details = differentiated(
         condition,
@@ -71,11 +71,12 @@ def solved(
         other = "an optax optimizer" if solver == default else f"solver=solvers.{default!r}"
         raise ValueError(f"the solver {solver!r} needs {need}; {other} suits this model")
     solution = problem.audited(solver.solve(problem, options.replace(valid=valid), state))
-    solution = invalidated(
-        solution._replace(details=model.details(problem, solution.params)), valid
-    )
-    if isinstance(solver, Descent) or not options.differentiable:
+    solution = solution._replace(details=model.details(problem, solution.params, solution.details))
+    solution = invalidated(model.judged(solution), valid)
+    if isinstance(solver, Descent):
         return solution
+    if not options.differentiable:
+        return solution._replace(state=None)
     return _with_derivatives(model, raw, options, lax.stop_gradient(solution))
 
 
@@ -89,5 +90,7 @@ def train(model: "Model", raw: Data, options: Options, start: PyTree, state: PyT
     with full_precision():
         data, valid = validated(posing, data)
         data = posing.prepared(data)
-        problem = posing.problem(data, posing.zeros(data) if start is None else start, options)
+        problem = posing.problem(
+            data, posing.first_params(data, options) if start is None else start, options
+        )
         return solved(model, raw, problem, options, valid, state)

@@ -4,8 +4,18 @@ from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.direct import direct
 from jaxlin.solvers.eigen import eigen
 from jaxlin.solvers.interior_point import interior_point
+from jaxlin.solvers.kernel_cg import kernel_cg
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.newton import newton
 from jaxlin.solvers.smo import smo
 
-__all__ = ["coordinate_descent", "direct", "eigen", "interior_point", "lbfgs", "newton", "smo"]
+__all__ = [
+    "coordinate_descent",
+    "direct",
+    "eigen",
+    "interior_point",
+    "kernel_cg",
+    "lbfgs",
+    "newton",
+    "smo",
+]

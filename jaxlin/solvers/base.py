@@ -19,8 +19,9 @@ class Status(enum.IntEnum):
     SEPARATED = 2
     STALLED = 3
     NOT_SMOOTH = 4
-    DIVERGED = 5
-    INVALID = 6
+    INSEPARABLE = 5
+    DIVERGED = 6
+    INVALID = 7
 
     @property
     def message(self) -> str:
@@ -40,6 +41,7 @@ _MESSAGES = {
         "the loss is not smooth: pass an optax optimizer as solver or, for an exact fit by "
         "solvers.interior_point(), declare its kinks by subclassing losses.PiecewiseLinear"
     ),
+    Status.INSEPARABLE: "no plane separates the classes, to within rounding: give a finite C",
     Status.DIVERGED: "the objective grew: lower the learning rate",
     Status.INVALID: "the data, the labels or a hyperparameter is invalid",
 }
@@ -82,9 +84,9 @@ class Solution(NamedTuple):
     """Whether the problem is too ill-conditioned for its dtype to tell how good `params` are."""
     history: Array | None = None
     state: PyTree = None
-    """What the solver needs in order to go on."""
+    """What it takes to go on from the solution, or to differentiate it."""
     details: PyTree = None
-    """What the model has to tell beyond its parameters."""
+    """What the model has to tell beyond its parameters. A solver leaves its witness for that here."""
 
 
 class Problem:
@@ -100,16 +102,16 @@ class Problem:
         """The problem as an optax optimizer meets it."""
         raise NotImplementedError
 
-    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Array]:
-        """The parameters, the objective and the optimality measure at `theta`."""
+    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Any, Array]:
+        """The parameters, the objective, the witness and the optimality measure at `theta`."""
         raise NotImplementedError
 
     def optimum(self, solution: Solution) -> Any:
         """The `implicit.Optimum` of a problem that starts at the solution."""
         raise NotImplementedError
 
-    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array]]:
-        """What is 0 at the optimum; and the parameters and objective at `point`."""
+    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array, Any]]:
+        """What is 0 at the optimum; and the parameters, objective and witness at `point`."""
         raise NotImplementedError
 
 

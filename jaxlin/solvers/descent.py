@@ -138,11 +138,11 @@ class Descent(Solver):
 
         final = _envelope(land, whole, end.point, reach)[2]
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)
-        params, objective, error = problem.certify(land.theta(final), tol)
+        params, objective, witness, error = problem.certify(land.theta(final), tol)
         before = whole(land.start) + (land.prox(land.start, 0 * reach)[1] if land.prox else 0)
         before *= land.unit
         status = jnp.where(error <= tol, Status.CONVERGED, Status.MAX_STEPS)
         grew = ~(objective <= before + jnp.abs(before)) & ~(error <= tol)
         status = jnp.where(grew, Status.DIVERGED, status).astype(jnp.int32)
         error, steps, fragile = lax.stop_gradient(error), jnp.int32(last), jnp.array(False)
-        return Solution(params, objective, error, steps, status, fragile, end.history, end)
+        return Solution(params, objective, error, steps, status, fragile, end.history, end, witness)

@@ -1,188 +1,202 @@
 """The quadratic program that kernel machines share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree
+from jaxlin._pytree import PyTree, in_any_fit
+from jaxlin.solvers import kernel_inverses
 from jaxlin.solvers.base import Problem, Solution, ratio
-from jaxlin.solvers.cholesky import Factor, factorise
 from jaxlin.solvers.descent import Landscape, largest_curvature
+from jaxlin.solvers.dual_variables import Variables, project
 from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.kernel_matrix import Computed, Whole
 
-_MOST_SHIFTS = 100
-_MOST_FACTORISED = 1024
 
+class Witness(NamedTuple):
+    """A solution in the dual's own terms. The residuals have the intercept taken off."""
 
-class Variables(NamedTuple):
-    """Coefficients in their box. A row whose box is [0, 0] takes no part."""
-
-    beta: Array
-    residual: Array
-    """`target - K @ beta`, the negative gradient."""
-    low: Array
-    high: Array
-
-    def pressures(self) -> tuple[Array, Array]:
-        """The residuals of the coefficients that can rise, and of those that can fall."""
-        return (
-            jnp.where(self.beta < self.high, self.residual, -jnp.inf),
-            jnp.where(self.beta > self.low, self.residual, jnp.inf),
-        )
-
-    def violation(self) -> Array:
-        """LIBSVM's measure: by how much the worst pair breaks the KKT conditions."""
-        rising, falling = self.pressures()
-        return jnp.maximum(rising.max() - falling.min(), 0)
-
-    def intercept(self) -> Array:
-        free = (self.beta > self.low) & (self.beta < self.high)
-        rising, falling = self.pressures()
-        mean = ratio(jnp.where(free, self.residual, 0).sum(), free.sum(dtype=self.beta.dtype))
-        return jnp.where(free.any(), mean, (rising.max() + falling.min()) / 2)
-
-
-def project(beta: Array, low: Array, high: Array) -> Array:
-    """The nearest point in the box whose entries sum to 0: `clip(beta - shift)` for some shift."""
-    fixed, floor, ceiling = lax.stop_gradient((beta, low, high))
-    eps = jnp.finfo(beta.dtype).eps
-
-    def narrow(carry: Any) -> Any:
-        below, above, shift, _, count = carry
-        point = jnp.clip(fixed - shift, floor, ceiling)
-        excess = point.sum()
-        done = jnp.abs(excess) <= 8 * eps * jnp.abs(point).sum()
-        below, above = jnp.where(excess > 0, shift, below), jnp.where(excess > 0, above, shift)
-        newton = shift + excess / ((point > floor) & (point < ceiling)).sum(dtype=beta.dtype)
-        better = jnp.where((newton > below) & (newton < above), newton, (below + above) / 2)
-        done |= (newton == shift) | (better == shift)
-        return below, above, jnp.where(done, shift, better), done, count + 1
-
-    reach = jnp.abs(fixed).max()
-    start = -reach, reach, jnp.zeros_like(reach), jnp.array(False), jnp.int32(0)
-    shift = lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), narrow, start)[2]
-    free = (beta - shift > low) & (beta - shift < high)
-    point = jnp.where(free, beta - shift, jnp.where(beta - shift <= low, low, high))
-    # The shift is a constant to autodiff; this last correction carries its derivative.
-    excess = point.sum() - lax.stop_gradient(point.sum())
-    return point - free * excess / jnp.maximum(free.sum(dtype=beta.dtype), 1)
+    at: Variables
+    intercept: Array
+    objective: Array
 
 
 class _Held(NamedTuple):
+    beta: Array
     free: Array
-    at_high: Array
+    side: Array
+    """The sign with which `epsilon` enters each row's pressure."""
     share: Array
-    """Each residual's share in the intercept."""
-    needed: Array
+    """Each pressure's share in the intercept."""
 
 
-class _FreeBlock(NamedTuple):
-    """Inverts the kernel's block on the first free rows, within `sum(beta) = 0`."""
-
-    free: Array
-    rows: Array
-    factor: Factor
-    scale: Array
-
-    def solve(self, rhs: Array) -> Array:
-        def inverse(vector: Array) -> Array:
-            inside = self.factor.solve(vector.at[self.rows].get(mode="fill", fill_value=0))
-            return self.free * (vector / self.scale).at[self.rows].set(inside, mode="drop")
-
-        solved, level = inverse(rhs), inverse(self.free.astype(rhs.dtype))
-        return solved - level * ratio(solved.sum(), level.sum())
-
-
+@dataclass(eq=False)
 class DualProblem(Problem):
-    """Minimise `beta @ K @ beta / 2 - target @ beta` for `low <= beta <= high`, `sum(beta) = 0`."""
+    """Minimise `beta @ K @ beta / 2 - target @ beta + epsilon * sum(abs(beta))`.
+
+    The constraints are `low <= beta <= high` and `sum(beta) = total`.
+    """
+
+    matrix: Whole | Computed
+    target: Array
+    low: Array
+    high: Array
+    start: Array
+    report: Callable[[Witness], tuple[PyTree, Array]]
+    """The model's parameters and objective."""
+    epsilon: Array | None = None
+    total: Array | None = None
+    unit: Any = 1.0
+    """The size of a score, against which a violation is judged."""
+    nugget: Array | None = None
+    """For a problem with no bounds, what the matrix has added to its diagonal."""
+    rows: Array | None = None
+    """For a linear kernel, the rows of which `w` is the sum."""
 
     sums_over_rows = False
 
-    def __init__(
-        self,
-        matrix: Whole | Computed,
-        target: Array,
-        low: Array,
-        high: Array,
-        start: Array,
-        params: Callable[[Array, Array], PyTree],
-    ) -> None:
-        self.matrix, self.target, self.low, self.high = matrix, target, low, high
-        self.given, self.start = start, project(start, low, high)
-        self.params = params
+    def projected(self, beta: Array, step: Any = None) -> Array:
+        threshold = None if self.epsilon is None or step is None else step * self.epsilon
+        return project(
+            beta, self.low, self.high, 0 if self.total is None else self.total, threshold
+        )
 
     def variables(self, beta: Array, product: Array) -> Variables:
-        return Variables(beta, self.target - product, self.low, self.high)
+        epsilon = None if self.epsilon is None else jnp.broadcast_to(self.epsilon, beta.shape)
+        return Variables(beta, self.target - product, self.low, self.high, epsilon)
+
+    def rough(self, beta: Array) -> Array:
+        return jnp.vdot(beta, jnp.sign(beta)) * (0 if self.epsilon is None else self.epsilon)
 
     def objective(self, at: Variables) -> Array:
-        return -jnp.vdot(at.beta, self.target + at.residual) / 2
+        return self.rough(at.beta) - jnp.vdot(at.beta, self.target + at.residual) / 2
+
+    def stretched(self, at: Variables) -> Variables:
+        """The best multiple of the coefficients that the box allows.
+
+        It carries a solution over to another C, and speeds the growth of a hard margin's.
+        """
+        if self.total is not None:
+            return at
+        product, edge = self.target - at.residual, jnp.where(at.beta > 0, self.high, self.low)
+        room = jnp.where(at.beta != 0, edge / at.beta, jnp.inf)
+        gain, norm = (
+            jnp.vdot(at.beta, self.target) - self.rough(at.beta),
+            jnp.vdot(at.beta, product),
+        )
+        factor = jnp.minimum(jnp.clip(jnp.where(norm > 0, gain / norm, 1), 1, 100), room.min())
+        reached = room <= factor * (1 + 4 * jnp.finfo(factor.dtype).eps)
+        return self.variables(jnp.where(reached, edge, factor * at.beta), factor * product)
+
+    def warm_start(self) -> Array:
+        """A solution for a larger C, shrunk into the box; anything else, projected onto it."""
+        beta, edge = self.start, jnp.where(self.start > 0, self.high, self.low)
+        room = jnp.where(edge != 0, edge / beta, jnp.inf)
+        room = jnp.where(beta != 0, room, jnp.inf)
+        at_bound = room <= room.min() * (1 + 4 * jnp.finfo(beta.dtype).eps)
+        shrink = (self.total is None) & (room.min() < 1) & (at_bound.sum() > 1)
+        return self.projected(jnp.where(shrink, jnp.where(at_bound, edge, room.min() * beta), beta))
 
     def rounding(self, beta: Array, diagonal: Array) -> Array:
         """About how much rounding in the kernel's entries moves a residual."""
+        if self.nugget is not None:
+            diagonal = abs(diagonal - self.nugget)
         largest = jnp.where(self.low < self.high, diagonal, 0).max()
         return jnp.finfo(beta.dtype).eps * jnp.sqrt(largest) * jnp.sqrt((beta**2 * diagonal).sum())
 
-    def optimality(self, at: Variables, diagonal: Array) -> Array:
-        imbalance = ratio(jnp.abs(at.beta.sum()), jnp.abs(at.beta).sum())
-        return jnp.stack([at.violation(), imbalance, self.rounding(at.beta, diagonal)]).max()
+    def is_unbounded(self, at: Variables, diagonal: Array) -> Array:
+        """Whether the classes' convex hulls come closer than rounding can tell from meeting."""
+        if self.nugget is not None:
+            return jnp.array(False)
+        size = jnp.vdot(abs(at.beta), diagonal)
+        return jnp.isinf(self.high).any() & (size > jnp.finfo(size.dtype).eps ** -0.7)
 
-    def certify(self, beta: Array, tol: Array) -> tuple[PyTree, Array, Array]:
+    def optimality(self, at: Variables, diagonal: Array) -> Array:
+        excess = at.beta.sum() - (0 if self.total is None else self.total)
+        error = jnp.maximum(at.violation(), self.rounding(at.beta, diagonal)) / self.unit
+        return jnp.maximum(error, ratio(abs(excess), abs(at.beta).sum()))
+
+    def outputs(
+        self, at: Variables, intercept: Array | None = None
+    ) -> tuple[PyTree, Array, Witness]:
+        if intercept is None:
+            intercept = at.intercept()
+            if self.nugget is None:
+                rough = at.violation() > self.unit / 100
+                best = lax.cond(in_any_fit(rough), at.best_intercept, lambda: intercept)
+                intercept = jnp.where(rough, best, intercept)
+        witness = Witness(
+            at._replace(residual=at.residual - intercept), intercept, self.objective(at)
+        )
+        return *self.report(witness), witness
+
+    def certify(self, beta: Array, tol: Array) -> tuple[PyTree, Array, Witness, Array]:
         at = self.variables(beta, self.matrix.times(beta))
-        error = self.optimality(at, self.matrix.diagonal())
-        return self.params(beta, at.intercept()), self.objective(at), error
+        return *self.outputs(at), self.optimality(at, self.matrix.diagonal())
 
     def optimum(self, solution: Solution) -> Optimum:
         assert isinstance(self.matrix, Computed)
-        beta, n = self.given, len(self.given)
-        free, used = (beta > self.low) & (beta < self.high), self.low < self.high
-        # With no free row, the intercept is midway between the two residuals that bound it.
-        product = self.matrix.times_among(beta, beta != 0, used & ~free.any())
-        rising, falling = self.variables(beta, product).pressures()
-        ends = jnp.zeros_like(beta).at[jnp.stack([rising.argmax(), falling.argmin()])].add(0.5)
+        beta, used = solution.state, self.low < self.high
+        free = self.variables(beta, beta).free
+        # With no free row, the intercept is midway between the two pressures that bound it.
+        at = self.variables(beta, self.matrix.times_among(beta, beta != 0, used & ~free.any()))
+        rising, falling = at.pressures()
+        ends = jnp.stack([rising.argmax(), falling.argmin()])
         share = jnp.where(
-            free.any(), ratio(free.astype(beta.dtype), free.sum(dtype=beta.dtype)), ends
+            free.any(),
+            free / jnp.maximum(free.sum(dtype=beta.dtype), 1),
+            (0 * beta).at[ends].add(0.5),
         )
-        rows = jnp.nonzero(free, size=min(n, _MOST_FACTORISED), fill_value=n)[0]
-        block = self.matrix.block(jnp.minimum(rows, n - 1))
-        scale = jnp.abs(jnp.diagonal(block)).max(initial=jnp.finfo(beta.dtype).tiny)
-        # A constant does not act within sum(beta) = 0, and makes a linear kernel's block regular.
-        block = jnp.where((rows < n)[:, None] & (rows < n)[None, :], block + scale, 0)
-        block += jnp.diag(jnp.diagonal(block)) * jnp.finfo(beta.dtype).eps ** 0.7
-        held = _Held(free, beta >= self.high, share, (beta != 0) | (share > 0))
-        return Optimum(beta, held, _FreeBlock(free, rows, factorise(block), scale))
+        side = jnp.where(
+            beta != 0, jnp.sign(beta), (0 * beta).at[ends].add(jnp.array([1, -1], beta.dtype))
+        )
+        held = _Held(beta, free, side, share)
+        if self.nugget is not None:
+            return Optimum(beta, held, kernel_inverses.low_rank(self.matrix, self.nugget, used))
+        return Optimum(beta, held, kernel_inverses.free_block(self.matrix, free))
 
-    def condition(self, point: Array, held: _Held) -> tuple[Array, tuple[PyTree, Array]]:
-        """Free coefficients keep equal residuals; the others stay at their bounds."""
+    def condition(self, point: Array, held: _Held) -> tuple[Array, tuple[PyTree, Array, Witness]]:
+        """Free coefficients keep equal pressures; the others stay at their bounds, or at 0."""
         assert isinstance(self.matrix, Computed)
-        spread = jnp.where(held.free, held.share, 0)
-        beta = jnp.where(held.free, point, jnp.where(held.at_high, self.high, self.low))
-        beta -= spread * beta.sum()
-        at = self.variables(beta, self.matrix.times_among(beta, held.needed, held.needed))
-        intercept = jnp.vdot(held.share, at.residual)
-        outputs = self.params(beta, intercept), self.objective(at)
-        return jnp.where(held.free, intercept - at.residual, 0), outputs
+        bound = jnp.where(held.beta == 0, 0, jnp.where(held.beta > 0, self.high, self.low))
+        bound = jnp.where(held.free, 0, bound)
+        excess = (
+            jnp.vdot(held.free, point) + bound.sum() - (0 if self.total is None else self.total)
+        )
+        moving, deciding = held.free * (point - held.share * excess), held.share > 0
+        beta, others = moving + bound, (held.beta != 0) & ~deciding
+        # In three parts, so that each derivative computes only the blocks that it needs.
+        product = self.matrix.times_among(moving, held.free, deciding)
+        product += self.matrix.times_among(bound, bound != 0, deciding)
+        at = self.variables(beta, product)
+        pressure = at.residual if self.epsilon is None else at.residual - held.side * self.epsilon
+        intercept = jnp.vdot(held.share, pressure)
+        residual = at.residual - self.matrix.times_among(beta, held.beta != 0, others)
+        at = at._replace(residual=jnp.where(deciding | others, residual, intercept))
+        return jnp.where(held.free, intercept - pressure, 0), self.outputs(at, intercept)
 
     def landscape(self) -> Landscape:
         """The objective over the largest eigenvalue of `K`, so that a step of 1 is safe."""
-        matrix: Any = self.matrix
-        if isinstance(matrix, Computed) and matrix.fits_whole():
-            matrix = matrix.whole()
-        used = self.low < self.high
+        matrix, used = self.matrix.whole_if_it_fits(), self.low < self.high
 
         def objective(beta: Array) -> Array:
             return jnp.vdot(used * beta, matrix.times(used * beta) / 2 - self.target)
 
+        def prox(beta: Array, step: Array) -> tuple[Array, Array]:
+            beta = self.projected(beta, step / unit)
+            return beta, self.rough(beta) / unit
+
         seed = used + used * jnp.cos(jnp.cumsum(used).astype(self.start.dtype))
         unit = largest_curvature(objective, 0 * seed, seed)
         return Landscape(
-            self.start,
+            self.projected(self.start),
             lambda beta, rows, gain: objective(beta) / unit,
             lambda beta: beta,
             unit,
             used,
-            row_cost=len(used),
-            prox=lambda beta, step: (project(beta, self.low, self.high), 0 * step),
+            len(used),
+            prox,
         )

@@ -55,19 +55,19 @@ class EigenProblem(FunctionProblem):
         nothing = jnp.zeros(1, self.start.dtype)
         return Optimum(nothing, None, Flat(factorise(jnp.ones((1, 1), nothing.dtype))))
 
-    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array]]:
-        return point, self.closed_form()[:2]
+    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array, Any]]:
+        return point, (*self.closed_form()[:2], None)
 
 
 class eigen(Solver):
-    """An eigendecomposition, for LDA and PCA.
+    """An eigendecomposition, for LDA, PCA and Nystroem features.
 
     The default tolerance, on the residual of the eigenproblem, is 1e-3 in float32 and 1e-6 in
     float64.
     """
 
     def refusal(self, problem: Any) -> str | None:
-        return None if isinstance(problem, EigenProblem) else "LDA or PCA"
+        return None if isinstance(problem, EigenProblem) else "a projection"
 
     def solve(self, problem: EigenProblem, options: Options, state: PyTree) -> Solution:
         params, objective, error, fragile = problem.closed_form()

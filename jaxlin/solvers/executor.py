@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxlin._blocks import padded
 from jaxlin._data import Data
 from jaxlin._pytree import PyTree, is_transforming
-from jaxlin.solvers.base import Options, Solution
+from jaxlin.solvers.base import Options
 
 _CHUNKS_PER_THREAD = 8
 _BYTES_WORTH_THREADS = 2**23
@@ -32,16 +32,18 @@ class Footprint(NamedTuple):
     """Whether fits differ so much in their loops that a CPU runs them faster one by one."""
 
 
-def map_rows(model: Any, on_rows: Callable[[Array], Array], on_rest: Any, params: PyTree) -> PyTree:
+def map_rows(
+    by_row: PyTree, on_rows: Callable[[Array], Array], on_rest: Any, params: PyTree
+) -> PyTree:
     """Maps one function over the leaves that have an entry a training row, one over the rest."""
     return jax.tree.map(
-        lambda by_row, tree: jax.tree.map(on_rows if by_row else on_rest, tree),
-        model.row_leaves(),
+        lambda flag, tree: jax.tree.map(on_rows if flag else on_rest, tree),
+        by_row,
         params,
     )
 
 
-@partial(jax.jit, static_argnames=("describe", "size", "width"))
+@partial(jax.jit, static_argnames=("describe", "finish", "size", "width"))
 def _run(
     model: Any,
     data: Data,
@@ -49,19 +51,24 @@ def _run(
     common: PyTree,
     jobs: tuple[PyTree, PyTree],
     describe: Describe,
+    finish: Any,
     size: int,
     width: int,
-) -> tuple[Solution, Array | None]:
-    def lane(job: tuple[PyTree, PyTree]) -> tuple[Solution, Array | None]:
+) -> tuple[Any, Array | None]:
+    def lane(job: tuple[PyTree, PyTree]) -> tuple[Any, Array | None]:
         own, start = describe(data, common, job[0])
         if size == len(data):
-            return model.train(own, options, start, job[1]), None
+            solution = model.train(own, options, start, job[1])
+            return finish(solution, own, options, common, job[0]) if finish else solution, None
         rows = jnp.nonzero(own.counts, size=size, fill_value=len(data))[0].astype(jnp.int32)
         own = own.take(rows)
         own = own.replace(weights=jnp.where(rows < len(data), own.counts, 0))
         if start is not None:
             start = map_rows(
-                model, lambda a: a.at[rows].get(mode="fill", fill_value=0), lambda a: a, start
+                model.row_leaves(),
+                lambda a: a.at[rows].get(mode="fill", fill_value=0),
+                lambda a: a,
+                start,
             )
         return model.train(own, options, start, job[1]), rows
 
@@ -77,12 +84,15 @@ def execute(
     jobs: PyTree,
     states: PyTree,
     most_rows: int | None = None,
-) -> tuple[Solution, Array | None]:
+    finish: Any = None,
+) -> tuple[Any, Array | None]:
     """Trains `model` on `describe(data, common, job)`, which gives each job's data and start.
 
     Args:
         jobs: a pytree whose leaves have one entry a job, as do those of `states`, if given.
         most_rows: a bound on how many rows of non-zero weight a job has.
+        finish: `(solution, data, options, common, job)` gives what to keep in place of a solution.
+            It needs every row, and so excludes `most_rows`.
 
     Returns:
         The stacked solutions and, if rows were gathered, the rows that each one's per-row
@@ -109,11 +119,11 @@ def execute(
     options = options.replace(memory=memory // threads // width if footprint.ragged else memory)
     x64 = jax.config.jax_enable_x64
 
-    def run_chunk(first: int) -> tuple[Solution, Array | None]:
+    def run_chunk(first: int) -> tuple[Any, Array | None]:
         chosen = np.minimum(np.arange(first, first + turns * width), count - 1)
         some = jax.tree.map(lambda leaf: leaf[chosen], (jobs, states))
         with jax.enable_x64(x64):
-            result = _run(model, data, options, common, some, describe, size, width)
+            result = _run(model, data, options, common, some, describe, finish, size, width)
         return result if is_transforming() else jax.device_get(result)
 
     if threads == 1:

@@ -15,7 +15,7 @@ from jax import Array
 from jaxlin._pytree import PyTree, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
-from jaxlin.solvers.linear_conditions import Barrier
+from jaxlin.solvers.linear_conditions import Barrier, Multipliers
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
 
@@ -153,14 +153,10 @@ class interior_point(Solver):
             start, step, prove, tol=tol, max_steps=options.step_limit(200), patience=20
         )
         # As the barrier falls, pieces on a kink stiffen and the others loosen (Tapia's indicator).
-        barrier = Barrier(end.now.active, 1 / end.now.give, end.now.give < end.last_give)
-        params = problem.params(end.best)
+        on_kink = end.now.give < end.last_give
+        active = jnp.where(on_kink, end.now.active, jnp.round(end.now.active))
+        barrier = Barrier(active, 1 / end.now.give, on_kink) if options.differentiable else None
+        params, witness = problem.params(end.best), Multipliers(active, shortfall(end.now.scores))
         return Solution(
-            params,
-            end.objective,
-            error,
-            steps,
-            status,
-            end.singular,
-            state=barrier if options.differentiable else None,
+            params, end.objective, error, steps, status, end.singular, None, barrier, witness
         )

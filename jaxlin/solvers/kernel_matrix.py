@@ -11,7 +11,7 @@ from jaxlin._products import matmul
 from jaxlin._pytree import Module, in_any_fit, static
 from jaxlin.kernels import Kernel
 
-_TILE_ROWS = 128
+_TILE_ROWS, _TARGET_ROWS = 128, int(__import__("os").environ.get("TR", 4096))
 _TILE_ENTRIES = 2**21
 _FEATURES_WORTH_CACHING = 64
 
@@ -34,10 +34,15 @@ class Whole(Module):
     def block(self, rows: Array) -> Array:
         return self.entries[rows][:, rows]
 
+    def whole_if_it_fits(self) -> "Whole":
+        return self
+
     def new_cache(self) -> None:
         return None
 
-    def combine(self, rows: Array, values: Array, cache: None) -> tuple[Array, None]:
+    def combine(
+        self, rows: Array, values: Array, cache: None, wanted: Any = None
+    ) -> tuple[Array, None]:
         """`values @ K[rows]`."""
         if len(rows) <= _TILE_ROWS:
             return matmul(values, self.entries[rows]), None
@@ -45,9 +50,9 @@ class Whole(Module):
         return _add_rows(total, self.entries, rows, values, values != 0), None
 
 
-def _tiles(wanted: Array, step: Any, carry: Any) -> Any:
+def _tiles(wanted: Array, step: Any, carry: Any, size: int = _TILE_ROWS) -> Any:
     """Runs `step(positions, is_wanted, carry)` on tiles that cover the wanted positions."""
-    size, count = min(_TILE_ROWS, len(wanted)), wanted.sum()
+    size, count = min(size, len(wanted)), wanted.sum()
     order = jnp.nonzero(wanted, size=-(-len(wanted) // size) * size)[0]
 
     def run(index: Array, carry: Any) -> Any:
@@ -64,12 +69,12 @@ def _add_rows(total: Array, table: Array, rows: Array, values: Array, wanted: Ar
     return _tiles(wanted, add, total)
 
 
-def _where_live(function: Any, tiles: Array, live: Array) -> Array:
+def _where_live(function: Any, tiles: Any, live: Array, size: int) -> Array:
     """`function` of each live tile, and zeros for the others."""
-    zeros = jnp.zeros_like(jax.eval_shape(function, tiles[0]))
-    return lax.map(
-        lambda pair: lax.cond(pair[1], function, lambda _: zeros, pair[0]), (tiles, live)
-    )
+    zeros = jnp.zeros(size, jax.tree.leaves(tiles)[0].dtype)
+    # With the checkpoint outside the cond, a derivative stores nothing for any tile.
+    one = jax.checkpoint(lambda pair: lax.cond(pair[1], function, lambda _: zeros, pair[0]))
+    return lax.map(one, (tiles, live))
 
 
 class Cache(NamedTuple):
@@ -102,15 +107,12 @@ class Computed(Module):
 
         return map_blocks(own, self.embedded, 32)
 
-    def _against(self, embedded: Any, values: Array) -> Array:
-        return map_blocks(
-            jax.checkpoint(lambda some: matmul(self.kernel.pairwise(some, embedded), values)),
-            self.embedded,
-            self._tile_entries // len(values),
-        )
-
     def times(self, vector: Array) -> Array:
-        return self._against(self.embedded, vector)
+        return map_blocks(
+            jax.checkpoint(lambda some: matmul(self.kernel.pairwise(some, self.embedded), vector)),
+            self.embedded,
+            self._tile_entries // len(vector),
+        )
 
     def block(self, rows: Array) -> Array:
         some = _take(self.embedded, rows)
@@ -125,13 +127,24 @@ class Computed(Module):
             jnp.zeros((slots, n), self._leaf.dtype), jnp.full(n, -1, "int32"), jnp.int32(0)
         )
 
-    def combine(self, rows: Array, values: Array, cache: Cache | None) -> tuple[Array, Any]:
-        """`values @ K[rows]`, touching only the rows whose value is not zero."""
+    def combine(
+        self, rows: Array, values: Array, cache: Cache | None, wanted: Array | None = None
+    ) -> tuple[Array, Any]:
+        """`values @ K[rows]`, touching only the rows whose value is not zero.
+
+        With no cache, only the `wanted` entries are computed.
+        """
         total = jnp.zeros(len(self._leaf), values.dtype)
 
-        def add_computed(positions: Array, real: Array, total: Array) -> Array:
-            some = _take(self.embedded, rows[positions])
-            return total + self._against(some, values[positions] * real)
+        def compute(targets: Array, real: Array, total: Array) -> Array:
+            own = _take(self.embedded, targets)
+
+            def add(positions: Array, counted: Array, sums: Array) -> Array:
+                block = self.kernel.pairwise(_take(self.embedded, rows[positions]), own)
+                return sums + matmul(values[positions] * counted, block)
+
+            sums = _tiles(values != 0, add, jnp.zeros(len(targets), values.dtype))
+            return total.at[jnp.where(real, targets, len(total))].set(sums, mode="drop")
 
         def add_and_keep(positions: Array, real: Array, carry: tuple[Array, Cache]) -> Any:
             total, (table, slot, filled) = carry
@@ -145,7 +158,10 @@ class Computed(Module):
             )
 
         if cache is None:
-            return _tiles(values != 0, add_computed, total), None
+            wanted = jnp.ones(len(total), bool) if wanted is None else wanted
+            return _tiles(
+                wanted, compute, total, min(_TARGET_ROWS, self._tile_entries // _TILE_ROWS)
+            ), None
         slots = cache.slot[rows]
         total = _add_rows(total, cache.table, slots, values, (values != 0) & (slots >= 0))
         return _tiles((values != 0) & (slots < 0), add_and_keep, (total, cache))
@@ -156,33 +172,32 @@ class Computed(Module):
         Unlike `combine` it can be differentiated, so it visits every tile and skips the idle ones.
         """
         n = len(vector)
-        size = min(n, max(int(self._tile_entries**0.5) // 2, 1))
+        size = min(n, max(int(self._tile_entries**0.5) // 3, 1))
         count = -(-n // size)
 
         def tiled(wanted: Array) -> tuple[Array, Array]:
             order = jnp.nonzero(wanted, size=count * size, fill_value=n)[0].reshape(count, size)
             return order, in_any_fit(order[:, 0] < n)
 
-        def row_tile(these: Array) -> Array:
-            own = _take(self.embedded, these)
+        (these, these_live), (those, those_live) = tiled(rows), tiled(columns)
+        sources = _take(self.embedded, those), vector.at[those].get(mode="fill", fill_value=0)
 
-            @jax.checkpoint
-            def product(those: Array) -> Array:
-                values = vector.at[those].get(mode="fill", fill_value=0)
-                return matmul(self.kernel.pairwise(own, _take(self.embedded, those)), values)
+        def row_tile(own: Any) -> Array:
+            def product(source: tuple[Any, Array]) -> Array:
+                return matmul(self.kernel.pairwise(own, source[0]), source[1])
 
-            return _where_live(product, *tiled(columns)).sum(0)
+            return _where_live(product, sources, those_live, size).sum(0)
 
-        order, live = tiled(rows)
-        return (
-            jnp.zeros_like(vector)
-            .at[order]
-            .set(_where_live(jax.checkpoint(row_tile), order, live), mode="drop")
-        )
+        sums = _where_live(row_tile, _take(self.embedded, these), these_live, size)
+        return jnp.zeros_like(vector).at[these].set(sums, mode="drop")
 
-    def fits_whole(self) -> bool:
+    def whole_if_it_fits(self) -> "Whole | Computed":
         # The product and its exponential are in memory together.
-        return 2 * len(self._leaf) ** 2 * self._leaf.dtype.itemsize <= self.memory
+        fits = 2 * len(self._leaf) ** 2 * self._leaf.dtype.itemsize <= self.memory
+        return self.whole() if fits else self
+
+    def columns(self, rows: Array) -> Array:
+        return self.kernel.pairwise(self.embedded, _take(self.embedded, rows))
 
     def whole(self) -> Whole:
         return Whole(self.kernel.pairwise(self.embedded, self.embedded))

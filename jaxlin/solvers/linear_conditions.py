@@ -27,6 +27,13 @@ class Barrier(NamedTuple):
     shortfall: Array | None = None
 
 
+class Multipliers(NamedTuple):
+    """The interior point's witness: for each piece, its multiplier in [0, 1] and its shortfall."""
+
+    active: Array
+    shortfall: Array
+
+
 class _Face(NamedTuple):
     theta: Array
     free: Array
@@ -44,7 +51,7 @@ class _Lifted(NamedTuple):
     """An inverse within the span of the rows. Outside it, only the penalty has curvature."""
 
     inner: Any
-    basis: Array
+    basis: Any
     outside: Array
 
     def solve(self, rhs: Array) -> Array:
@@ -85,7 +92,7 @@ def _sharpened(problem: "LinearProblem", barrier: Barrier, shortfall: Array) -> 
     spring = problem.eps**-0.5 / least / jnp.where(mass > 0, mass, 1)[None]
     on_kink = barrier.on_kink
     return Barrier(
-        jnp.where(on_kink, barrier.active, jnp.round(barrier.active)),
+        barrier.active,
         jnp.where(on_kink, spring, problem.eps**0.5 * barrier.stiffness),
         on_kink,
         shortfall,
@@ -112,7 +119,7 @@ def optimum(problem: "LinearProblem", solution: Solution) -> Optimum:
 
 def condition(
     problem: "LinearProblem", theta: Array, held: Any
-) -> tuple[Array, tuple[Linear, Array]]:
+) -> tuple[Array, tuple[Linear, Array, Any]]:
     if isinstance(held, Barrier):
         # Rows on a kink are so stiff that they stay there; the others keep their multipliers.
         scores, (offset, slope) = problem.image(theta), problem.loss.pieces(problem.data.y)
@@ -122,7 +129,7 @@ def condition(
             problem.mass * (slope * active).sum(0)
         )
         value = jnp.vdot(problem.mass, (held.active * shortfall).sum(0)) + problem.penalty(theta)
-        return residual, (problem.params(theta), value)
+        return residual, (problem.params(theta), value, Multipliers(active, shortfall))
     if held is not None:
         assert problem.kinks is not None
         # A weight at a kink stays there, though the kink itself, if it is a bound, may move.
@@ -133,4 +140,4 @@ def condition(
     point = problem.evaluate(theta, problem.image(theta))
     rough, slope = jax.value_and_grad(problem.rough)(theta)
     residual = point.gradient if held is None else jnp.where(held.free, point.gradient + slope, 0)
-    return residual, (problem.params(theta), point.value + rough)
+    return residual, (problem.params(theta), point.value + rough, None)

@@ -151,7 +151,7 @@ class LinearProblem(SmoothProblem):
         return curvature.preconditioner(self, point)
 
     def first_point(self) -> Point:
-        """A user's bounded loss is flat far from `y`, so a cold start also tries the mean of `y`."""
+        """A user's bounded loss is flat far from `y`, so a cold start also tries its mean."""
         if self.classifier or not self.design.intercept or not is_users(self.loss):
             return super().first_point()
         mean = matmul(self.mass, self.data.y) / self.mass.sum()
@@ -188,7 +188,7 @@ class LinearProblem(SmoothProblem):
     def optimum(self, solution: Solution) -> Optimum:
         return linear_conditions.optimum(self, solution)
 
-    def condition(self, point: Array, held: Any) -> tuple[Array, tuple[Linear, Array]]:
+    def condition(self, point: Array, held: Any) -> tuple[Array, tuple[Linear, Array, Any]]:
         return linear_conditions.condition(self, point, held)
 
     def yardstick(self, point: Point) -> Array:
@@ -254,9 +254,9 @@ class LinearProblem(SmoothProblem):
         # A slope that changes by far more than the curvature accounts for has jumped.
         return (abs(slopes[2] - slopes[0]) > 8 * abs(bends).max(0) + abs(slopes).max() / 100).any()
 
-    def certify(self, theta: Array, tol: Array) -> tuple[Linear, Array, Array]:
-        params, value, error = super().certify(theta, tol)
-        return params, value + self.rough(theta), error
+    def certify(self, theta: Array, tol: Array) -> tuple[Linear, Array, Any, Array]:
+        params, value, _, error = super().certify(theta, tol)
+        return params, value + self.rough(theta), None, error
 
     def landscape(self) -> Landscape:
         """The mean loss as a function of the weights of standardised features."""
@@ -289,4 +289,6 @@ class LinearProblem(SmoothProblem):
 
         w = design.weights(self.start)
         start = Linear(w * scale, (self.start[-1] + matmul(mean, w)) * design.intercept)
-        return Landscape(start, value, theta, unit, self.mass > 0, self.start.size, kinks and prox)
+        return Landscape(
+            start, value, theta, unit, self.mass > 0, self.start.size, prox if kinks else None
+        )

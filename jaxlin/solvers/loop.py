@@ -43,11 +43,13 @@ def iterate(
     max_steps: Array,
     patience: int,
     restart: Callable[[Any], Any] | None = None,
+    sharpening: float = 1e-2,
 ) -> Outcome:
     """Step until the state's cheap `estimate` of its error is small, then check it.
 
     `prove` recomputes the state from its parameters, and returns it with the true error. If that
-    is over `tol`, stepping goes on toward a smaller estimate. The solver has stalled when neither
+    is over `tol`, stepping goes on toward an estimate up to `sharpening` times as large.
+    The solver has stalled when neither
     its estimate nor its `objective` has improved for `patience` steps, which covers NaN.
     `restart` runs first and then after ever longer runs of steps.
     """
@@ -81,7 +83,7 @@ def iterate(
         estimate = state.estimate
         state, error = prove(state)
         misled = (estimate <= now.aim) & ~(error <= tol)
-        aim = jnp.where(misled, estimate * jnp.fmax(tol / error / 2, 1e-2), now.aim)
+        aim = jnp.where(misled, estimate * jnp.fmax(tol / error / 2, sharpening), now.aim)
         progress = progress._replace(idle=jnp.where(misled & (aim == 0), patience, progress.idle))
         # A round cut short for a restart goes on even if the proof holds: the estimate sees more.
         cut_short = ~(estimate <= now.aim) & can_go_on(progress)

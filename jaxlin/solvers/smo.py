@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree
-from jaxlin.solvers.base import Options, Solution, Solver
-from jaxlin.solvers.dual_problem import DualProblem, Variables
+from jaxlin._pytree import PyTree, select
+from jaxlin.solvers.base import Options, Solution, Solver, Status
+from jaxlin.solvers.dual_problem import DualProblem
+from jaxlin.solvers.dual_variables import Variables
 from jaxlin.solvers.kernel_matrix import Computed, Whole
 from jaxlin.solvers.loop import iterate
 
@@ -43,14 +44,15 @@ def _pair_steps(K: Array, at: Variables, aim: Array) -> Array:
 
     def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         beta, residual, _, count = carry
-        rising, falling = Variables(beta, residual, at.low, at.high).pressures()
+        now = at._replace(beta=beta, residual=residual)
+        (rising, falling), (low, high) = now.pressures(), now.limits()
         i = lax.argmax(rising, 0, jnp.int32)
         gain = jnp.maximum(rising[i] - falling, 0)
         j = lax.argmax(gain * gain / curvature[i], 0, jnp.int32)
-        room_up, room_down = at.high[i] - beta[i], beta[j] - at.low[j]
+        room_up, room_down = high[i] - beta[i], beta[j] - low[j]
         length = jnp.minimum(gain[j] / curvature[i, j], jnp.minimum(room_up, room_down))
-        up = jnp.where(length == room_up, at.high[i], beta[i] + length)
-        down = jnp.where(length == room_down, at.low[j], beta[j] - length)
+        up = jnp.where(length == room_up, high[i], beta[i] + length)
+        down = jnp.where(length == room_down, low[j], beta[j] - length)
         beta = jnp.where(index == i, up, jnp.where(index == j, down, beta))
         return beta, residual - length * (K[i] - K[j]), gain.max(), count + 1
 
@@ -71,6 +73,19 @@ def _worst(at: Variables, taken: Array, count: int) -> Array:
     return jnp.concatenate(chosen[1:])
 
 
+def _shrunk(at: Variables) -> Variables:
+    """Closes the box of rows that press on their bound by more than the whole violation.
+
+    Their residuals are not kept up until the next proof opens it again (Joachims 1999).
+    """
+    rising, falling = at.pressures()
+    spare = at.violation() * float(__import__("os").environ.get("SP", 1))
+    settled = (rising < falling.min() - spare) & (falling > rising.max() + spare)
+    return at._replace(
+        low=jnp.where(settled, at.beta, at.low), high=jnp.where(settled, at.beta, at.high)
+    )
+
+
 def _begin(at: Variables, size: int, cache: Any) -> _Work:
     none = jnp.zeros(0, jnp.int32)
     return _Work(at, none if len(at.beta) <= size else _worst(at, none, size // 2), cache)
@@ -85,7 +100,7 @@ def _improve(matrix: Whole | Computed, work: _Work, size: int, floor: Array) -> 
     aim = jnp.maximum(_REDUCTION * part.violation(), floor)
     solve = _pair_steps if size <= SMALL_SET else _small_sets
     beta = solve(matrix.block(rows), part, aim)
-    change, cache = matrix.combine(rows, beta - part.beta, work.cache)
+    change, cache = matrix.combine(rows, beta - part.beta, work.cache, at.low < at.high)
     return _Work(
         at._replace(beta=at.beta.at[rows].set(beta), residual=at.residual - change), fresh, cache
     )
@@ -104,11 +119,13 @@ def _small_sets(K: Array, at: Variables, aim: Array) -> Array:
 class smo(Solver):
     """Working-set SMO for the dual of a kernel machine.
 
-    The default tolerance is LIBSVM's: a KKT violation of 1e-3.
+    The default tolerance is LIBSVM's: a KKT violation of 1e-3, which for regression is relative
+    to the spread of `y`.
     """
 
     def refusal(self, problem: Any) -> str | None:
-        return None if isinstance(problem, DualProblem) else "a kernel machine"
+        bounded = isinstance(problem, DualProblem) and problem.nugget is None
+        return None if bounded else "a support vector machine"
 
     def solve(self, problem: DualProblem, options: Options, state: PyTree) -> Solution:
         matrix, n, dtype = problem.matrix, len(problem.start), problem.start.dtype
@@ -117,19 +134,33 @@ class smo(Solver):
         while size > SMALL_SET and 4 * size**2 * dtype.itemsize > options.memory:
             size //= 2
         if n <= 2 * size:
-            size = SMALL_SET
-            if isinstance(matrix, Computed) and matrix.fits_whole():
-                matrix = matrix.whole()
-        diagonal = matrix.diagonal()
+            size, matrix = SMALL_SET, matrix.whole_if_it_fits()
+        diagonal, cache, aim = matrix.diagonal(), matrix.new_cache(), tol * problem.unit
+        shrinks = size > SMALL_SET and isinstance(matrix, Computed) and cache is None
+        hard = jnp.isinf(problem.high).any()
 
-        def described(work: _Work) -> _State:
+        def described(work: _Work, objective: Array) -> _State:
             # Nothing is gained by pushing the violation under its own rounding.
-            lost = problem.rounding(work.at.beta, diagonal) > 4 * work.at.violation() + tol
-            return _State(work, jnp.where(lost, 0, work.at.violation()), problem.objective(work.at))
+            lost = problem.rounding(work.at.beta, diagonal) > 4 * work.at.violation() + aim
+            lost |= problem.is_unbounded(work.at, diagonal)
+            return _State(work, jnp.where(lost, 0, work.at.violation() / problem.unit), objective)
 
         def step(state: _State) -> _State:
-            floor = jnp.minimum(tol, state.work.at.violation()) / 2
-            return described(_improve(matrix, state.work, size, floor))
+            before = state.work.at
+            work = _improve(matrix, state.work, size, jnp.minimum(aim, before.violation()) / 2)
+            at = work.at
+            if shrinks:
+                # Rows that did not move may have stale residuals, so the objective goes by changes.
+                fall = jnp.vdot(at.beta - before.beta, at.residual + before.residual) / 2
+                objective = (
+                    state.objective - fall + problem.rough(at.beta) - problem.rough(before.beta)
+                )
+                at = select(hard, problem.stretched(at), _shrunk(at))
+                return described(
+                    work._replace(at=at), jnp.where(hard, problem.objective(at), objective)
+                )
+            at = select(hard, problem.stretched(at), at)
+            return described(work._replace(at=at), problem.objective(at))
 
         def recomputed(beta: Array, cache: Any) -> tuple[Variables, Any]:
             if isinstance(matrix, Whole):
@@ -139,16 +170,24 @@ class smo(Solver):
 
         def prove(state: _State) -> tuple[_State, Array]:
             at, cache = recomputed(state.work.at.beta, state.work.cache)
-            return described(_Work(at, state.work.kept, cache)), problem.optimality(at, diagonal)
+            state = described(_Work(at, state.work.kept, cache), problem.objective(at))
+            return state, problem.optimality(at, diagonal)
 
-        at, cache = recomputed(problem.start, matrix.new_cache())
+        limit = options.step_limit(2000 + 1000 * n // size)
+        at, cache = recomputed(problem.warm_start(), cache)
+        at = select(limit > 0, problem.stretched(at), at)
         end, error, steps, status = iterate(
-            described(_begin(at, size, cache)),
+            described(_begin(at, size, cache), problem.objective(at)),
             step,
             prove,
             tol=tol,
-            max_steps=options.step_limit(2000 + 1000 * n // size),
+            max_steps=limit,
             patience=50,
+            sharpening=0.7,
         )
-        params = problem.params(end.work.at.beta, end.work.at.intercept())
-        return Solution(params, end.objective, error, steps, status, fragile=jnp.array(False))
+        at = end.work.at
+        status = jnp.where(problem.is_unbounded(at, diagonal), Status.INSEPARABLE, status)
+        params, objective, witness = problem.outputs(at)
+        return Solution(
+            params, objective, error, steps, status, jnp.array(False), None, at.beta, witness
+        )

@@ -92,9 +92,9 @@ class SmoothProblem(Problem):
 
         return prove
 
-    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Array]:
+    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Any, Array]:
         point = self.evaluate(theta, self.image(theta))
-        return self.params(theta), point.value, self.optimality(point, tol)
+        return self.params(theta), point.value, None, self.optimality(point, tol)
 
     def inverse_hessian(self, point: Point, free: Array) -> Any:
         """Exact if that is cheap, and otherwise the preconditioner."""
@@ -109,9 +109,9 @@ class SmoothProblem(Problem):
             self.start, None, self.inverse_hessian(point, jnp.ones(self.start.shape, bool))
         )
 
-    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array]]:
+    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array, Any]]:
         at = self.evaluate(point, self.image(point))
-        return at.gradient, (self.params(point), at.value)
+        return at.gradient, (self.params(point), at.value, None)
 
     def solution(self, outcome: Outcome, fragile: Array) -> Solution:
         point = outcome.state.point

@@ -1,0 +1,224 @@
+"""What the kernel machines share: the dual quadratic program, and support vectors."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._data import Data
+from jaxlin._products import full_precision, matmul
+from jaxlin._pytree import PyTree, is_transforming
+from jaxlin.codes import Code
+from jaxlin.kernels import Kernel, linear
+from jaxlin.models import support
+from jaxlin.models.base import Model
+from jaxlin.models.expansion import Expansion
+from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solution, Solver
+from jaxlin.solvers.dual_problem import DualProblem, Witness
+from jaxlin.solvers.executor import Footprint
+from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin.solvers.smo import smo
+
+_ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
+_STIFFNESS = 100
+_COPY_COST = 40
+"""Copying a kernel entry out of a shared matrix costs about as much as this many features."""
+
+
+class Dual(NamedTuple):
+    """Scores are `sum(alpha * kernel(X, x)) + b` over the training rows, with `alpha * y` for an SVM.
+
+    The dual objective does not involve `b`, which `fit` derives from the KKT conditions.
+    """
+
+    alpha: Array
+    b: Array
+
+
+class Terms(NamedTuple):
+    """A machine's own part of the `DualProblem`."""
+
+    target: Array
+    low: Array
+    high: Array
+    sign: Any = 1
+    """`beta = sign * alpha`."""
+    level: Any = 0
+    """What was taken off the target, and goes back into the intercept."""
+    epsilon: Any = None
+    total: Any = None
+    unit: Any = 1.0
+    nugget: Any = None
+
+
+def scalar(name: str, value: Any) -> Any:
+    if jnp.ndim(value):
+        raise ValueError(f"{name} must be one number, got shape {jnp.shape(value)}: vmap over it")
+    return value
+
+
+class _WithNugget(Kernel):
+    """Adds to the diagonal. Its rows are `(embedded, index, nugget)`."""
+
+    kernel: Kernel
+
+    def pairwise(self, A: Any, B: Any) -> Array:
+        same = A[1][:, None] == B[1][None, :]
+        return self.kernel.pairwise(A[0], B[0]) + jnp.where(same, A[2][:, None], 0)
+
+
+class KernelMachine(Model):
+    kernel: Kernel
+    gram: tuple[Whole, Array] | None
+    """The kernel matrix and shifts of all rows, while several machines are trained on them."""
+
+    def terms(self, data: Data) -> Terms:
+        raise NotImplementedError
+
+    @property
+    def _kernel(self) -> Kernel:
+        return self.kernel.for_zero_sum()
+
+    def adapted(self, data: Data) -> tuple[Self, Data]:
+        return self.replace(kernel=self.kernel.adapted(data)), self.kernel.training_rows(data)
+
+    def zeros(self, data: Data) -> Dual:
+        return Dual(jnp.zeros(len(data), data.X.dtype), jnp.zeros((), data.X.dtype))
+
+    def _matrix(
+        self, data: Data, memory: int, nugget: Array | None = None
+    ) -> tuple[Computed, Array]:
+        kernel, origin = self._kernel, data.centre()
+        embedded = kernel.embed(data.X, origin)
+        shift = kernel.shift(embedded, origin)
+        if nugget is not None:
+            kernel, embedded = _WithNugget(kernel), (embedded, jnp.arange(len(data)), nugget)
+        return Computed(kernel, embedded, memory), shift
+
+    def objective(self, params: Dual, data: Data) -> Array:
+        if jnp.shape(params.alpha) != (len(data),):
+            raise ValueError(f"alpha has shape {params.alpha.shape}, but X has {len(data)} rows")
+        terms, used = self.terms(data), data.counts > 0
+        matrix, rows = (
+            self._matrix(data, DEFAULT_MEMORY, terms.nugget)[0],
+            used.sum(dtype=data.X.dtype),
+        )
+        beta = used * params.alpha * terms.sign
+        outside = jnp.where(
+            beta < terms.low, beta - terms.low, jnp.where(beta > terms.high, beta - terms.high, 0)
+        )
+        excess = beta.sum() - (0 if terms.total is None else terms.total)
+        stiffness = _STIFFNESS * (used * matrix.diagonal()).sum() / rows
+        value = jnp.vdot(beta, matrix.times(beta) / 2 - terms.target)
+        value += 0 if terms.epsilon is None else terms.epsilon * jnp.vdot(beta, jnp.sign(beta))
+        return value + stiffness * ((outside**2).sum() + excess**2 / rows**0.5) / 2
+
+    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+        if self.target.kind != "real":
+            return super().held_out_loss(fit, data, mass)
+        return jnp.vdot(mass, (fit.predict(data.X) - data.y) ** 2) / 2
+
+    def exercise(self, data: Data, params: PyTree) -> PyTree:
+        return self.kernel(data.X[:2], data.X[:2])
+
+    def optimized(self, data: Data, params: PyTree) -> PyTree:
+        return self.zeros(data).alpha
+
+    def plain_problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
+        return self.replace(gram=None).problem(data, start, options)
+
+    def problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
+        terms = self.terms(data)
+        matrix: Whole | Computed
+        matrix, shift = self.gram or self._matrix(data, options.memory, terms.nugget)
+        if len(shift) > len(data):
+            rows = data.extras["row"]
+            matrix, shift = Whole(matrix.block(rows)), shift[rows]
+
+        def report(witness: Witness) -> tuple[Dual, Array]:
+            beta = witness.at.beta
+            b = terms.level + witness.intercept - jnp.vdot(beta, shift)
+            return Dual(beta * terms.sign + 0.0, b), witness.objective
+
+        problem = DualProblem(
+            matrix,
+            terms.target,
+            terms.low,
+            terms.high,
+            start.alpha * terms.sign,
+            report,
+            terms.epsilon,
+            terms.total,
+            terms.unit,
+            terms.nugget,
+        )
+        if isinstance(self.kernel, linear):
+            problem.rows = self._kernel.embed(data.X, data.centre())
+        return problem
+
+    def details(self, problem: DualProblem, params: PyTree, witness: Witness) -> Any:
+        beta = witness.at.beta
+        norm = 2 * (witness.objective - problem.rough(beta) + jnp.vdot(problem.target, beta))
+        return support.svm_details(
+            witness, norm, None if problem.rows is None else matmul(beta, problem.rows)
+        )
+
+    def row_details(self) -> PyTree:
+        return support.BY_ROW
+
+    def reported(self, details: Any, data: Data) -> Any:
+        return details and support.with_support(details, data.X)
+
+    def default_solver(self, problem: DualProblem) -> Solver:
+        return smo()
+
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
+        code = _ONE_MACHINE if self.target.has_classes else None
+        stacked = Dual(solution.params.alpha[None], solution.params.b)
+        return self.predictors(solution._replace(params=stacked), data, options, code)
+
+    def row_leaves(self) -> Dual:
+        return Dual(True, False)  # type: ignore[arg-type]
+
+    def footprint(self, rows: int, data: Data) -> Footprint:
+        entries = 2 * rows * min(rows, 4096) + 3 * rows * data.X.shape[1]
+        return Footprint(entries * data.X.dtype.itemsize, ragged=True)
+
+    def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:
+        n, d = data.X.shape
+        copies = 0 if rows == n else count * rows * (rows + n / 8)
+        cheaper = (
+            n * n * (d + _COPY_COST) + copies * _COPY_COST
+            < count * rows**2 * (d + _COPY_COST) * 0.8
+        )
+        if (
+            not cheaper
+            or not self.target.has_classes
+            or 2 * n * n * data.X.dtype.itemsize > options.memory
+        ):
+            return self, data
+        numbered = data.replace(extras={"row": np.arange(n, dtype=np.int32)})
+        return self.replace(gram=_whole_matrix(self, data, options)), numbered
+
+    def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Expansion:
+        xp: Any = jnp if is_transforming() else np
+        beta, b = solution.params
+        group, machines = xp.zeros(len(data), "int32"), np.arange(len(beta), dtype=np.int32)[None]
+        if code is not None:
+            index = xp.clip(xp.asarray(data.y).astype("int32"), 0, len(code.matrix) - 1)
+            group, machines = (group, machines) if code.is_dense else (index, code.machines)
+        if self.target.has_classes and code is None:
+            beta = xp.where(xp.asarray(data.y).T > 0, beta, -beta)
+        elif self.target.has_classes:
+            positive = xp.asarray(np.take_along_axis(code.matrix, code.machines, 1).T > 0)
+            beta = xp.where(positive[:, index], beta, -beta)
+        return Expansion.of(self._kernel, data.X, beta, group, machines, b, options.memory)
+
+
+@jax.jit
+def _whole_matrix(model: KernelMachine, data: Data, options: Options) -> tuple[Whole, Array]:
+    with full_precision():
+        matrix, shift = model._matrix(data.cleaned(), options.memory)
+        return matrix.whole(), shift

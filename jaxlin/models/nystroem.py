@@ -1,0 +1,116 @@
+"""Features whose inner products approximate a kernel (Williams and Seeger 2001)."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlin._blocks import map_blocks
+from jaxlin._data import Data
+from jaxlin._products import matmul
+from jaxlin._pytree import PyTree, static
+from jaxlin._target import Target
+from jaxlin.folds import shuffled_rows
+from jaxlin.kernels import Kernel, as_kernel, precomputed
+from jaxlin.models.base import Model
+from jaxlin.models.pca import require_count
+from jaxlin.models.predictor import Projection
+from jaxlin.solvers.base import Options, Solution, Solver, ratio
+from jaxlin.solvers.eigen import EigenProblem, descending_eigh, eigen, inverse_root, oriented
+from jaxlin.solvers.kernel_matrix import Computed
+
+_BLOCK_ENTRIES = 2**21
+
+
+class _Features(Projection):
+    kernel: Kernel
+    landmarks: Array
+
+    @classmethod
+    def of(cls, kernel: Kernel, landmarks: Array) -> Self:
+        origin = Data(landmarks, None).centre()
+        embedded = kernel.embed(landmarks, origin)
+        values, vectors = descending_eigh(kernel.pairwise(embedded, embedded))
+        scale = inverse_root(values, 64 * jnp.finfo(values.dtype).eps * values[0])
+        return cls(origin, oriented(vectors) * scale[None], kernel, landmarks)
+
+    def _of_block(self, X: Array) -> Array:
+        rows, landmarks = (self.kernel.embed(some, self.origin) for some in (X, self.landmarks))
+        return matmul(self.kernel.pairwise(rows, landmarks), self.directions)
+
+    def transform(self, X: Array) -> Array:
+        return map_blocks(self._of_block, X, _BLOCK_ENTRIES // len(self.landmarks))
+
+    def missed(self, data: Data) -> Array:
+        """The mean of `k(x, x)` less the squared norm of the features."""
+        own = Computed(self.kernel, self.kernel.embed(data.X, self.origin), 0).diagonal()
+        block = _BLOCK_ENTRIES // len(self.landmarks)
+        kept = map_blocks(lambda X: (self._of_block(X) ** 2).sum(1), data.X, block)
+        return jnp.average(own - kept, weights=data.counts)
+
+
+class _Problem(EigenProblem):
+    def __init__(self, model: "Nystroem", data: Data, start: Array) -> None:
+        super().__init__(model.objective, data, start)
+        self.kernel, self.landmarks = model.kernel, start
+
+    def closed_form(self) -> tuple[Array, Array, Array, Array]:
+        features = _Features.of(self.kernel, self.landmarks)
+        own, exact = features.transform(self.landmarks), self.kernel(self.landmarks, self.landmarks)
+        error = ratio(jnp.linalg.norm(matmul(own, own.T) - exact), jnp.linalg.norm(exact))
+        return self.landmarks, features.missed(self.data), error, jnp.array(False)
+
+
+class Nystroem(Model):
+    kernel: Kernel
+    count: int = static()
+
+    def adapted(self, data: Data) -> tuple[Self, Data]:
+        return self.replace(kernel=self.kernel.adapted(data)), data
+
+    def zeros(self, data: Data, key: Any = None) -> Array:
+        rows = shuffled_rows(data.counts > 0, key)[: self.count]
+        return data.X[rows]
+
+    def first_params(self, data: Data, options: Options) -> Array:
+        return self.zeros(data, options.key)
+
+    def objective(self, params: Array, data: Data) -> Array:
+        return _Features.of(self.kernel, params).missed(data)
+
+    def exercise(self, data: Data, params: PyTree) -> PyTree:
+        return self.kernel(data.X[:2], data.X[:2])
+
+    def problem(self, data: Data, start: Array, options: Options) -> _Problem:
+        return _Problem(self, data, start)
+
+    def plain_problem(self, data: Data, start: Array, options: Options) -> _Problem:
+        """Landmarks that are rows of the data move with those rows."""
+        sampled = self.first_params(data, options)
+        return _Problem(self, data, jnp.where((sampled == start).all(), sampled, start))
+
+    def default_solver(self, problem: _Problem) -> Solver:
+        return eigen()
+
+    def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
+        return _features(self.kernel, solution.params, options)
+
+    def __repr__(self) -> str:
+        return f"nystroem({self.kernel!r}, {self.count})"
+
+
+@jax.jit
+def _features(kernel: Kernel, landmarks: Array, options: Options) -> _Features:
+    return _Features.of(kernel, landmarks)
+
+
+def nystroem(kernel: Any, n: int = 100) -> Nystroem:
+    """`n` features (or one a row, if there are fewer) for a linear model to stand in for a kernel one.
+
+    The parameters are the landmarks: rows drawn by `fit`'s `key`, or given as `init`. The loss is
+    the mean of what the features miss of `k(x, x)`, so an optax solver can move them.
+    """
+    if isinstance(kernel, precomputed):
+        raise TypeError("nystroem needs a kernel that it can evaluate, not a precomputed one")
+    return Nystroem(Target("none"), as_kernel(kernel), require_count(n) or 100)
