@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.gradients import Gradient
+from benchmarks.kernels import SVR, Calibrated, CostPath, KernelRidge, Nystroem, OneClass
 from benchmarks.statistics import (
     GLM,
     LDA,
@@ -85,6 +86,17 @@ JOBS = {
     "RBF SVM, fashion 0 vs 6": Job(KernelSVM(), dataset("fashion", keep=(0, 6))),
     "RBF one-vs-one, letter": Job(KernelSVM(), dataset("letter")),
     "RBF one-vs-one prediction, letter": Job(Prediction(KernelSVM()), dataset("letter")),
+    "RBF one-vs-one, all of fashion": Job(KernelSVM(libsvm=False), dataset("fashion")),
+    "RBF one-vs-one prediction, all of fashion": Job(
+        Prediction(KernelSVM(libsvm=False)), dataset("fashion")
+    ),
+    "RBF SVM, all of covtype_sub": Job(KernelSVM(libsvm=False), dataset("covtype_sub", commonest)),
+    "RBF SVM at 12 values of C, letter A-M": Job(CostPath(), dataset("letter", first_half)),
+    "calibrated RBF SVM, spam": Job(Calibrated(), dataset("spam")),
+    "SVR, california": Job(SVR(), dataset("california")),
+    "one-class SVM, 20,000 x 20": Job(OneClass(), synthetic(20_000, 20), False),
+    "kernel ridge, 8,000 x 20": Job(KernelRidge(), synthetic(8000, 20), False),
+    "Nystroem and logistic, 1,000,000 x 20": Job(Nystroem(), synthetic(1_000_000, 20, 2), False),
     "lasso, 50,000 x 100": Job(Lasso(), synthetic(50_000, 100), False),
     "lasso path, 50,000 x 100": Job(LassoPath(), synthetic(50_000, 100), False),
     "lasso path, 10,000 x 1,000": Job(LassoPath(), synthetic(10_000, 1000), False),

@@ -45,6 +45,16 @@ def linear_scores(answer, X):
     return X @ w + b, (w * w).sum() / 2
 
 
+def rbf_norm(X, beta):
+    """`beta @ K @ beta`, with `gamma = 1 / features`."""
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    X, beta = X[beta != 0], beta[beta != 0]
+    return sum(
+        beta[i : i + 512] @ rbf_kernel(X[i : i + 512], X) @ beta for i in range(0, len(X), 512)
+    )
+
+
 def indices(y):
     return np.searchsorted(np.unique(y), y)
 
@@ -155,6 +165,8 @@ class KernelSVM:
     """RBF with `gamma = 1 / features`; one-vs-one past two classes."""
 
     C: float = 10.0
+    libsvm: bool = True
+    """False where it would take many minutes."""
 
     def model(self, jl, X, y):
         machine = jl.kernel_svm(jl.kernels.rbf(1 / X.shape[1]), C=self.C)
@@ -170,20 +182,17 @@ class KernelSVM:
         return installed(
             {
                 "jaxlin": ours(self.model, lambda fit: np.atleast_2d(fit.params.alpha)),
-                "sklearn libsvm": peer("sklearn.svm.SVC", **settings),
+                **({"sklearn libsvm": peer("sklearn.svm.SVC", **settings)} if self.libsvm else {}),
                 "sklearnex": peer("sklearnex.svm.SVC", **settings),
             }
         )
 
     def objective(self, alpha, X, y, **_):
         """The sum of the machines' dual objectives, from multipliers in LIBSVM's layout."""
-        from sklearn.metrics.pairwise import rbf_kernel
-
         y, total = indices(y), 0.0
         for i, j in zip(*np.triu_indices(y.max() + 1, 1), strict=True):
             beta = np.where(y == j, alpha[i], 0.0) - np.where(y == i, alpha[j - 1], 0.0)
-            beta, vectors = beta[beta != 0].astype(np.float64), X[beta != 0]
-            total += beta @ rbf_kernel(vectors) @ beta / 2 - np.abs(beta).sum()
+            total += rbf_norm(X, beta.astype(float)) / 2 - np.abs(beta).sum()
         return total
 
 

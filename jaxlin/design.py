@@ -51,15 +51,16 @@ def _pull(Z: Array, values: Array) -> Array:
 def _gram(Z: Array, weights: Array) -> Array:
     """`Z.T @ diag(weights) @ Z`. XLA does not use the symmetry, so a wide one is done in panels."""
     width = Z.shape[1]
-    panel = width if width < 2 * _PANEL_COLUMNS else max(_PANEL_COLUMNS, -(-width // 256) * 64)
+    panel = width if width < 2 * _PANEL_COLUMNS else max(_PANEL_COLUMNS, width // 256 * 64)
+    weighted = in_row_order((Z * weights[:, None]).T) if width > 64 else (Z * weights[:, None]).T
     if panel == width:
-        return matmul((Z * weights[:, None]).T, Z)
+        return matmul(weighted, Z)
     panels = [
-        jnp.pad(matmul((Z[:, j : j + panel] * weights[:, None]).T, Z[:, j:]), ((0, 0), (j, 0)))
+        jnp.pad(matmul(weighted[j:], Z[:, j : j + panel]), ((j, 0), (0, 0)))
         for j in range(0, width, panel)
     ]
-    upper = jnp.triu(jnp.concatenate(panels))
-    return upper + jnp.triu(upper, 1).T
+    lower = jnp.tril(jnp.concatenate(panels, axis=1))
+    return lower + jnp.tril(lower, -1).T
 
 
 def scatter(data: Data, centre: Array, means: Array, groups: Array) -> Array:

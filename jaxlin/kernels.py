@@ -253,13 +253,15 @@ class rbf(_Radial):
             exponent = matmul(A.rows, B.rows.T) - A.norms[:, None] - B.norms[None, :]
             return jnp.exp(jnp.minimum(exponent, 0))
 
-        def direct() -> Array:
-            return lax.map(
-                jax.checkpoint(lambda a: jnp.exp(-((a[None] - B.rows) ** 2).sum(1) / 2)), A.rows
-            )
+        def direct(a: Array, _: Array) -> Array:
+            return jnp.exp(-((a[None] - B.rows) ** 2).sum(1) / 2)
+
+        def mended() -> Array:
+            mend = jax.checkpoint(lambda row: lax.cond(row[0], direct, lambda a, k: k, *row[1:]))
+            return lax.map(mend, (far, A.rows, expanded()))
 
         # The expanded square loses eps * |a|**2 to cancellation. That counts only between rows
         # near each other, and so only if both sides have a row far from the origin.
-        eps = jnp.finfo(A.rows.dtype).eps
-        lost = eps * jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
-        return lax.cond(in_any_fit(lost > eps**0.5 / 8), direct, expanded)
+        limit = jnp.finfo(A.rows.dtype).eps ** -0.5 / 8
+        far = in_any_fit((A.norms > limit) & (B.norms.max(initial=0) > limit))
+        return lax.cond(far.any(), mended, expanded)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._pytree import select
+
 Operator = Callable[[Array], Array]
 
 
@@ -15,12 +17,14 @@ class _State(NamedTuple):
     direction: Array
     size: Array
     steps: Array
+    best: Array
+    best_size: Array
 
 
 def conjugate_gradient(
     apply: Operator, precondition: Operator, rhs: Array, tol: Array | float, max_steps: int
 ) -> tuple[Array, Array]:
-    """The solution and its relative residual.
+    """The best solution seen, and its relative residual.
 
     Unlike JAX's `cg`, it judges the residual in the preconditioner's norm, which raw features need,
     and it stops at a direction of no curvature.
@@ -35,13 +39,17 @@ def conjugate_gradient(
         size = jnp.vdot(residual, plain)
         steps = jnp.where(curvature > 0, state.steps + 1, max_steps)
         direction = plain + size / state.size * state.direction
-        return _State(state.x + length * state.direction, residual, direction, size, steps)
+        x, better = state.x + length * state.direction, abs(size) < state.best_size
+        best = select(better, (x, abs(size)), (state.best, state.best_size))
+        return _State(x, residual, direction, size, steps, *best)
 
     plain = precondition(rhs)
     first = jnp.vdot(rhs, plain)
     end = lax.while_loop(
         lambda state: (state.size > tol**2 * first) & (state.steps < max_steps),
         step,
-        _State(jnp.zeros_like(rhs), rhs, plain, first, jnp.int32(0)),
+        _State(
+            jnp.zeros_like(rhs), rhs, plain, first, jnp.int32(0), jnp.zeros_like(rhs), abs(first)
+        ),
     )
-    return end.x, jnp.sqrt(jnp.abs(end.size) / jnp.where(first == 0, 1, first))
+    return end.best, jnp.sqrt(end.best_size / jnp.where(first == 0, 1, abs(first)))

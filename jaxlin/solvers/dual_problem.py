@@ -98,7 +98,13 @@ class DualProblem(Problem):
         room = jnp.where(beta != 0, room, jnp.inf)
         at_bound = room <= room.min() * (1 + 4 * jnp.finfo(beta.dtype).eps)
         shrink = (self.total is None) & (room.min() < 1) & (at_bound.sum() > 1)
-        return self.projected(jnp.where(shrink, jnp.where(at_bound, edge, room.min() * beta), beta))
+        beta = jnp.where(shrink, jnp.where(at_bound, edge, room.min() * beta), beta)
+        # Rounding in the sum goes to the free coefficients, or it would free all the others.
+        total, free = 0 if self.total is None else self.total, self.variables(beta, beta).free
+        pinned = ~free & (abs(beta.sum() - total) < 1e-4 * abs(beta).sum())
+        fixed = jnp.clip(beta, self.low, self.high)
+        low, high = jnp.where(pinned, fixed, self.low), jnp.where(pinned, fixed, self.high)
+        return self.projected(project(beta, low, high, total))
 
     def rounding(self, beta: Array, diagonal: Array) -> Array:
         """About how much rounding in the kernel's entries moves a residual."""

@@ -45,11 +45,17 @@ class kernel_cg(Solver):
             at = problem.variables(beta, matrix.times(beta))
             return _State(at, at.violation() / problem.unit, problem.objective(at))
 
+        def centred(vector: Array) -> Array:
+            return used * (vector - vector.mean(where=used))
+
         def run(state: _State) -> _State:
-            residual = used * (state.at.residual - state.at.intercept())
             reduction = jnp.clip(tol / state.estimate / 100, jnp.finfo(tol.dtype).eps ** 0.75, 0.1)
             move = conjugate_gradient(
-                lambda v: used * matrix.times(v), inverse.solve, residual, reduction, _STEPS_A_RUN
+                lambda v: centred(matrix.times(v)),
+                inverse.solve,
+                centred(state.at.residual),
+                reduction,
+                _STEPS_A_RUN,
             )[0]
             return described(problem.projected(state.at.beta + move))
 

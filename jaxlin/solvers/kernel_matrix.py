@@ -11,7 +11,7 @@ from jaxlin._products import matmul
 from jaxlin._pytree import Module, in_any_fit, static
 from jaxlin.kernels import Kernel
 
-_TILE_ROWS, _TARGET_ROWS = 128, int(__import__("os").environ.get("TR", 4096))
+_TILE_ROWS, _TARGET_ROWS = 128, 4096
 _TILE_ENTRIES = 2**21
 _FEATURES_WORTH_CACHING = 64
 
@@ -50,14 +50,21 @@ class Whole(Module):
         return _add_rows(total, self.entries, rows, values, values != 0), None
 
 
-def _tiles(wanted: Array, step: Any, carry: Any, size: int = _TILE_ROWS) -> Any:
-    """Runs `step(positions, is_wanted, carry)` on tiles that cover the wanted positions."""
+def _tiles(
+    wanted: Array, step: Any, carry: Any, size: int = _TILE_ROWS, spare: Array | None = None
+) -> Any:
+    """Runs `step(positions, is_real, carry)` on tiles that cover the wanted positions.
+
+    `spare` positions fill up the last tile.
+    """
     size, count = min(size, len(wanted)), wanted.sum()
-    order = jnp.nonzero(wanted, size=-(-len(wanted) // size) * size)[0]
+    length = -(-len(wanted) // size) * size
+    marked = wanted if spare is None else jnp.concatenate([wanted, spare])
+    order, real = jnp.nonzero(marked, size=length)[0] % len(wanted), marked.sum()
 
     def run(index: Array, carry: Any) -> Any:
         positions = lax.dynamic_slice_in_dim(order, index * size, size)
-        return step(positions, index * size + jnp.arange(size) < count, carry)
+        return step(positions, index * size + jnp.arange(size) < real, carry)
 
     return lax.fori_loop(0, -(-count // size), run, carry)
 
@@ -139,11 +146,15 @@ class Computed(Module):
         def compute(targets: Array, real: Array, total: Array) -> Array:
             own = _take(self.embedded, targets)
 
-            def add(positions: Array, counted: Array, sums: Array) -> Array:
+            def add(positions: Array, counted: Array, carry: tuple[Array, Array]) -> Any:
                 block = self.kernel.pairwise(_take(self.embedded, rows[positions]), own)
-                return sums + matmul(values[positions] * counted, block)
+                # Kahan's sum: the running total dwarfs the result, and float32 would lose it.
+                term = matmul(values[positions] * counted, block) - carry[1]
+                sums = carry[0] + term
+                return sums, (sums - carry[0]) - term
 
-            sums = _tiles(values != 0, add, jnp.zeros(len(targets), values.dtype))
+            zeros = jnp.zeros(len(targets), values.dtype)
+            sums = _tiles(values != 0, add, (zeros, zeros))[0]
             return total.at[jnp.where(real, targets, len(total))].set(sums, mode="drop")
 
         def add_and_keep(positions: Array, real: Array, carry: tuple[Array, Cache]) -> Any:
@@ -164,7 +175,9 @@ class Computed(Module):
             ), None
         slots = cache.slot[rows]
         total = _add_rows(total, cache.table, slots, values, (values != 0) & (slots >= 0))
-        return _tiles((values != 0) & (slots < 0), add_and_keep, (total, cache))
+        # A tile costs the same however full it is, and rows of a working set are soon needed.
+        spare = (values == 0) & (slots < 0)
+        return _tiles((values != 0) & (slots < 0), add_and_keep, (total, cache), spare=spare)
 
     def times_among(self, vector: Array, columns: Array, rows: Array) -> Array:
         """`K @ vector` in the given rows, for a vector that is 0 outside the given columns.

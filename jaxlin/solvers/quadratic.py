@@ -1,10 +1,11 @@
 """Minimises a small dense quadratic plus non-smooth penalties.
 
 Coordinate descent over the active set finds which weights are at a kink. It crawls when features
-are correlated, so whenever it has cost about as much as a factorisation, a Newton step on the
-weights that are free follows, and is exact once the active set is right.
+are correlated, so its sweeps alternate with Newton steps on the free weights, which are exact once
+the active set is right. Those go by conjugate gradients first, and then by a factor.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,9 +15,11 @@ from jax import Array, lax
 from jaxlin._products import matmul
 from jaxlin._pytree import in_any_fit
 from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
 
-_SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS = 4, 16, 30
+_SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS = 3, 16, 30
+_FEW, _CG_STEPS, _CG_CYCLES = 64, 20, 4
 
 
 class _State(NamedTuple):
@@ -67,12 +70,23 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
 
         return at(lax.fori_loop(0, _GRADIENT_STEPS, update, (state.w, state.w))[0], state.turns + 1)
 
-    def newton_step(state: _State) -> _State:
+    def newton_step(state: _State, exactly: Array) -> _State:
         low, high = kinks.face(state.w)
         free = (low < high).ravel()
         bent = H + jax.hessian(kinks)(state.w).reshape(H.shape) if kinks.groups else H
-        factor = factorise(jnp.where(free[:, None] & free[None, :], bent, 0))
-        move = -factor.solve(free * state.residual.ravel()).reshape(shape)
+        rhs, scale = -(free * state.residual.ravel()), jnp.where(free, jnp.diagonal(bent), 0)
+
+        def factorised() -> Array:
+            return factorise(jnp.where(free[:, None] & free[None, :], bent, 0)).solve(rhs)
+
+        def iterated() -> Array:
+            precondition = partial(jnp.multiply, jnp.where(scale > 0, 1 / scale, 0))
+            return conjugate_gradient(
+                lambda v: free * matmul(bent, v), precondition, rhs, 1e-2, _CG_STEPS
+            )[0]
+
+        move = factorised() if size <= _FEW else lax.cond(in_any_fit(exactly), factorised, iterated)
+        move = move.reshape(shape)
         tried = kinks.trials(state.w, move)[1]
 
         def value(w: Array) -> Array:
@@ -83,13 +97,14 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
 
     def cycle(carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state = lax.while_loop(
-            lambda state: unsettled(state) & (state.turns < 2 + size // 32),
+            lambda state: unsettled(state) & (state.turns < 1 + (size <= _FEW)),
             gradient_steps if kinks.groups else sweeps,
             carry[0]._replace(turns=jnp.int32(0)),
         )
-        return lax.cond(
-            in_any_fit(unsettled(state)), newton_step, lambda state: state, state
-        ), carry[1] + 1
+        polish = partial(newton_step, exactly=carry[1] >= _CG_CYCLES)
+        return lax.cond(in_any_fit(unsettled(state)), polish, lambda state: state, state), carry[
+            1
+        ] + 1
 
     begin = at(start, jnp.int32(0)), jnp.int32(0)
     return lax.while_loop(lambda c: unsettled(c[0]) & (c[1] < _MOST_NEWTON_STEPS), cycle, begin)[

@@ -74,12 +74,12 @@ def _worst(at: Variables, taken: Array, count: int) -> Array:
 
 
 def _shrunk(at: Variables) -> Variables:
-    """Closes the box of rows that press on their bound by more than the whole violation.
+    """Closes the box of rows that press on their bound by a clear share of the violation.
 
     Their residuals are not kept up until the next proof opens it again (Joachims 1999).
     """
     rising, falling = at.pressures()
-    spare = at.violation() * float(__import__("os").environ.get("SP", 1))
+    spare = at.violation() / 4
     settled = (rising < falling.min() - spare) & (falling > rising.max() + spare)
     return at._replace(
         low=jnp.where(settled, at.beta, at.low), high=jnp.where(settled, at.beta, at.high)
