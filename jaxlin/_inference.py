@@ -26,6 +26,9 @@ class Moments(NamedTuple):
     information: Array
     score_spread: Array | None
     pearson: Array
+    gradient: Array
+    extent: Array
+    """The largest magnitude in each centred column."""
 
 
 @jax.jit(static_argnames=("sandwich", "precisions"))
@@ -69,7 +72,16 @@ def moments(
     objective = posed.misfit(point.scores) + penalty
     mean = matmul(data.counts, data.X) / data.counts.sum()
     return Moments(
-        objective, point.value, penalty, design.centre, mean, information, spread, pearson
+        objective,
+        point.value,
+        penalty,
+        design.centre,
+        mean,
+        information,
+        spread,
+        pearson,
+        point.gradient.ravel(),
+        abs(design.dense()).max(0),
     )
 
 

@@ -68,12 +68,13 @@ def find_classes(
 
 def require_stable(classes: np.ndarray) -> None:
     """Refuses labels that a batch without one of the classes would turn into other indices."""
-    if classes.dtype.kind in "biuf" and classes.tolist() not in ([-1, 1], [*range(len(classes))]):
-        if ((classes >= -1) & (classes < len(classes))).any():
-            raise ValueError(
-                f"labels such as {classes.tolist()} could be taken for class indices: when calling "
-                f"a model yourself, use 0 to {len(classes) - 1}, as from np.searchsorted(classes, y)"
-            )
+    if classes.dtype.kind not in "biuf" or classes.tolist() in ([-1, 1], [*range(len(classes))]):
+        return
+    if ((classes >= -1) & (classes < len(classes))).any():
+        raise ValueError(
+            f"labels such as {classes.tolist()} could be taken for class indices: when calling "
+            f"a model yourself, use 0 to {len(classes) - 1}, as from np.searchsorted(classes, y)"
+        )
 
 
 @jax.tree_util.register_static

@@ -108,7 +108,9 @@ class Summary:
                 f"Scores are for {others[0] if len(others) == 1 else 'each class'} against {first}."
             ]
         if not self.refusal and np.isnan(self.stderr).any():
-            notes += ["- marks what cannot be estimated, because columns are collinear."]
+            notes += [
+                "- marks what cannot be estimated, because columns are collinear or separate the rows."
+            ]
         return Table(repr(self.fit.model), names, columns, notes)
 
     def __repr__(self) -> str:
@@ -159,6 +161,13 @@ def _infer(
     variance = (
         (bread @ found.score_spread) * bread if sandwich else dispersion * bread * contrasts
     ).sum(1)
+    # Where rows are separated, Newton's step stays long however small the gradient has become.
+    drift, extent = (
+        abs(bread @ found.gradient),
+        np.repeat(np.roll(found.extent, model.intercept), len(bread) // len(found.extent)),
+    )
+    runaway = (drift * extent > 0.05) & (drift > abs(result.coef.ravel()) / 200)
+    determined &= ~runaway | isinstance(model.loss, losses.squared)
     stderr = np.where(determined, np.sqrt(abs(variance)), np.nan)
     law, coef = (
         stats.t(rows - rank) if estimated and not sandwich else stats.norm(),

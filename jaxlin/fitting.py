@@ -52,7 +52,8 @@ def fit(
         model: a model, or any function `loss(params, X, y)`, which then needs `init`.
         X: (rows, features): an array, a list, a data frame or a SciPy sparse matrix.
         y: labels or values, one a row.
-        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row, and so has
+            a derivative of 0.
         extras: arrays with one entry a row, which reach the loss by keyword.
         solver: an optax optimizer, or one of `jaxlin.solvers`. By default, the exact solver that
             suits the model's structure and the shapes.
@@ -114,12 +115,14 @@ def _fit(
         solution = jax.device_get(_train_directly(typed, on_device, options, start, progress))
         solution = solution._replace(details=typed.reported(solution.details, rows))
     predictor = typed.predictor(solution, data, options)
+    if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
+        model = typed
+    if not is_transforming():
+        model, predictor = jax.tree.map(_on_host, (model, predictor))
     classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and model.target.has_classes:
         signed = ((data.y == -1) & (data.counts > 0)).any()
         classes = jnp.arange(model.target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
-    if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
-        model = typed if is_transforming() else jax.device_get(typed)
     return Fit(
         model,
         solution._replace(state=None),
@@ -129,6 +132,10 @@ def _fit(
         rows.X.shape[1:],
         options.fingerprint[0],
     )
+
+
+def _on_host(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
 def _train_directly(

@@ -227,7 +227,7 @@ class laplacian(_Radial):
         return (X - origin[None]) * self._gamma(X)
 
     def pairwise(self, A: Array, B: Array) -> Array:
-        return jnp.exp(-_over_pairs(lambda a, b: jnp.abs(a - b).sum(), A, B))
+        return jnp.exp(-_over_pairs(lambda a, b: ((a - b) * jnp.sign(a - b)).sum(), A, B))
 
 
 class _Scaled(NamedTuple):

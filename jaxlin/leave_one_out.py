@@ -15,6 +15,7 @@ from jaxlin._products import matmul
 from jaxlin._pytree import is_traced, is_transforming
 from jaxlin.design import Design
 from jaxlin.models.linear import least_squares
+from jaxlin.solvers.eigen import inverse_root, principal_axes
 
 
 class LeaveOneOut(NamedTuple):
@@ -36,19 +37,21 @@ def _leave_one_out(data: Data, strengths: Array | None, count: int, intercept: b
         X - intercept * matmul(weights, X)[None] / total,
         intercept * matmul(weights, y) / total,
     )
-    # An SVD keeps the small singular values of a matrix whose large columns come first.
-    X = X[:, jnp.argsort(-jnp.abs(X).max(0))]
-    root = X * jnp.sqrt(weights)[:, None]
     if len(X) > X.shape[1]:
-        root = Design(X, jnp.zeros_like(X[0]), False).triangle(weights)
-    _, values, vectors = jnp.linalg.svd(root, full_matrices=False)
+        values, vectors = principal_axes(
+            Design(X, jnp.zeros_like(X[0]), False).gram(weights), False
+        )
+    else:
+        values, vectors = principal_axes(
+            X * (weights * inverse_root(weights, 0 * total))[:, None], True
+        )
     if strengths is None:
-        variances = values**2 / total
+        variances = jax.lax.stop_gradient(values / total)
         least = jnp.where(variances > 1e-12 * variances[0], variances, variances[0]).min()
         strengths = jnp.geomspace(1e2 * variances[0], 1e-4 * least, count, dtype=X.dtype)
-    coordinates, removed = matmul(X, vectors.T), jnp.minimum(weights, 1)
+    coordinates, removed = matmul(X, vectors), jnp.minimum(weights, 1)
     pulled = matmul(coordinates.T, weights[:, None] * (y - mean[None]))
-    inverse = 1 / (values[None] ** 2 + (total - removed.max()) * strengths[:, None])
+    inverse = 1 / (abs(values)[None] + (total - removed.max()) * strengths[:, None])
     leverage = intercept / total + matmul(inverse, (coordinates**2).T)
     fitted = jax.vmap(lambda row: matmul(coordinates, row[:, None] * pulled))(inverse)
     errors = ((y - mean[None])[None] - fitted) / (1 - removed[None] * leverage)[..., None]
@@ -64,7 +67,7 @@ def ridge_loo(
     """What `ridge(l2)` predicts for each row when fitted to the others, for each strength `l2`.
 
     A row of weight k is k copies, of which one is left out. A row of weight under 1 is left out
-    whole, and one of weight 0 has NaN predictions.
+    whole, which is exact only if such weights are all equal. A row of weight 0 has NaN predictions.
 
     Args:
         strengths: positive numbers, or how many to put on a log grid around the spectrum of `X`.

@@ -117,7 +117,9 @@ class poisson(Loss):
 
     def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
         log_ratio = scores + jnp.log(per_row(jnp.asarray(exposure), y) / jnp.where(y > 0, y, 1))
-        return jnp.where(y > 0, y * (jnp.expm1(log_ratio) - log_ratio), jnp.exp(log_ratio))
+        return jnp.where(
+            y > 0, y * (jnp.expm1(log_ratio) - log_ratio), jnp.exp(log_ratio) - y * log_ratio
+        )
 
     def link(self, scores: Array) -> Array:
         return jnp.exp(scores)

@@ -21,8 +21,10 @@ from jaxlin.models.predictor import Scorer
 from jaxlin.models.training import solved, validated
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options, Solution, Status
+from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.linear_problem import LinearProblem
-from jaxlin.solvers.newton import newton
+
+_LOG_ENDLESS = 60
 
 
 class Path(NamedTuple):
@@ -31,54 +33,29 @@ class Path(NamedTuple):
     """A batch with one fit a strength: `fits.params.w[i]`, `fits.predict(X)[i]` or `fits[i]`."""
 
 
-def _default_grid(problem: LinearProblem, count: int) -> Array:
-    """From the strength that zeroes every weight, or else around the features' variances."""
-    dtype, (rows, columns) = problem.mass.dtype, problem.design.shape
-    steps = jnp.linspace(0, 1, count, dtype=dtype)
+def _ridge_grid(problem: LinearProblem, count: int) -> Array:
     variance = problem.mass.sum() * problem.design.moments(problem.mass)[1]
     ridge = problem.penalty_diagonal(problem.start).max()
     top = 1e3 * variance.max() / jnp.where(ridge > 0, ridge, 1)
-    bottom = 1e-7 * top * jnp.where(variance > 0, variance / variance.max(), 1).min()
-    sparse = problem.kinks and any("strength" in vars(term) for term in problem.kinks.terms)
-    if not sparse:
-        return jnp.where(top > 0, top * (bottom / top) ** steps, 1)
-    kinks = problem.kinks
-    assert kinks is not None
-    pull = -problem.design.weights(problem.pull(_null_slopes(problem)))
+    span = 1e-7 * jnp.where(variance > 0, variance / variance.max(), 1).min()
+    return jnp.where(top > 0, top * span ** jnp.linspace(0, 1, count, dtype=top.dtype), 1)
+
+
+def _zeroing_strength(problem: LinearProblem, kinks: Kinks, null: Linear) -> Array:
+    """The least strength at which the weights that an endless one zeroes are still zero."""
+    theta = problem.design.to_theta(null)
+    gradient = problem.evaluate(theta, problem.image(theta)).gradient - problem.penalty_slope(theta)
+    pull, limit = -problem.design.weights(gradient), jnp.asarray(_LOG_ENDLESS, theta.dtype)
 
     def zeroed(log_strength: Array) -> Array:
-        return kinks.prox(pull, jnp.exp2(log_strength) * jnp.ones_like(pull)) == kinks.prox(
-            0 * pull, 0 * pull
-        )
+        return kinks.prox(pull, jnp.exp2(log_strength) + 0 * pull) == kinks.prox(0 * pull, 0 * pull)
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
         enough = (zeroed(middle) | ~zeroed(limit)).all()
         return jnp.where(enough, bracket[0], middle), jnp.where(enough, middle, bracket[1])
 
-    limit = jnp.asarray(100, dtype)
-    top = jnp.exp2(lax.fori_loop(0, 40, halve, (-limit, limit))[1]) * (1 + 1e-4)
-    return top * (1e-2 if columns > rows else 1e-3) ** steps
-
-
-def _null_slopes(problem: LinearProblem) -> Array:
-    """The loss's slopes when only the intercept is fitted."""
-    zero = jax.tree.map(jnp.zeros_like, problem.params(problem.start))
-    if not problem.design.intercept:
-        return jax.grad(problem.misfit)(problem.design.times(0 * problem.start))
-    design = problem.design.columns(jnp.array([-1])).replace(centre=problem.design.centre[:0])
-    null = LinearProblem(
-        design,
-        problem.data,
-        problem.mass,
-        problem.loss,
-        None,
-        zero._replace(w=zero.w[:0]),
-        problem.classifier,
-        problem.memory,
-    )
-    b = newton().solve(null, Options(), None).params.b
-    return jax.grad(problem.misfit)(design.times(b[None]))
+    return jnp.exp2(lax.fori_loop(0, 40, halve, (-limit, limit))[1]) * (1 + 1e-4)
 
 
 class _PathModel(Model):
@@ -116,17 +93,34 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
         model, (data, valid) = frozen.model, validated(frozen, data)
         data = model.prepared(data)
         zeros, strengths = model.zeros(data), path.strengths
-        if strengths is None:
-            strengths = _default_grid(model.plain_problem(data, zeros, options), path.count)
         problem = model.for_reuse(model.problem(data, zeros, options))
+        kinks = problem.kinks
+        sparse = strengths is None and kinks and any("strength" in vars(t) for t in kinks.terms)
+        if sparse:
+            # Relative to a top strength that a first fit, at an endless one, reveals.
+            span = 1e-2 if data.X.shape[1] > len(data) else 1e-3
+            strengths = np.append(2.0**_LOG_ENDLESS, np.geomspace(1, span, path.count)).astype(
+                data.X.dtype
+            )
+        elif strengths is None:
+            strengths = _ridge_grid(model.plain_problem(data, zeros, options), path.count)
 
-        def step(start: Linear, strength: Array) -> tuple[Linear, tuple[Solution, LinearModel]]:
-            live = _scaled(path.model, strength)
+        def step(carry: tuple[Linear, Array], relative: Array) -> Any:
+            start, top = carry
+            live = _scaled(path.model, top * relative)
             own = problem.penalised(lax.stop_gradient(live.penalty), start)
             solution = solved(live, raw, own, options, valid, None)
-            return lax.stop_gradient(solution.params), (solution, live)
+            params, found = lax.stop_gradient(solution.params), top
+            if sparse and kinks:
+                found = lax.cond(
+                    relative > 1, lambda: _zeroing_strength(problem, kinks, params), lambda: top
+                )
+            return (params, found), (top * relative, solution, live)
 
-        each, models = lax.scan(step, zeros, strengths)[1]
+        outputs = lax.scan(step, (zeros, jnp.ones((), data.X.dtype)), strengths)[1]
+        strengths, each, models = (
+            jax.tree.map(lambda leaf: leaf[1:], outputs) if sparse else outputs
+        )
     worst = jnp.argmax(jnp.where(each.status == Status.CONVERGED, 0, each.status))
     summary = jax.tree.map(lambda leaf: leaf[worst], each)
     return summary._replace(fragile=each.fragile.any(), details=(strengths, each, models))
@@ -152,7 +146,8 @@ def path(
         strengths: the multipliers, best in falling order, or how many to put on a log grid. For a
             sparse penalty the grid falls from the strength that zeroes every weight to a
             thousandth of it (a hundredth for wide data). For others it falls from 1e3 times the
-            largest variance of a feature to 1e-4 times the smallest.
+            largest variance of a feature to 1e-4 times the smallest. Either is a constant to
+            `grad`.
     """
     if not isinstance(model, LinearModel) or model.penalty is None:
         raise TypeError(

@@ -20,6 +20,9 @@ from jaxlin.models.bare import as_model
 from jaxlin.result import Fit
 from jaxlin.solvers.linear_problem import total_loss
 
+_MOST_RETREATS = 8
+"""A step to where a fit fails is halved, at most this often."""
+
 
 class Tuned(NamedTuple):
     best: Fit
@@ -27,9 +30,9 @@ class Tuned(NamedTuple):
     values: dict[str, Any]
     """The hyperparameters of least cross-validated loss."""
     losses: np.ndarray
-    """That loss at each step."""
+    """That loss at each step whose fits succeeded."""
     history: dict[str, np.ndarray]
-    """The hyperparameters at each step."""
+    """The hyperparameters at those steps."""
 
 
 def fold_numbers(given: inputs.Inputs, folds: Any, key: Any) -> np.ndarray:
@@ -74,14 +77,17 @@ def tune(
             logarithm, and so stays positive.
         folds: how many (shuffled by `key`, and stratified for a classifier), or each row's fold.
         loss: `loss(scores, y)` for each held-out row, with labels as class indices. By default
-            the cross-entropy of the scores for a classifier, and otherwise the model's own loss.
+            the cross-entropy of the scores for a classifier, and otherwise the model's own loss at
+            `start` (squared error for a kernel machine).
         optimizer: by default `optax.adam(0.2)`.
         settings: passed to each `fit`, such as `tol` and `memory`.
     """
     if not start or steps < 1:
         raise ValueError("tune needs at least one hyperparameter in start, and at least one step")
-    model = as_model(build(**start))
-    given = inputs.read(model, X, y, weights, extras)
+    first = as_model(build(**start))
+    if first.target.kind == "none" and loss is None:
+        raise TypeError("a model with no target has no held-out loss of its own: pass loss=")
+    given = inputs.read(first, X, y, weights, extras)
     given.require_finite_features()
     numbers, optimizer = fold_numbers(given, folds, key), optimizer or optax.adam(0.2)
     start = {name: np.asarray(value, np.float64) for name, value in start.items()}
@@ -107,7 +113,9 @@ def tune(
                 return total_loss(
                     loss, trained.decision_function(data.X), data.replace(extras={}), held
                 )
-            return trained.model.held_out_loss(trained, data, held)
+            # The measure must not move with what is tuned, as Huber's would with its delta.
+            judge = trained.model if first.target.kind != "real" else cast(first, given.dtype)
+            return judge.held_out_loss(trained, data, held)
 
         return lax.map(held_out_loss, jnp.arange(numbers.max() + 1)).sum() / data.counts.sum()
 
@@ -126,16 +134,22 @@ def tune(
             given.dtype,
         )
         state = optimizer.init(free)
+        failures, last_good = 0, free
         for _ in range(steps):
-            free, state, report = step(free, state, data)
+            moved, moved_state, report = step(free, state, data)
             value, values, usable = jax.device_get(report)
-            if not usable:
-                problem = f"a fold's fit failed or did not converge at {values}"
+            failures = 0 if usable else failures + 1
+            if usable:
+                trail.append((value, values))
+                last_good, free, state = free, moved, moved_state
+            elif trail and failures < _MOST_RETREATS:
+                free = jax.tree.map(lambda a, b: (a + b) / 2, last_good, free)
+            else:
+                problem = f"at {values}, a value is out of its range or a fit does not converge"
                 if not trail:
                     raise ValueError(f"{problem}: choose another start, a looser tol, or float64")
                 warnings.warn(f"tune stopped early: {problem}", ConvergenceWarning, stacklevel=2)
                 break
-            trail.append((value, values))
     losses, history = jax.tree.map(lambda *leaves: np.stack(leaves), *trail)
     best = {name: values[losses.argmin()] for name, values in history.items()}
     return Tuned(

@@ -72,7 +72,8 @@ ROWS = 90
 
 @pytest.fixture(params=CASES, scope="module")
 def case(request):
-    return CASES[request.param]
+    yield CASES[request.param]
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="module")
@@ -161,7 +162,7 @@ def test_derivatives_of_the_fit_match_central_differences(case, data):
         scores = (
             result.column_scores(X) if "one_vs_one" in repr(result) else result.decision_function(X)
         )
-        centred = scores - scores.mean(-1, keepdims=True) * ("logit" == result.model.target.kind)
+        centred = scores - scores.mean(-1, keepdims=True) * (result.model.target.kind == "logit")
         return jnp.sin(centred).mean() + result.objective / 100
 
     with jax.enable_x64(True):
@@ -195,14 +196,14 @@ def test_new_values_compile_nothing(case, data, fitted):
 
 def test_weights_are_copies_and_weight_zero_is_no_row(case, data):
     X, y = data
-    counts = np.random.default_rng(3).integers(0, 10, ROWS)
-    counts[::3] = 0
+    # As many copies as rows, so that both fits run one program.
+    counts = np.bincount(np.random.default_rng(3).integers(1, ROWS, ROWS), minlength=ROWS)
     if case.has_folds:
         counts = np.minimum(counts, 1)
     junk = np.where(counts[:, None] == 0, 1e30, X)
     junk[0] = np.nan
     weighted = fit(case.build(1.0), junk, y, counts)
-    repeated = jl.fit(case.build(1.0), X.repeat(counts, 0), y.repeat(counts, 0), tol=TIGHT)
+    repeated = fit(case.build(1.0), X.repeat(counts, 0), y.repeat(counts, 0))
     assert_allclose(weighted.objective, repeated.objective, rtol=1e-8)
     assert_allclose(weighted.decision_function(X), repeated.decision_function(X), atol=1e-5)
 

@@ -14,6 +14,7 @@ from tests.helpers import problem
 X, Y = problem("real")
 LABELS, CLASSES = Y > 0, problem(3)[1]
 WIDE = problem("real", 90, 150)[0]
+GRID = np.mgrid[:3, :3].reshape(2, 9).T * 1.0
 TWICE = np.column_stack([X, X[:, 0]])
 
 
@@ -45,6 +46,9 @@ FUNCTIONS = {
         jl.kernel_svm(lambda u, v: 1 / (1 + a * ((u - v) ** 2).sum())), y=LABELS
     ),
     "bare function": bare,
+    "many rows": lambda a: scored(
+        jl.kernel_svr(kernels.rbf(a / 4)), *problem("real", 400), memory=2**20
+    ),
     "widths": lambda a: scored(jl.kernel_svm(kernels.rbf(a ** jnp.arange(4) / 9)), y=LABELS),
     "quantile level": lambda a: scored(
         jl.linear_model(losses.quantile(a / 3.1), penalties.l2(0.5))
@@ -67,10 +71,10 @@ FUNCTIONS = {
         jl.fit(jl.logistic(), X, CLASSES, weights=a ** X[:, 0]).predict_proba(X)[:9, 0].sum()
     ),
     "no free vector, dual": lambda a: scored(
-        jl.kernel_svm(kernels.rbf(a / 4), a / 100), y=Y > np.median(Y)
+        jl.kernel_svm(kernels.rbf(a / 4), a / 100), y=np.median(Y) < Y
     ),
     "no free vector, primal": lambda a: jl.fit(
-        jl.linear_svm(a / 1e3), X, Y > np.median(Y), tol=1e-10
+        jl.linear_svm(a / 1e3), X, np.median(Y) < Y, tol=1e-10
     ).params.w.sum(),
     "wide ridge": lambda a: scored(jl.ridge(a), WIDE + a * WIDE[::-1]),
     "wide, no penalty": lambda a: scored(jl.least_squares(), WIDE, Y**2 * a + Y),
@@ -81,6 +85,12 @@ FUNCTIONS = {
     "wide PCA": lambda a: jnp.sin(
         jl.fit(jl.pca(2), WIDE + a * WIDE[::-1] ** 2).transform(WIDE)
     ).sum(),
+    "repeated eigenvalues": lambda a: jnp.vdot(
+        *jl.fit(jl.nystroem(kernels.rbf(jnp.array([a, 1.3])), 9), GRID).transform(X[:2, :2])
+    ),
+    "leave-one-out": lambda a: jl.ridge_loo(
+        np.column_stack([X, np.ones((90, 2))]) * a, Y, [0.1]
+    ).mse[0],
     "path": lambda a: jl.path(jl.lasso(a), X, Y, [0.3, 0.1], tol=1e-10).fits.predict(X)[:, 0].sum(),
     "optax steps": lambda a: scored(
         jl.lasso(a / 9), solver=optax.sgd(a / 20), max_steps=9, batch_size=30, tol=None
@@ -212,3 +222,8 @@ def test_tune_a_multiclass_kernel_machine_on_sorted_words():
     tuned = jl.tune(build, X[order].astype(np.float32), words, start={"gamma": 5, "C": 1}, steps=20)
     assert tuned.losses.min() < 0.8 * tuned.losses[0] and tuned.values["gamma"] < 1
     assert set(tuned.best.predict(X)) == {"a", "b", "c"}
+
+
+def test_tune_cannot_shrink_the_loss_that_judges_it():
+    tuned = jl.tune(lambda delta: jl.linear_model(losses.huber(delta)), X, Y, start={"delta": 1.0})
+    assert tuned.losses.min() > 0.9 * tuned.losses[0]

@@ -151,3 +151,9 @@ def test_vif():
         1,
         1,
     ]
+
+
+def test_a_coefficient_that_runs_away_gets_no_p_value():
+    rare = (Y > 0) & (np.arange(90) < 12)
+    summary = explained(jl.logistic(), np.column_stack([X, rare]), Y > 0, "sandwich")
+    assert np.isnan(summary.p_value).tolist() == [False] * 5 + [True]

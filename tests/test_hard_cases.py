@@ -158,3 +158,26 @@ def test_extreme_scores(loss, scores, expected):
     scores, y = jnp.array(scores), jnp.array([0, 1])
     assert_allclose(loss(scores, y), expected, rtol=1e-5)
     assert jnp.isfinite(jax.hessian(lambda s: loss(s, y).sum())(scores)).all()
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1e4), (np.float64, 1.7e9)])
+def test_fits_of_a_batch_are_not_centred_on_each_others_rows(dtype, offset):
+    X, y = problem(2)
+    first = np.arange(90) < 30
+    X = (X + offset * np.outer(~first, [1, 0, 0, 0])).astype(dtype)
+    batch = jax.vmap(lambda w: jl.fit(jl.linear_svm(), X, y, weights=w))(np.stack([first, ~first]))
+    alone = [jl.fit(jl.linear_svm(), X[rows], y[rows]).objective for rows in (first, ~first)]
+    assert batch.converged[0]
+    assert_allclose(batch.objective, alone, rtol=1e-3)
+
+
+def test_an_intercept_that_float32_cannot_hold_is_finished_in_float64():
+    X = (problem("real")[0] + [1e6, 0, 0, 0]).astype(np.float32)
+    y = (X[:, 0] - 1e6) * np.float32(1.37)
+    assert_allclose(jl.fit(jl.least_squares(), X, y).predict(X), y, atol=1e-5)
+
+
+def test_a_bounded_loss_far_from_zero():
+    X, y = problem("real")
+    model = jl.linear_model(lambda s, y: 1 - jnp.exp(-((s - y) ** 2) / 9))
+    assert_allclose(jl.fit(model, X, y + 100).params.w, jl.fit(model, X, y).params.w, atol=1e-6)

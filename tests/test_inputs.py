@@ -212,3 +212,18 @@ assert before.items() <= jax.config.values.items()
 assert not {"sklearn", "matplotlib", "pandas", "narwhals"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_calling_a_model_keeps_float64_and_refuses_ambiguous_labels():
+    fit = jl.fit(MODEL, X + 1.7e9, WORDS)
+    assert_allclose(MODEL(fit.params, X + 1.7e9, WORDS), fit.objective, rtol=1e-6)
+    with pytest.raises(ValueError, match="taken for class indices"):
+        MODEL(fit.params, X, Y + 1)
+
+
+def test_an_optimizer_sees_the_current_value_of_what_it_closes_over():
+    rate = [0.1]
+    sgd = optax.sgd(lambda step: rate[0])
+    fast = jl.fit(MODEL, X, Y, solver=sgd, max_steps=5).objective
+    rate[0] = 1e-4
+    assert jl.fit(MODEL, X, Y, solver=sgd, max_steps=5).objective > 1.05 * fast

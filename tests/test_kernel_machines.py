@@ -4,6 +4,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import log_loss, pairwise
 from sklearn.svm import SVC, SVR, OneClassSVM
@@ -240,9 +241,8 @@ def test_calibration_follows_the_real_class_ratio():
     probabilities = fit.predict_proba(new)
     assert jl.fit(inner, X[:2000], y[:2000]).predict(new).mean() > 1.5 * y.mean()
     assert abs(probabilities[:, 1].mean() - y[2000:].mean()) < 0.02
-    assert_allclose(
-        probabilities, jl.fit(jl.logistic(), X[:2000], y[:2000]).predict_proba(new), atol=0.08
-    )
+    peer = CalibratedClassifierCV(SVC(kernel="linear", class_weight="balanced"), ensemble=False)
+    assert_allclose(probabilities, peer.fit(X[:2000], y[:2000]).predict_proba(new), atol=0.03)
     assert_array_equal(fit.predict(new), probabilities.argmax(1))
 
 

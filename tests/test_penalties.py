@@ -254,3 +254,11 @@ def test_leave_one_out_is_refitting(shape):
     assert_allclose(result.mse, np.average((result.predictions - y) ** 2, 1, counts))
     default = jl.ridge_loo(X, y)
     assert default.best == default.strengths[default.mse.argmin()] and default.mse.shape == (100,)
+
+
+def test_a_path_starts_where_the_first_penalised_weight_does():
+    X, y = problem("real")
+    model = jl.lasso(np.array([0, 1, 1, 1.0]))
+    strengths, fits = jl.path(model, X + X[:, :1], y, 5)
+    assert fits.params.w[0, 0] and not fits.params.w[0, 1:].any()
+    assert jl.path(model, X + X[:, :1], y, strengths * 0.99).fits.params.w[0, 1:].any()

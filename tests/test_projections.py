@@ -111,3 +111,15 @@ def test_optax_finds_the_same_projection(model):
     X = X * [3, 2, 1, 0.5]
     fit = jl.fit(model, X, y, solver=optax.adam(optax.cosine_decay_schedule(0.05, 1000)))
     assert_allclose(fit.transform(X), jl.fit(model, X, y).transform(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("features", [4, 150])
+def test_pca_keeps_small_columns_beside_a_huge_one(features):
+    X = problem("real", features=features)[0]
+    X = X + X[:, [3]] / 2
+    X[:, :4] *= [1e-6, 1e-3, 1, 1e9]
+    fit, rest = jl.fit(jl.pca(3), X), X - X.mean(0)
+    huge = rest[:, 3] / np.linalg.norm(rest[:, 3])
+    rest -= np.outer(huge, huge @ rest)
+    expected = np.linalg.svd(np.delete(rest, 3, axis=1), compute_uv=False)[:2] ** 2 / len(X)
+    assert_allclose(fit.details.explained_variance[1:], expected, rtol=1e-5)

@@ -11,7 +11,7 @@ from jax import Array
 from jaxlin import codes, folds, losses, penalties
 from jaxlin._blocks import map_blocks
 from jaxlin._data import Data
-from jaxlin._pytree import PyTree, static
+from jaxlin._pytree import PyTree, is_traced, static
 from jaxlin._target import Target
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
@@ -62,6 +62,11 @@ class Calibrated(Model):
         return getattr(self.model, "name", None) == "one_vs_one"
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
+        if self.target.has_classes and data.weights is None and not is_traced(data.y):
+            for lonely in classes[np.bincount(data.y, minlength=len(classes)) == 1]:
+                raise ValueError(
+                    f"class {lonely} has one row, which cannot both train and calibrate"
+                )
         return super().bind(classes, data).replace(model=self.model.bind(classes, data))
 
     def adapted(self, data: Data) -> tuple[Self, Data]:

@@ -22,7 +22,7 @@ from jaxlin.solvers.kernel_matrix import Computed, Whole
 from jaxlin.solvers.smo import smo
 
 _ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
-_STIFFNESS = 100
+_STIFFNESS = 150
 _COPY_COST = 40
 """Copying a kernel entry out of a shared matrix costs about as much as this many features."""
 

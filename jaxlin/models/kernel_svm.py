@@ -130,7 +130,7 @@ def kernel_svr(kernel: Any, C: Any = 1.0, epsilon: Any = 0.1) -> KernelSVR:
 
 
 def one_class_svm(kernel: Any, nu: Any = 0.5) -> OneClassSVM:
-    """A boundary that leaves out at most a share `nu` of the rows. It needs no `y`.
+    """A boundary with at most a share `nu` of the rows beyond it, and others on it.
 
     Minimises `alpha @ K @ alpha / 2` for `0 <= alpha <= weights` and
     `sum(alpha) == nu * sum(weights)`. It predicts +1 inside the boundary and -1 outside.

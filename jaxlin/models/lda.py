@@ -17,7 +17,14 @@ from jaxlin.models.pca import require_count
 from jaxlin.models.predictor import Projection, Stacked, first_directions
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
-from jaxlin.solvers.eigen import EigenProblem, descending_eigh, eigen, inverse_root, oriented
+from jaxlin.solvers.eigen import (
+    EigenProblem,
+    descending_eigh,
+    eigen,
+    inverse_root,
+    oriented,
+    whitening,
+)
 
 
 class LDADetails(NamedTuple):
@@ -126,8 +133,7 @@ class _Problem(EigenProblem):
     def params(self, theta: Array) -> Linear:
         """The discriminants within the span that an optimizer has found."""
         v = self._scaled(self.unravel(theta).w)
-        values, vectors = descending_eigh(matmul(v.T, self.within(v)))
-        v = matmul(v, vectors * inverse_root(values, self.eps * values[0])[None])
+        v = matmul(v, whitening(matmul(v.T, self.within(v)))[1])
         apart = matmul(self.between, v)
         return self._finished(matmul(v, descending_eigh(matmul(apart.T, apart))[1]))
 
@@ -150,10 +156,8 @@ class _Problem(EigenProblem):
         else:
             solved = solve(self.between.T)
         count = self.unravel(self.start).w.shape[1]
-        values, vectors = descending_eigh(matmul(self.between, solved))
-        v = matmul(
-            solved, (vectors * inverse_root(values, 16 * self.eps * values[0])[None])[:, :count]
-        )
+        values, axes = whitening(matmul(self.between, solved))
+        v = matmul(solved, axes[:, :count])
         pulled = matmul(self.between.T, matmul(self.between, v))
         error = ratio(abs(pulled - self.within(v) * values[None, :count]).max(), abs(pulled).max())
         fragile = jnp.diagonal(factor.lower).min() ** 2 < 2e3 * self.eps

@@ -17,7 +17,7 @@ from jaxlin.models.base import Model
 from jaxlin.models.pca import require_count
 from jaxlin.models.predictor import Projection
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.eigen import EigenProblem, descending_eigh, eigen, inverse_root, oriented
+from jaxlin.solvers.eigen import EigenProblem, eigen, oriented, whitening
 from jaxlin.solvers.kernel_matrix import Computed
 
 _BLOCK_ENTRIES = 2**21
@@ -31,9 +31,9 @@ class _Features(Projection):
     def of(cls, kernel: Kernel, landmarks: Array) -> Self:
         origin = Data(landmarks, None).centre()
         embedded = kernel.embed(landmarks, origin)
-        values, vectors = descending_eigh(kernel.pairwise(embedded, embedded))
-        scale = inverse_root(values, 64 * jnp.finfo(values.dtype).eps * values[0])
-        return cls(origin, oriented(vectors) * scale[None], kernel, landmarks)
+        return cls(
+            origin, oriented(whitening(kernel.pairwise(embedded, embedded))[1]), kernel, landmarks
+        )
 
     def _of_block(self, X: Array) -> Array:
         rows, landmarks = (self.kernel.embed(some, self.origin) for some in (X, self.landmarks))

@@ -14,7 +14,14 @@ from jaxlin.design import Linear, group_means, scatter
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Projection, first_directions
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.eigen import EigenProblem, descending_eigh, eigen, inverse_root, oriented
+from jaxlin.solvers.eigen import (
+    EigenProblem,
+    descending_eigh,
+    eigen,
+    inverse_root,
+    oriented,
+    principal_axes,
+)
 
 
 class PCADetails(NamedTuple):
@@ -64,15 +71,20 @@ class _Problem(EigenProblem):
     def closed_form(self) -> tuple[Linear, Array, Array, Array]:
         eps = jnp.finfo(self.mean.dtype).eps
         if self.is_wide:
-            rows = self.rows * (self.share * inverse_root(self.share, 0 * eps))[:, None]
-            values, vectors = descending_eigh(matmul(rows, rows.T))
-            scale = inverse_root(values, 16 * eps * values[0])
-            w = matmul(rows.T, (vectors * scale[None])[:, : self.count])
+            root = self.rows * (self.share * inverse_root(self.share, 0 * eps))[:, None]
+            (values, vectors), variances = principal_axes(root, True), (root**2).sum(0)
         else:
-            values, vectors = descending_eigh(self.covariance)
-            w = vectors[:, : self.count]
-        values = values[: self.count]
-        error = ratio(abs(self.spread(w) - w * values[None]).max(), values[0])
+            (values, vectors), variances = (
+                principal_axes(self.covariance, False),
+                jnp.diagonal(self.covariance),
+            )
+        values, w = values[: self.count], vectors[:, : self.count]
+        residual = self.spread(w) - w * values[None]
+        # Each variance is also judged on the scale of its own columns, however small.
+        own = ratio(
+            abs((w * residual).sum(0)), values + matmul(variances, w**2) + eps**2 * values[0]
+        )
+        error = jnp.maximum(ratio(abs(residual).max(), values[0]), own.max())
         return self._finished(w), -values.sum(), error, values[-1] < 1e4 * eps * values[0]
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -69,19 +70,25 @@ class Variables(NamedTuple):
             jnp.where(jnp.isinf(edge), jnp.sign(edge), edge) for edge in (self.high, self.low)
         )
 
-        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (bracket[0] + bracket[1]) / 2
-            short, over = self.slacks(middle)
-            higher = jnp.vdot(high, short > 0) + jnp.vdot(low, over > 0) > self.beta.sum()
-            return jnp.where(higher, middle, bracket[0]), jnp.where(higher, bracket[1], middle)
-
-        bracket = lax.stop_gradient((self.residual.min(), self.residual.max()))
-        found = lax.fori_loop(0, _BISECTIONS, halve, bracket)[0]
-        # It lies on one row's kink, and moves with it.
         tube = 0 if self.epsilon is None else self.epsilon
         kinks = jnp.concatenate([self.residual - tube, self.residual + tube])
         used = jnp.tile(self.low < self.high, 2)
-        return kinks[jnp.where(used, abs(kinks - found), jnp.inf).argmin()]
+
+        def end(level: Array) -> Array:
+            """The kink at which the primal's downward slope falls through `level`."""
+
+            def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+                middle = (bracket[0] + bracket[1]) / 2
+                short, over = self.slacks(middle)
+                higher = jnp.vdot(high, short > 0) + jnp.vdot(low, over > 0) > level
+                return jnp.where(higher, middle, bracket[0]), jnp.where(higher, bracket[1], middle)
+
+            found = lax.fori_loop(0, _BISECTIONS, halve, (kinks.min(), kinks.max()))[0]
+            return kinks[jnp.where(used, abs(kinks - found), jnp.inf).argmin()]
+
+        # The minimum is often a flat stretch, and this is its middle.
+        doubt = 1e-3 * high.max() * jnp.array([-1, 1], high.dtype)
+        return jax.vmap(end)(self.beta.sum() + doubt).mean()
 
 
 def project(beta: Array, low: Array, high: Array, total: Any = 0, threshold: Any = None) -> Array:

@@ -1,5 +1,6 @@
 """Projections that maximise a ratio of two quadratic forms, in closed form."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._products import matmul
-from jaxlin._pytree import PyTree
+from jaxlin._pytree import PyTree, in_any_fit
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.function_problem import FunctionProblem
@@ -21,14 +22,69 @@ def descending_eigh(matrix: Array) -> tuple[Array, Array]:
     return values[::-1], vectors[:, ::-1]
 
 
+def _turns(values: Array, change: Array) -> Array:
+    """How the eigenvectors mix, for a change of the matrix given in their own coordinates."""
+    gaps, eps = values[None, :] - values[:, None], jnp.finfo(values.dtype).eps
+    size = jnp.maximum(abs(values)[None, :], abs(values)[:, None]) + eps * abs(values[0])
+    apart = abs(gaps) > 64 * eps * size
+    return jnp.where(apart, change / jnp.where(apart, gaps, 1), 0)
+
+
 @descending_eigh.defjvp
 def _eigh_jvp(primals: Any, tangents: Any) -> Any:
     values, vectors = descending_eigh(*primals)
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors))
-    gaps = values[None, :] - values[:, None]
-    apart = abs(gaps) > 16 * jnp.finfo(gaps.dtype).eps * abs(values[0])
-    turns = jnp.where(apart, 1 / jnp.where(apart, gaps, 1), 0)
-    return (values, vectors), (jnp.diagonal(change), matmul(vectors, turns * change))
+    return (values, vectors), (jnp.diagonal(change), matmul(vectors, _turns(values, change)))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def principal_axes(source: Array, is_root: bool) -> tuple[Array, Array]:
+    """`descending_eigh` of a covariance, or of `source.T @ source`, for columns of any scales.
+
+    An eigendecomposition loses what is under `eps` of the largest variance. An SVD of a root with
+    its large columns first does not.
+    """
+    variances = (source**2).sum(0) if is_root else jnp.diagonal(source)
+    order = jnp.argsort(-variances)
+
+    def by_svd() -> tuple[Array, Array]:
+        root = source[:, order]
+        if not is_root:
+            root = factorise(root[order]).lower.T * jnp.sqrt(variances[order])[None]
+        _, values, vectors = jnp.linalg.svd(root, full_matrices=False)
+        return values**2, vectors.T[jnp.argsort(order)]
+
+    if is_root:
+        return by_svd()
+    least = jnp.where(variances > 0, variances, jnp.inf).min()
+    graded = least < 1e3 * jnp.finfo(least.dtype).eps ** 0.75 * variances.max()
+    return jax.lax.cond(in_any_fit(graded), by_svd, lambda: descending_eigh(source))
+
+
+@principal_axes.defjvp
+def _axes_jvp(is_root: bool, primals: Any, tangents: Any) -> Any:
+    (source,), (motion,) = primals, tangents
+    values, vectors = principal_axes(source, is_root)
+    if is_root:
+        pushed = matmul(motion.T, matmul(source, vectors)) + matmul(
+            source.T, matmul(motion, vectors)
+        )
+    else:
+        pushed = matmul((motion + motion.T) / 2, vectors)
+    change = matmul(vectors.T, pushed)
+    turned = matmul(vectors, _turns(values, change))
+    if vectors.shape[0] > vectors.shape[1]:
+        floor = (16 * jnp.finfo(values.dtype).eps) ** 2 * values[0]
+        turned += (pushed - matmul(vectors, change)) * inverse_root(values, floor)[None] ** 2
+    return (values, vectors), (jnp.diagonal(change), turned)
+
+
+def whitening(matrix: Array) -> tuple[Array, Array]:
+    """Eigenvalues, and eigenvectors scaled so that `B.T @ matrix @ B` is the identity on its range."""
+    values, vectors = descending_eigh(matrix)
+    B = vectors * inverse_root(values, 64 * jnp.finfo(values.dtype).eps * values[0])[None]
+    # A Newton-Schulz step moves nothing, but supplies the derivative within a repeated value.
+    return values, (3 * B - matmul(B, matmul(B.T, matmul(matrix, B)))) / 2
 
 
 def inverse_root(values: Array, floor: Array) -> Array:

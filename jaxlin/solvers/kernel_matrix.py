@@ -187,6 +187,8 @@ class Computed(Module):
         n = len(vector)
         size = min(n, max(int(self._tile_entries**0.5) // 3, 1))
         count = -(-n // size)
+        if count == 1:
+            return rows * self.times(vector)
 
         def tiled(wanted: Array) -> tuple[Array, Array]:
             order = jnp.nonzero(wanted, size=count * size, fill_value=n)[0].reshape(count, size)

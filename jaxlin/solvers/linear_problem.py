@@ -99,12 +99,14 @@ class LinearProblem(SmoothProblem):
         return 4 * self.design.shape[1] ** 2 * self.mass.dtype.itemsize <= self.memory
 
     def params(self, theta: Array) -> Linear:
-        """With no common shift in whatever is free to have one."""
-        w, b = self.design.to_params(theta)
-        if self.shift_free is False:
-            return Linear(w, b)
-        free = self.shift_free & (not self.terms and not self.kinks)
-        return Linear(w - free * w.mean(1, keepdims=True), b - self.shift_free * b.mean())
+        """With no common shift in the weights if they are free to have one, nor in the mean score."""
+        if self.shift_free is not False:
+            free = self.shift_free & (not self.terms and not self.kinks)
+            theta -= free * theta.mean(1, keepdims=True)
+            if self.design.intercept:
+                level = matmul(self.pull(self.mass), theta).mean() / self.mass.sum()
+                theta = theta.at[-1].add(-(self.shift_free * level))
+        return self.design.to_params(theta)
 
     def image(self, theta: Array) -> Array:
         return self.design.times(theta)
