@@ -1,8 +1,9 @@
 """Linear models and SVMs as pure JAX functions."""
 
 from jaxlin import codes, kernels, losses, penalties, solvers
+from jaxlin.collinearity import vif
 from jaxlin.design import Linear
-from jaxlin.explanation import summary, vif
+from jaxlin.explanation import summary
 from jaxlin.fitting import ConvergenceWarning, fit
 from jaxlin.leave_one_out import ridge_loo
 from jaxlin.models.calibrated import calibrated

@@ -14,6 +14,8 @@ from jaxlin.models.linear import LinearModel
 from jaxlin.solvers.base import Options
 from jaxlin.solvers.linear_problem import total_loss
 
+MOST_COEFFICIENTS = 5000
+
 
 class Moments(NamedTuple):
     """Sums over the rows. Matrices are over the flattened `theta` of the centred design."""

@@ -40,6 +40,11 @@ class Table:
         header, *rows = self._cells()
         body = "".join(f"<tr>{wrapped('th', row[:1])}{wrapped('td', row[1:])}</tr>" for row in rows)
         return (
-            f"<table>{wrapped('caption', [self.title])}<thead><tr>{wrapped('th', header)}</tr></thead>"
+            f"<table>{wrapped('caption', [self.title])}"
+            f"<thead><tr>{wrapped('th', header)}</tr></thead>"
             f"<tbody>{body}</tbody></table>{wrapped('p', self.notes)}"
         )
+
+
+def feature_names(columns: Any, count: int) -> list[str]:
+    return [f"x{j}" for j in range(count)] if columns is None else list(map(str, columns))

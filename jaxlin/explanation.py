@@ -9,21 +9,13 @@ import numpy as np
 from jaxlin import inputs, losses, penalties
 from jaxlin._arrays import as_matrix, cast, typed_data
 from jaxlin._data import Data
-from jaxlin._inference import Moments, moments, pseudo_inverse
-from jaxlin._table import Table
-from jaxlin.design import Design
+from jaxlin._inference import MOST_COEFFICIENTS, Moments, moments, pseudo_inverse
+from jaxlin._table import Table, feature_names
 from jaxlin.models.linear import LinearModel
-from jaxlin.models.pca import pca
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options
 
 _FLOAT64 = np.dtype(np.float64)
-MOST_COEFFICIENTS = 5000
-HIGH_INFLATION = 10
-
-
-def _names(columns: Any, count: int) -> list[str]:
-    return [f"x{j}" for j in range(count)] if columns is None else list(map(str, columns))
 
 
 @dataclass(repr=False, eq=False)
@@ -108,9 +100,7 @@ class Summary:
                 f"Scores are for {others[0] if len(others) == 1 else 'each class'} against {first}."
             ]
         if not self.refusal and np.isnan(self.stderr).any():
-            notes += [
-                "- marks what cannot be estimated, because columns are collinear or separate the rows."
-            ]
+            notes += ["- marks what cannot be estimated: columns are collinear, or separate rows."]
         return Table(repr(self.fit.model), names, columns, notes)
 
     def __repr__(self) -> str:
@@ -220,7 +210,7 @@ def summary(
 
     Args:
         fit: a fit of a linear model to exactly this `X`, `y`, `weights` and `extras`.
-        weight_kind: with weights, `"counts"` (copies of a row) or `"precisions"` (inverse variances).
+        weight_kind: `"counts"` (copies of a row) or `"precisions"` (inverse variances).
         errors: `"classical"`, which takes the loss for a negative log-likelihood, or `"sandwich"`
             (HC0), which does not. By default classical if the loss declares a likelihood.
         level: of the confidence intervals.
@@ -262,7 +252,7 @@ def summary(
                 "summary needs the X, y, weights and extras that the model was fitted on"
             )
         coef = np.concatenate([b[None], w]) if model.intercept else w
-        names = ["intercept"] * model.intercept + _names(fit.feature_names, len(w))
+        names = ["intercept"] * model.intercept + feature_names(fit.feature_names, len(w))
         result = Summary(
             fit, names, coef if w.ndim == 1 else coef[:, 1:] - coef[:, :1], np.asarray(found.mean)
         )
@@ -275,32 +265,3 @@ def summary(
         if not result.refusal:
             _infer(result, model, found, data, precisions, level)
     return result
-
-
-@jax.jit
-def _gram(data: Data) -> jax.Array:
-    return Design.of(data.cleaned(), True).gram(data.counts)
-
-
-def vif(X: Any, *, weights: Any = None) -> Table:
-    """Variance inflation factors: `1 / (1 - R**2)` of each column regressed on the others.
-
-    `vif(X)["vif"]` is the array; a column that the others and a constant determine has infinity.
-    """
-    given = inputs.read(pca(), X, None, weights, None)
-    given.require_finite_features()
-    if (columns := given.data.X.shape[1]) > MOST_COEFFICIENTS:
-        raise ValueError(f"{columns} columns are past vif's limit of {MOST_COEFFICIENTS}")
-    with jax.enable_x64(True):
-        gram = np.asarray(_gram(typed_data(given.data, _FLOAT64, False)))
-    scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
-    inverse, determined, _ = pseudo_inverse(scatter, np.eye(columns))
-    values = np.where(determined, np.diag(inverse) * np.diag(scatter), np.inf)
-    marks = np.where(values > HIGH_INFLATION, "*", "").tolist()
-    notes = [f"* over {HIGH_INFLATION}"] * any(marks)
-    return Table(
-        "Variance inflation factors",
-        _names(given.columns, columns),
-        {"vif": values, "high": marks},
-        notes,
-    )

@@ -172,7 +172,8 @@ def _report(result: Fit, options: Options) -> None:
     status = result.status
     if status == Status.INVALID:
         raise ValueError(
-            "nothing is left to fit: class_weight leaves one class, a label never varies, or a class has too few rows for the folds"
+            "nothing is left to fit: class_weight leaves one class, no label varies, "
+            "or a class has too few rows for the folds"
         )
     if status != Status.DIVERGED and not np.isfinite(result.objective):
         raise ValueError(

@@ -16,7 +16,7 @@ def shuffled_rows(used: Array, key: Any, within: Array | None = None) -> Array:
 
 
 def deal(data: Data, count: int, key: Any, stratified: bool) -> Array:
-    """Each row's fold. If `stratified`, `data.y` holds class indices, and each class is spread evenly."""
+    """Each row's fold. If `stratified`, each class index in `data.y` is spread evenly."""
     order = shuffled_rows(data.counts > 0, key, data.y if stratified else None)
     return (
         jnp.zeros(len(data), jnp.int32)

@@ -149,7 +149,7 @@ def path(
             largest variance of a feature to 1e-4 times the smallest. Either is a constant to
             `grad`.
     """
-    if not isinstance(model, LinearModel) or model.penalty is None:
+    if type(model) is not LinearModel or model.penalty is None:
         raise TypeError(
             f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
         )

@@ -263,7 +263,7 @@ def test_bad_cells_are_named(case, data, fitted, value, words):
 
 def test_bad_shapes_and_settings_are_named(case, data, fitted):
     X, y = data
-    with pytest.raises(ValueError, match="90 rows but (y|weights) has 89"):
+    with pytest.raises(ValueError, match=r"90 rows but (y|weights) has 89"):
         jl.fit(case.build(1.0), X, y[1:], weights=np.ones(89) if case.kind == "none" else None)
     with pytest.raises(ValueError, match=r"shape \(rows, 4\)"):
         fitted.predict(X[:, 1:])

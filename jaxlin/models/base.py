@@ -24,8 +24,6 @@ from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.linear_problem import total_loss
 from jaxlin.solvers.newton import newton
 
-_MOST_NEWTON_PARAMETERS = 512
-
 
 class Model(Module):
     """A loss over a parameter pytree: `model(params, X, y, weights=None)`.
@@ -125,7 +123,7 @@ class Model(Module):
         """Predictions for a real target, and class probabilities for a classifier."""
         if self.target.kind != "real":
             raise AttributeError(
-                "this model gives no probabilities: use decision_function, or give linear_model a link"
+                "this model gives no probabilities: wrap it in calibrated, or give it a link"
             )
         return scores
 
@@ -164,7 +162,7 @@ class Model(Module):
         return self.problem(data, start, options)
 
     def default_solver(self, problem: Any) -> Solver:
-        return newton() if problem.start.size <= _MOST_NEWTON_PARAMETERS else lbfgs()
+        return newton() if problem.hessian_is_cheap else lbfgs()
 
     def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
         """Fits from `start` (`None` for `zeros`), going on from a solver's `state` if given."""
@@ -179,7 +177,7 @@ class Model(Module):
         return solution
 
     def reported(self, details: PyTree, data: Data) -> PyTree:
-        """The details with what only a direct call can add, because its shape follows the values."""
+        """The details with what only a direct call can add, as its shape follows the values."""
         return details
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:

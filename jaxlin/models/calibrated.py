@@ -34,7 +34,7 @@ class Platt(NamedTuple):
 
 
 def _coupled(pairwise: Array, present: Array) -> Array:
-    """Class probabilities from (n, pairs) of the second class's (Wu, Lin and Weng 2004, method 2)."""
+    """Class probabilities from each pair's second class's (Wu, Lin and Weng 2004, method 2)."""
     size = len(present)
     first, second = np.triu_indices(size, 1)
     eps = jnp.finfo(pairwise.dtype).eps

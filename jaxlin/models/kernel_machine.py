@@ -28,7 +28,7 @@ _COPY_COST = 40
 
 
 class Dual(NamedTuple):
-    """Scores are `sum(alpha * kernel(X, x)) + b` over the training rows, with `alpha * y` for an SVM.
+    """Scores are `sum(alpha * kernel(X, x)) + b` over the rows, with `alpha * y` for an SVM.
 
     The dual objective does not involve `b`, which `fit` derives from the KKT conditions.
     """

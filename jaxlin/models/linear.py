@@ -22,15 +22,11 @@ from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.gram_problem import GramProblem
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.lbfgs import lbfgs
-from jaxlin.solvers.linear_problem import LinearProblem, total_loss
+from jaxlin.solvers.linear_problem import LinearProblem, hessian_is_cheap, total_loss
 from jaxlin.solvers.newton import newton
 
 _PROBE_ROWS = 16
 _MOST_GRAM_FEATURES = 2048
-
-
-def _hessian_is_cheap(rows: int, parameters: int) -> bool:
-    return parameters <= 128 or (parameters <= 1024 and rows * parameters**2 <= 2e9)
 
 
 class LinearModel(Model):
@@ -123,7 +119,7 @@ class LinearModel(Model):
         if isinstance(options.solver, Descent):
             return problem
         factorises = problem.is_least_squares or problem.piecewise
-        factorises |= _hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
+        factorises |= hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
         if d > n and problem.is_uniform and factorises:
             return self._posed(problem.design.in_row_space(), data, start, options)
         return self.for_reuse(problem) if problem.kinks else problem
@@ -142,7 +138,7 @@ class LinearModel(Model):
             return coordinate_descent()
         if direct().refusal(problem) is None:
             return direct()
-        cheap = problem.is_quadratic or _hessian_is_cheap(len(problem.mass), problem.start.size)
+        cheap = problem.is_quadratic or problem.hessian_is_cheap
         return newton() if cheap else lbfgs()
 
     def footprint(self, rows: int, data: Data) -> Footprint:

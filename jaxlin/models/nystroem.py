@@ -106,7 +106,7 @@ def _features(kernel: Kernel, landmarks: Array, options: Options) -> _Features:
 
 
 def nystroem(kernel: Any, n: int = 100) -> Nystroem:
-    """`n` features (or one a row, if there are fewer) for a linear model to stand in for a kernel one.
+    """`n` features, at most one a row, with which a linear model stands in for a kernel one.
 
     The parameters are the landmarks: rows drawn by `fit`'s `key`, or given as `init`. The loss is
     the mean of what the features miss of `k(x, x)`, so an optax solver can move them.

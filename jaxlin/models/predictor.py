@@ -37,7 +37,7 @@ class Scorer(Predictor):
 
 
 class Stacked(Predictor):
-    """One column of scores from each of some predictors, whose leaves have a first axis for them."""
+    """One column of scores from each of some predictors, stacked along a first axis."""
 
     each: Predictor
 

@@ -86,7 +86,7 @@ class Solution(NamedTuple):
     state: PyTree = None
     """What it takes to go on from the solution, or to differentiate it."""
     details: PyTree = None
-    """What the model has to tell beyond its parameters. A solver leaves its witness for that here."""
+    """What the model tells beyond its parameters. A solver leaves its witness for that here."""
 
 
 class Problem:

@@ -29,7 +29,7 @@ class Variables(NamedTuple):
         return jnp.where(self.beta > 0, 0, self.low), jnp.where(self.beta < 0, 0, self.high)
 
     def pressures(self) -> tuple[Array, Array]:
-        """What a coefficient gains for each unit that it rises, and loses for each that it falls."""
+        """What a coefficient gains for each unit that it rises, and loses as it falls."""
         rising = falling = self.residual
         if self.epsilon is not None:
             rising = rising - jnp.where(self.beta < 0, -self.epsilon, self.epsilon)
@@ -57,7 +57,7 @@ class Variables(NamedTuple):
         return jnp.where(self.free.any(), mean, ends.mean(where=jnp.isfinite(ends)))
 
     def slacks(self, intercept: Array) -> tuple[Array, Array]:
-        """How far each score falls short of its target, and how far it overshoots, where it may not."""
+        """How far each score falls short of its target, and overshoots it, where it may not."""
         excess, tube = self.residual - intercept, 0 if self.epsilon is None else self.epsilon
         return (
             jnp.where((self.high > 0) & (excess > tube), excess - tube, 0),

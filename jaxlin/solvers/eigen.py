@@ -80,7 +80,7 @@ def _axes_jvp(is_root: bool, primals: Any, tangents: Any) -> Any:
 
 
 def whitening(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues, and eigenvectors scaled so that `B.T @ matrix @ B` is the identity on its range."""
+    """Eigenvalues, and eigenvectors `B` scaled so that `B.T @ matrix @ B` has ones or zeros."""
     values, vectors = descending_eigh(matrix)
     B = vectors * inverse_root(values, 64 * jnp.finfo(values.dtype).eps * values[0])[None]
     # A Newton-Schulz step moves nothing, but supplies the derivative within a repeated value.

@@ -37,6 +37,10 @@ def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Arra
     return jnp.where(used, mass * values, 0).sum()
 
 
+def hessian_is_cheap(rows: int, parameters: int) -> bool:
+    return parameters <= 128 or (parameters <= 1024 and rows * parameters**2 <= 2e9)
+
+
 class LinearProblem(SmoothProblem):
     """Minimise `sum(mass * loss(design.times(theta), y)) + penalty(w)`.
 
@@ -94,12 +98,16 @@ class LinearProblem(SmoothProblem):
         return other
 
     @property
+    def hessian_is_cheap(self) -> bool:
+        return hessian_is_cheap(len(self.mass), self.start.size)
+
+    @property
     def gram_fits(self) -> bool:
         """Whether a few matrices with a row and a column for each feature fit in memory."""
         return 4 * self.design.shape[1] ** 2 * self.mass.dtype.itemsize <= self.memory
 
     def params(self, theta: Array) -> Linear:
-        """With no common shift in the weights if they are free to have one, nor in the mean score."""
+        """With no common shift in the mean score, nor in weights that are free to have one."""
         if self.shift_free is not False:
             free = self.shift_free & (not self.terms and not self.kinks)
             theta -= free * theta.mean(1, keepdims=True)

@@ -14,7 +14,7 @@ from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.loop import Outcome
 
 _MOST_TRIALS = 50
-_MOST_FACTORISED = 512
+_MOST_NEWTON_PARAMETERS = 512
 
 
 class Point(NamedTuple):
@@ -34,6 +34,10 @@ class SmoothProblem(Problem):
 
     start: Array
     smooth = True
+
+    @property
+    def hessian_is_cheap(self) -> bool:
+        return self.start.size <= _MOST_NEWTON_PARAMETERS
 
     def params(self, theta: Array) -> PyTree:
         raise NotImplementedError
@@ -98,7 +102,7 @@ class SmoothProblem(Problem):
 
     def inverse_hessian(self, point: Point, free: Array) -> Any:
         """Exact if that is cheap, and otherwise the preconditioner."""
-        if point.theta.size > _MOST_FACTORISED:
+        if not self.hessian_is_cheap:
             return self.preconditioner(point)
         both = free.ravel()[:, None] & free.ravel()[None, :]
         return Flat(factorise(jnp.where(both, self.hessian(point), 0)))

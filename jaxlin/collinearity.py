@@ -1,0 +1,45 @@
+"""Variance inflation factors."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin import inputs
+from jaxlin._arrays import typed_data
+from jaxlin._data import Data
+from jaxlin._inference import MOST_COEFFICIENTS, pseudo_inverse
+from jaxlin._table import Table, feature_names
+from jaxlin.design import Design
+from jaxlin.models.pca import pca
+
+HIGH_INFLATION = 10
+
+
+@jax.jit
+def _gram(data: Data) -> jax.Array:
+    return Design.of(data.cleaned(), True).gram(data.counts)
+
+
+def vif(X: Any, *, weights: Any = None) -> Table:
+    """Variance inflation factors: `1 / (1 - R**2)` of each column regressed on the others.
+
+    `vif(X)["vif"]` is the array; a column that the others and a constant determine has infinity.
+    """
+    given = inputs.read(pca(), X, None, weights, None)
+    given.require_finite_features()
+    if (columns := given.data.X.shape[1]) > MOST_COEFFICIENTS:
+        raise ValueError(f"{columns} columns are past vif's limit of {MOST_COEFFICIENTS}")
+    with jax.enable_x64(True):
+        gram = np.asarray(_gram(typed_data(given.data, np.dtype(np.float64), False)))
+    scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
+    inverse, determined, _ = pseudo_inverse(scatter, np.eye(columns))
+    values = np.where(determined, np.diag(inverse) * np.diag(scatter), np.inf)
+    marks = np.where(values > HIGH_INFLATION, "*", "").tolist()
+    notes = [f"* over {HIGH_INFLATION}"] * any(marks)
+    return Table(
+        "Variance inflation factors",
+        feature_names(given.columns, columns),
+        {"vif": values, "high": marks},
+        notes,
+    )
