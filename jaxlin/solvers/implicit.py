@@ -42,7 +42,9 @@ def _alarm(tangents: PyTree, like: PyTree, converged: Array, valid: Array) -> Py
         level = jnp.where(asked & ~converged, jnp.nan, 0)
         return jax.tree.map(lambda leaf: jnp.full_like(leaf, level), signal)
 
-    both = tangents, jax.tree.map(jnp.zeros_like, like)
+    # Only the shapes of the second half matter, but jax 0.10 needs it to depend on a tangent.
+    link = sum(tangent.ravel()[:1].sum() for tangent in jax.tree.leaves(tangents))
+    both = tangents, jax.tree.map(lambda leaf: jnp.full(leaf.shape, link, leaf.dtype), like)
     return lax.custom_linear_solve(
         lambda x: x, both, lambda _, b: ring(b, 0), lambda _, b: ring(b, 1)
     )[1]
@@ -101,17 +103,12 @@ def differentiated(
             x, error = conjugate_gradient(apply, preconditioner.solve, rhs, eps**0.6, _MOST_STEPS)
             return jnp.where(error < eps**0.25, x, jnp.nan)
 
-        pushed = jax.jvp(
-            lambda moved: at(point, moved)[0], (start,), (_only_if(converged, moving),)
-        )[1]
+        gated = _only_if(converged, moving)
+        pushed = jax.jvp(lambda moved: at(point, moved)[0], (start,), (gated,))[1]
         bend = jax.linearize(lambda point: at(point, start)[0], point)[1]
         motion = -lax.custom_linear_solve(bend, pushed, solve, symmetric=True)
-        changes = _only_if(
-            converged,
-            jax.jvp(
-                lambda *both: at(*both)[1], (point, start), (motion, _only_if(converged, moving))
-            )[1],
-        )
+        changes = jax.jvp(lambda *both: at(*both)[1], (point, start), (motion, gated))[1]
+        changes = _only_if(converged, changes)
         alarms = _alarm(moving, changes, converged, valid)
         return (point, outputs), (motion, jax.tree.map(jnp.add, changes, alarms))
 
