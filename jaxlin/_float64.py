@@ -45,13 +45,14 @@ def computed_in(dtype: np.dtype, function: Callable[[], Any]) -> Any:
 
 
 def readable(tree: Any) -> Any:
-    """`tree`, with float64 tracers rounded if the caller's own arithmetic would have to be."""
+    """`tree`, in a form that the caller can do arithmetic on with the x64 flag as it is."""
 
-    def rounded(leaf: Any) -> Any:
-        wide = is_traced(leaf) and leaf.dtype == np.float64 and not jax.config.jax_enable_x64
-        return in_float64(lambda: leaf.astype(np.float32)) if wide else leaf
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array) or leaf.dtype != np.float64 or jax.config.jax_enable_x64:
+            return leaf
+        return in_float64(lambda: leaf.astype(np.float32)) if is_traced(leaf) else np.asarray(leaf)
 
-    return jax.tree.map(rounded, tree)
+    return jax.tree.map(convert, tree)
 
 
 def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:

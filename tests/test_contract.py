@@ -176,9 +176,12 @@ def test_derivatives_of_the_fit_match_central_differences(case, data):
             assert_allclose(np.vdot(gradients[index], step), difference, rtol=1e-3, atol=1e-5)
 
 
-def test_float64_holds_under_a_traced_hyperparameter(case, data, fitted):
-    X, y = data
-    X = X + (1.7e9 if case.shift_invariant else 0)
+@pytest.mark.parametrize("name", ["ridge", "own loss", "LDA", "one-vs-one"])
+def test_float64_holds_under_a_traced_hyperparameter(name):
+    """One mechanism serves every model, so a model of each family is enough."""
+    case = CASES[name]
+    data = X, y = problem(case.kind, ROWS)
+    X, fitted = X + 1.7e9, fit(case.build(1.0), X, y)
     run = jax.vmap(jax.jit(lambda a: fit(case.build(a), X, y).decision_function(X)))
     assert not jax.config.jax_enable_x64
     assert_allclose(run(jnp.ones(1))[0], fitted.decision_function(data[0]), atol=1e-4)

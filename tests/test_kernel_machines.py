@@ -11,7 +11,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 import jaxlin as jl
 from jaxlin import kernels
-from tests.helpers import dataset, problem, standardised
+from tests.helpers import problem
 
 X, Y = problem(2)
 RBF = kernels.rbf(0.3)
@@ -71,24 +71,6 @@ def test_a_wrapper_keeps_only_support_vectors():
     fit = jl.fit(jl.one_vs_one(jl.kernel_svm(kernels.rbf(0.05))), X, y, tol=1e-6)
     assert_array_equal(fit.details.support, np.sort(SVC(gamma=0.05, tol=1e-6).fit(X, y).support_))
     assert fit._predictor.columns.vectors.size < X.size / 3 and fit.details.margin.shape == (3,)
-
-
-@pytest.mark.parametrize("name", ["spam", "ionosphere", "satimage", "california"])
-def test_decision_values_are_libsvms(name):
-    data = dataset(name)
-    X, y = standardised(data["X"]), data["y"]
-    if name == "california":
-        ours, theirs = (
-            jl.fit(jl.kernel_svr(kernels.rbf()), X, y).predict(X[::9]),
-            SVR().fit(X, y).predict(X[::9]),
-        )
-    else:
-        ours = -jl.fit(
-            jl.one_vs_one(jl.kernel_svm(kernels.rbf(1 / X.shape[1]))), X, y
-        ).column_scores(X)
-        theirs = SVC(gamma="auto", decision_function_shape="ovo").fit(X, y).decision_function(X)
-        ours = ours if theirs.ndim == 2 else -ours[:, 0]
-    assert_allclose(ours, theirs, atol=3e-3)
 
 
 def angle(a, b):

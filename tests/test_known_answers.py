@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris, load_svmlight_file
 from sklearn.model_selection import train_test_split
+from sklearn.svm import SVC, SVR
 
 import jaxlin as jl
 from jaxlin import kernels
@@ -99,3 +100,21 @@ def test_nist_digits(name):
     ).params
     found = [b, *w] if case["intercept"] else w
     assert_allclose(found, np.array(case["coef"], float), rtol=10.0 ** -NIST_DIGITS[name])
+
+
+@pytest.mark.parametrize("name", ["spam", "ionosphere", "satimage", "california"])
+def test_decision_values_are_libsvms(name):
+    data = dataset(name)
+    X, y = standardised(data["X"]), data["y"]
+    if name == "california":
+        ours, theirs = (
+            jl.fit(jl.kernel_svr(kernels.rbf()), X, y).predict(X[::9]),
+            SVR().fit(X, y).predict(X[::9]),
+        )
+    else:
+        ours = -jl.fit(
+            jl.one_vs_one(jl.kernel_svm(kernels.rbf(1 / X.shape[1]))), X, y
+        ).column_scores(X)
+        theirs = SVC(gamma="auto", decision_function_shape="ovo").fit(X, y).decision_function(X)
+        ours = ours if theirs.ndim == 2 else -ours[:, 0]
+    assert_allclose(ours, theirs, atol=3e-3)

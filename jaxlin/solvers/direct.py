@@ -46,7 +46,9 @@ class direct(Solver):
         def refine(state: _State) -> _State:
             theta = state.point.theta - inverse.solve(state.point.gradient)
             point = problem.evaluate(theta, problem.image(theta))
-            return _State(point, problem.estimate(point, inverse.solve(point.gradient)))
+            # Coefficients settle later than the objective does, and float64 has digits to spare.
+            caution = 100 if tol.dtype == jnp.float64 else 1
+            return _State(point, caution * problem.estimate(point, inverse.solve(point.gradient)))
 
         outcome = iterate(
             _State(problem.first_point(), jnp.full_like(tol, jnp.inf)),

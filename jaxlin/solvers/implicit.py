@@ -35,19 +35,24 @@ def _only_if(condition: Array, tangents: PyTree) -> PyTree:
 def _alarm(tangents: PyTree, like: PyTree, converged: Array, valid: Array) -> PyTree:
     """A map that autodiff takes for linear: 0, or NaN if a failed fit gets anything but zeros."""
 
-    def ring(signal: PyTree, source: int) -> PyTree:
-        asked = jnp.array(False)
-        for leaf in jax.tree.leaves(signal[source]):
-            asked |= ((leaf != 0) & (valid | ~jnp.isnan(leaf))).any()
-        level = jnp.where(asked & ~converged, jnp.nan, 0)
-        return jax.tree.map(lambda leaf: jnp.full_like(leaf, level), signal)
+    def ring(_: Any, signal: Array) -> Array:
+        asked = (signal != 0) & (valid | ~jnp.isnan(signal))
+        return jnp.where(asked & ~converged, jnp.nan, jnp.zeros_like(signal))
 
-    # Only the shapes of the second half matter, but jax 0.10 needs it to depend on a tangent.
-    link = sum(tangent.ravel()[:1].sum() for tangent in jax.tree.leaves(tangents))
-    both = tangents, jax.tree.map(lambda leaf: jnp.full(leaf.shape, link, leaf.dtype), like)
-    return lax.custom_linear_solve(
-        lambda x: x, both, lambda _, b: ring(b, 0), lambda _, b: ring(b, 1)
-    )[1]
+    def relay(_: Any, signal: Array) -> Array:
+        return signal
+
+    # In either direction, each entry rings before any sum can cancel it.
+    rung = [
+        lax.custom_linear_solve(lambda x: x, t, ring, relay).sum()
+        for t in jax.tree.leaves(tangents)
+    ]
+    return jax.tree.map(
+        lambda leaf: lax.custom_linear_solve(
+            lambda x: x, jnp.full(leaf.shape, sum(rung), leaf.dtype), relay, ring
+        ),
+        like,
+    )
 
 
 def differentiated(
