@@ -81,6 +81,7 @@ class Expansion(Predictor):
         def score(rows: Array) -> Array:
             new = self.kernel.embed(rows, origin)
 
+            @jax.checkpoint
             def add(by_slot: Array, tile: tuple[Any, Array, Array]) -> tuple[Array, None]:
                 vectors, coefficients, group = tile
                 scores = lax.cond(
