@@ -52,7 +52,9 @@ def run_job(name, data_folder, pool, arguments):
     job = JOBS[name]
     arrays = job.load(data_folder) if job.needs_data else job.load()
     arrays = {k: v.astype(arguments.dtype) if v.dtype.kind == "f" else v for k, v in arrays.items()}
-    contenders = [c for c in job.task.contenders() if c.startswith("jaxlin") or not arguments.alone]
+    contenders = [
+        c for c in job.task.contenders() if not any(map(c.__contains__, arguments.without))
+    ]
     with tempfile.TemporaryDirectory() as folder:
         for key, array in arrays.items():
             np.save(Path(folder, key), array)
@@ -80,7 +82,7 @@ def main():
     parser.add_argument("--only", nargs="+", default=[""], help="parts of job names")
     parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
     parser.add_argument("--every-peer", action="store_true", help="also print the slower peers")
-    parser.add_argument("--alone", action="store_true", help="time jaxlin only")
+    parser.add_argument("--without", nargs="+", default=[], help="parts of peers' names")
     arguments = parser.parse_args()
     print("| job | by | seconds | speed-up | first call | objective | peak MiB |")
     print("| --- | --- | --- | --- | --- | --- | --- |")

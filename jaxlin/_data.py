@@ -83,11 +83,12 @@ class Data(Module):
             X=fill(self.X, keep), y=y, weights=jnp.where(used, self.weights, 0), extras=extras
         )
 
-    def centre(self, sample: int = 31) -> Array:
+    def centre(self) -> Array:
         """A typical row: column medians over a sample of the rows in use.
 
         Unlike the mean, it ignores outliers and leaves zeros in columns that are mostly zero.
         """
+        sample = min(max(len(self) // 32, 7), 31) | 1
         where = (jnp.arange(sample) + 0.5) / sample
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxlin import penalties
 from jaxlin._data import Data, per_row
 from jaxlin._products import matmul
-from jaxlin._pytree import is_users
+from jaxlin._pytree import in_any_fit, is_users
 from jaxlin.design import Design, Linear
 from jaxlin.losses import PiecewiseLinear, cross_entropy, squared
 from jaxlin.solvers import curvature, linear_conditions
@@ -187,7 +187,7 @@ class LinearProblem(SmoothProblem):
             values = self.shifted_value(theta, jnp.stack([0 * lost, lost, -lost]))
             return ratio(values.max() - values[0], abs(solution.objective))
 
-        harm = lax.cond(lost.any(), rise, lambda: jnp.zeros_like(solution.objective))
+        harm = lax.cond(in_any_fit(lost.any()), rise, lambda: jnp.zeros_like(solution.objective))
         spoilt = (harm > 1e-3) & (solution.status == Status.CONVERGED)
         return solution._replace(
             fragile=solution.fragile | (harm > 1e-6),

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree, select
+from jaxlin._pytree import PyTree, in_any_fit, select
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.dual_variables import Variables
@@ -155,12 +155,16 @@ class smo(Solver):
                 objective = (
                     state.objective - fall + problem.rough(at.beta) - problem.rough(before.beta)
                 )
-                at = select(hard, problem.stretched(at), _shrunk(at))
-                return described(
-                    work._replace(at=at), jnp.where(hard, problem.objective(at), objective)
-                )
-            at = select(hard, problem.stretched(at), at)
-            return described(work._replace(at=at), problem.objective(at))
+                plain = _shrunk(at), objective
+            else:
+                plain = at, problem.objective(at)
+
+            def grown() -> tuple[Variables, Array]:
+                stretched = problem.stretched(at)
+                return select(hard, (stretched, problem.objective(stretched)), plain)
+
+            at, objective = lax.cond(in_any_fit(hard), grown, lambda: plain)
+            return described(work._replace(at=at), objective)
 
         def recomputed(beta: Array, cache: Any) -> tuple[Variables, Any]:
             if isinstance(matrix, Whole):

@@ -144,6 +144,10 @@ def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness
     size = jnp.abs(point.value) + jnp.abs(point.slopes * point.scores).sum()
     ceiling = point.value + 256 * jnp.finfo(moved.dtype).eps * size
 
+    # Under vmap, a fit that is done would otherwise search its rounding errors while others wait.
+    noise = jnp.finfo(moved.dtype).eps * jnp.abs(point.slopes * moved).sum()
+    flat = jnp.maximum(-flatness * first_slope, 4 * noise)
+
     def attempt(carry: tuple[_Trial, _Trial, Array, Array, Array]) -> Any:
         low, high, length, _, count = carry
         value, slope = jax.jvp(
@@ -153,7 +157,7 @@ def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness
         )
         trial = _Trial(length, slope, value)
         descended = (value <= ceiling) & jnp.isfinite(slope)
-        done = descended & (jnp.abs(slope) <= -flatness * first_slope)
+        done = descended & (jnp.abs(slope) <= flat)
         short = descended & (slope < 0)
         low, high = select(short | done, trial, low), select(short, high, trial)
         width = high.length - low.length
