@@ -175,7 +175,7 @@ def _report(result: Fit, options: Options) -> None:
             "nothing is left to fit: class_weight leaves one class, no label varies, "
             "or a class has too few rows for the folds"
         )
-    if status != Status.DIVERGED and not np.isfinite(result.objective):
+    if status != Status.DIVERGED and not np.isfinite(float(result.objective)):
         raise ValueError(
             f"the objective is {result.objective} at the starting parameters: "
             "check the loss's domain and the scale of the features, or pass init="
