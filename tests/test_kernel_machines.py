@@ -228,7 +228,6 @@ def test_calibration_follows_the_real_class_ratio():
     assert_array_equal(fit.predict(new), probabilities.argmax(1))
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("wrap", [jl.one_vs_one, jl.one_vs_rest])
 def test_multiclass_probabilities_are_as_good_as_libsvms(wrap):
     X, y = problem(4, 1200)
