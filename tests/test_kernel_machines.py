@@ -169,14 +169,14 @@ def test_optax_reaches_smos_solution(model):
 def test_the_penalised_dual_in_a_users_own_loop(C):
     X, y = problem(2, 200)
     X, model = X.astype(np.float32), jl.kernel_svm(RBF, C)
-    adam = optax.adam(optax.cosine_decay_schedule(C / 30, 3000))
+    adam = optax.adam(optax.cosine_decay_schedule(C / 30, 12_000))
 
     def step(carry, _):
         updates, state = adam.update(jax.grad(model)(carry[0], X, y), carry[1])
         return (optax.apply_updates(carry[0], updates), state), None
 
     start = model.init(X, y)
-    params = jax.lax.scan(step, (start, adam.init(start)), length=3000)[0][0]
+    params = jax.lax.scan(step, (start, adam.init(start)), length=12_000)[0][0]
     own, exact = jl.fit(model, X, y, init=params, max_steps=0), jl.fit(model, X, y)
     assert abs(own.decision_function(X) - exact.decision_function(X)).mean() < 0.05
     assert (own.predict(X) == exact.predict(X)).mean() >= 0.98

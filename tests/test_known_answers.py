@@ -37,7 +37,12 @@ def test_iris(kernel, expected):
     X, X_test = standardised(X), standardised(X_test, X)
     fit = jl.fit(jl.one_vs_one(jl.kernel_svm(kernel, C=1)), X, y)
     right = (fit.predict(X) == y).sum(), (fit.predict(X_test) == y_test).sum()
-    assert (*right, support_count(fit)) == expected
+    assert right == expected[:2]
+    # Equal rows may share a multiplier in any way: by rounding alone LIBSVM counts 75 or 76.
+    peer = SVC(kernel=type(kernel).__name__, gamma=getattr(kernel, "gamma", 1)).fit(X, y)
+    rows = np.column_stack([X, y])
+    assert {*map(tuple, rows[fit.details.support])} == {*map(tuple, rows[peer.support_])}
+    assert abs(support_count(fit) - expected[2]) <= 1
 
 
 def test_heart_scale():
