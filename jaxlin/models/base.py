@@ -39,6 +39,12 @@ class Model(Module):
     shares_rows: ClassVar[bool] = False
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""
 
+    @property
+    def is_rebalanced(self) -> bool:
+        """Whether it is trained on another class ratio than the data's."""
+        inner = any(part.is_rebalanced for part in vars(self).values() if isinstance(part, Model))
+        return inner or self.target.balanced or self.target.class_weight is not None
+
     def init(self, X: Any, y: Any = None) -> PyTree:
         """Parameters from which to start training on data like this."""
         model, data = self._read(X, y, None, {}, self.target.n_classes)

@@ -58,6 +58,10 @@ class Calibrated(Model):
     is_machine = False
 
     @property
+    def is_rebalanced(self) -> bool:
+        return False
+
+    @property
     def _is_pairwise(self) -> bool:
         return getattr(self.model, "name", None) == "one_vs_one"
 
