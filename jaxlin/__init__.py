@@ -1,6 +1,6 @@
 """Linear models and SVMs as pure JAX functions."""
 
-from jaxlin import codes, kernels, losses, penalties, solvers
+from jaxlin import codes, kernels, losses, metrics, penalties, solvers
 from jaxlin.collinearity import vif
 from jaxlin.design import Linear
 from jaxlin.explanation import summary
@@ -42,6 +42,7 @@ __all__ = [
     "linear_svm",
     "logistic",
     "losses",
+    "metrics",
     "multilabel",
     "nystroem",
     "one_class_svm",

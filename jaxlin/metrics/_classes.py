@@ -1,0 +1,148 @@
+"""Labels and predictions as class indices, whichever of them are traced."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._arrays import as_numbers
+from jaxlin._pytree import is_traced
+from jaxlin.metrics._concrete_labels import INVALID, Labels, read_classes, settle_classes
+from jaxlin.metrics._rows import Given, Rows, as_real, namespace, whole_rows
+
+
+class Classified(NamedTuple):
+    rows: Rows
+    """`y` holds class indices or, for several labels a row, a boolean matrix."""
+    classes: list[Any]
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.rows.y.ndim == 2
+
+
+def _integers(name: str, labels: Any) -> Any:
+    labels = jnp.asarray(as_numbers(name, labels))
+    if not jnp.issubdtype(labels.dtype, jnp.floating):
+        return labels.astype(jnp.int32)
+    whole = (labels == jnp.round(labels)) & (abs(labels) < 2.0**31)
+    return jnp.where(whole, labels.astype(jnp.int32), INVALID)
+
+
+def _are_traceable(classes: list[Any]) -> bool:
+    """Whether a traced prediction is the label itself. Otherwise it is the label's index."""
+    return all(isinstance(label, numbers.Real) and abs(float(label)) < 2**31 for label in classes)
+
+
+def _holds(labels: Any, value: int, weights: Any) -> Any:
+    found = labels == value
+    return (found if weights is None else found & (weights > 0)).any()
+
+
+def _are_signs(y: Any, predicted: Any, weights: Any) -> Any:
+    """Whether -1 is a label. It is also all that an invalid fit predicts, which wins a doubt."""
+    shown = _holds(y, -1, weights) | (predicted is not None and _holds(predicted, 1, weights))
+    return shown & ~_holds(y, 0, weights)
+
+
+def _traced_index(labels: Any, classes: list[Any], signs: Any) -> Any:
+    size = len(classes)
+    if not _are_traceable(classes):
+        signs = False
+    elif classes != [*range(size)]:
+        match = labels[:, None] == np.array(classes, np.int32)[None]
+        return jnp.where(match.any(1), match.argmax(1), -1).astype(jnp.int32)
+    if size == 2:
+        labels = jnp.where(signs & (labels <= 0), -1 - labels, labels)
+    return jnp.where((labels >= 0) & (labels < size), labels, -1)
+
+
+def _concrete(
+    given: Given, known: list[Any] | None, size: int | None, predicted: Any = None
+) -> tuple[list[Any], Any, Any]:
+    """The classes, and the indices of the true labels and of any predicted ones."""
+    truth, output = Labels.read("y_true", given.y, given), None
+    if predicted is not None:
+        output = Labels.read("prediction", predicted, given).as_predictions(known or truth.seen)
+    seen = truth.seen + (output.seen if output else [])
+    classes = known or settle_classes(seen, size)
+    if not is_traced(given.weights) and (strays := set(seen) - set(classes)):
+        raise ValueError(f"the label {min(strays)!r} is not among the classes {classes}")
+    return classes, truth.index(classes), output and output.index(classes)
+
+
+def _is_binary(matrix: Any) -> Any:
+    return whole_rows((matrix == 0) | (matrix == 1))
+
+
+def _multilabel(given: Given, output: Any, usable: Any) -> Classified:
+    given.require_same_shape()
+    y = as_numbers("y_true", given.y)
+    binary = _is_binary(y)
+    if not is_traced(y) and (bad := ~binary & given.checked()).any():
+        raise ValueError(f"a matrix y_true must hold only 0 and 1, unlike row {bad.argmax()}")
+    rows = Given(y == 1, output, given.weights).rows(binary & usable)
+    return Classified(rows, [*range(y.shape[1])])
+
+
+def _size(n_classes: int | None, classes: Any) -> int | None:
+    return len(classes) if n_classes is None and is_traced(classes) else n_classes
+
+
+def with_predictions(
+    given: Given, n_classes: int | None, classes: Any, *, needs_size: bool = True
+) -> Classified:
+    """Without `needs_size`, traced labels of an unknown number of classes stay as they are."""
+    y, output, weights = given
+    if y.ndim == 2:
+        output = as_numbers("prediction", output)
+        if not is_traced(output):
+            marked = whole_rows((output == -1) | np.isnan(output) | (output == 0) | (output == 1))
+            if (bad := ~marked & given.checked()).any():
+                raise ValueError(f"prediction must hold only 0 and 1, unlike row {bad.argmax()}")
+        return _multilabel(given, output == 1, _is_binary(output))
+    given.require_same_shape()
+    size = _size(n_classes, classes)
+    known = read_classes(classes, size)
+    if not is_traced((y, output)):
+        found, y, output = _concrete(given, known, size, output)
+        return Classified(Given(y, output, weights).rows((y >= 0) & (output >= 0)), found)
+    output = _integers("prediction", output)
+    if is_traced(y):
+        found, index, y = known or [*range(size or 2)], None, _integers("y_true", y)
+    else:
+        found, index, _ = _concrete(given, known, size)
+        labels = found if _are_traceable(found) else range(len(found))
+        y = np.array([*labels, INVALID], np.int32)[index]
+    signs = _are_signs(y, output, weights)
+    if not (needs_size or known or size) and _are_traceable(found):
+        is_label = (output != -1) | signs | _holds(y, -1, weights)
+        usable = (y != INVALID) & (output != INVALID) & is_label
+        return Classified(Given(y, output, weights).rows(usable), found)
+    y = _traced_index(y, found, signs) if index is None else index.astype(np.int32)
+    output = _traced_index(output, found, signs)
+    return Classified(Given(y, output, weights).rows((y >= 0) & (output >= 0)), found)
+
+
+def with_scores(
+    given: Given, n_classes: int | None, classes: Any, *, usable: Any = True, binary: bool = True
+) -> Classified:
+    """One score a row implies two classes if `binary`, and a matrix as many as its columns."""
+    y, scores, weights = given._replace(output=as_real("the scores", given.output))
+    usable = usable & whole_rows(~namespace(scores).isnan(scores))
+    if y.ndim == 2:
+        return _multilabel(given, scores, usable)
+    size = _size(n_classes, classes)
+    if scores.ndim == 2 or binary:
+        width = scores.shape[1] if scores.ndim == 2 else 2
+        if size not in (None, width):
+            raise ValueError(f"scores of shape {scores.shape} are for {width} classes, not {size}")
+        size = width
+    known = read_classes(classes, size)
+    if is_traced(y):
+        found, y = known or [*range(size or 2)], _integers("y_true", y)
+        y = _traced_index(y, found, _are_signs(y, None, weights))
+    else:
+        found, y, _ = _concrete(given, known, size)
+    return Classified(Given(y, scores, weights).rows(usable & (y >= 0)), found)

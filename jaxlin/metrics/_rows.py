@@ -1,0 +1,163 @@
+"""A metric's arguments, as arrays that one formula can take in NumPy and in JAX."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._arrays import as_array, as_floats, as_numbers, require_finite
+from jaxlin._data import per_row
+from jaxlin._pytree import is_traced
+
+MOST_COMPARED = 32
+"""Up to this many classes, comparing each row with each class beats a scatter."""
+
+
+def namespace(*arrays: Any) -> Any:
+    return jnp if is_traced(arrays) else np
+
+
+def ratio(top: Any, bottom: Any, otherwise: float = 0.0) -> Any:
+    """`top / bottom`, or `otherwise` where `bottom` is 0, with a finite gradient there."""
+    xp = namespace(top, bottom)
+    if xp is np and np.all(bottom):
+        return top / bottom
+    return xp.where(bottom == 0, otherwise, top / xp.where(bottom == 0, 1, bottom))
+
+
+def whole_rows(condition: Any) -> Any:
+    return condition if condition.ndim == 1 else condition.all(1)
+
+
+def as_rows(name: str, value: Any) -> Any:
+    """A vector or a matrix. A single column is a vector, so that it cannot broadcast."""
+    array = as_array(name, value)
+    if array.ndim not in (1, 2) or not array.size:
+        raise ValueError(f"{name} must be a vector or a matrix with rows, got shape {array.shape}")
+    array = array if is_traced(array) else np.asarray(array)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def read_weights(weights: Any, n: int) -> Any:
+    if weights is None:
+        return None
+    weights = as_numbers("weights", as_rows("weights", weights))
+    if weights.shape != (n,):
+        raise ValueError(f"weights must hold one number for each of {n} rows, got {weights.shape}")
+    if is_traced(weights):
+        return weights
+    weights = as_floats(weights, np.dtype(np.float64))
+    least, most = weights.min(), weights.max()
+    if not (least >= 0 and most < np.inf):
+        require_finite("weights", weights)
+        raise ValueError(f"weights has a negative value in row {(weights < 0).argmax()}")
+    if most == 0:
+        raise ValueError("weights are all zero, which leaves no rows to measure")
+    return weights
+
+
+class Rows(NamedTuple):
+    """Rows in which nothing of weight 0 is left to do harm."""
+
+    xp: Any
+    dtype: Any
+    y: Any
+    output: Any
+    weights: Any
+    valid: Any
+
+    def floats(self, values: Any) -> Any:
+        return as_floats(values, self.dtype)
+
+    def total(self, values: Any) -> Any:
+        """The weighted sum over rows."""
+        if self.weights is None:
+            return values.sum(0, dtype=self.dtype)
+        if self.xp is np:
+            return np.einsum("n,n...->...", self.weights, values)
+        return (per_row(self.weights, values) * self.floats(values)).sum(0)
+
+    def mean(self, values: Any) -> Any:
+        return self.total(values) / (len(values) if self.weights is None else self.weights.sum())
+
+    def class_totals(self, index: Any, size: int) -> Any:
+        """The weight of the rows with each index below `size`."""
+        if self.xp is np:
+            return self.floats(np.bincount(index, self.weights, size)[:size])
+        if size <= MOST_COMPARED:
+            return self.total(index[:, None] == jnp.arange(size, dtype=index.dtype)[None])
+        weights = 1 if self.weights is None else self.weights
+        return jnp.zeros(size, self.dtype).at[index].add(weights, mode="drop")
+
+    def result(self, value: Any) -> Any:
+        if self.xp is jnp:
+            return jnp.where(self.valid, value, np.nan)
+        return (np.asarray(value) if self.valid else np.full_like(value, np.nan))[()]
+
+
+class Given(NamedTuple):
+    """The arguments with their shapes checked, and every row still in its place."""
+
+    y: Any
+    output: Any
+    weights: Any
+
+    @classmethod
+    def read(cls, y_true: Any, output: Any, weights: Any, name: str = "prediction") -> "Given":
+        y, output = as_rows("y_true", y_true), as_rows(name, output)
+        if len(y) != len(output):
+            raise ValueError(f"y_true has {len(y)} rows but {name} has {len(output)}")
+        return cls(y, output, read_weights(weights, len(y)))
+
+    def require_same_shape(self) -> None:
+        if self.y.shape != self.output.shape:
+            raise ValueError(
+                f"y_true has shape {self.y.shape}, so the prediction must too; "
+                f"got {self.output.shape}"
+            )
+
+    def checked(self) -> np.ndarray:
+        """The rows in which a bad value raises: none if traced weights may leave them out."""
+        if self.weights is None or is_traced(self.weights):
+            return np.full(len(self.y), self.weights is None)
+        return self.weights > 0
+
+    def rows(self, usable: Any = None) -> Rows:
+        """The rows, which are valid if all that have weight are `usable`."""
+        return self._masked(usable) if is_traced((self, usable)) else self._selected(usable)
+
+    def _selected(self, usable: Any) -> Rows:
+        y, output, weights = self
+        used = None if weights is None or weights.min() > 0 else weights > 0
+        valid = usable is None or (usable if used is None else usable[used]).all()
+        if not valid:
+            y, output = np.zeros_like(y), np.zeros_like(output)
+        if used is not None:
+            y, output, weights = y[used], output[used], weights[used]
+        return Rows(np, np.dtype(np.float64), y, output, weights, valid)
+
+    def _masked(self, usable: Any) -> Rows:
+        reals = [a.dtype for a in self if is_traced(a) and jnp.issubdtype(a.dtype, jnp.floating)]
+        wide = np.float64 in (reals or [jnp.result_type(float)])
+        dtype = np.dtype(np.float64 if wide else np.float32)
+        keep = jnp.ones(len(self.y), bool) if usable is None else jnp.asarray(usable)
+        valid, weights = keep.all(), None
+        if self.weights is not None:
+            weights = jnp.asarray(as_floats(self.weights, dtype))
+            keep &= (weights > 0) & (weights < np.inf)
+            valid = (keep | (weights == 0)).all() & keep.any()
+            # Weights of 1 keep an invalid result's gradient at 0, where 0 / 0 would make it NaN.
+            weights = jnp.where(valid, jnp.where(keep, weights, 0), 1)
+
+        def cleaned(array: Any) -> Any:
+            real = jnp.issubdtype(array.dtype, jnp.floating)
+            array = jnp.asarray(as_floats(array, dtype) if real else array)
+            return jnp.where(per_row(keep, array), array, jnp.zeros((), array.dtype))
+
+        return Rows(jnp, dtype, cleaned(self.y), cleaned(self.output), weights, valid)
+
+
+def as_real(name: str, array: Any) -> Any:
+    """Numbers, in float64 unless they are traced."""
+    array = as_numbers(name, array)
+    return array if is_traced(array) else as_floats(array, np.dtype(np.float64))

@@ -1,0 +1,77 @@
+"""Errors of real predictions, of shape (n,) or, for several targets, (n, targets)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._arrays import require_finite
+from jaxlin._pytree import is_traced
+from jaxlin.metrics._rows import Given, Rows, as_real, namespace, ratio, whole_rows
+from jaxlin.metrics.marking import metric
+
+
+def _measure(
+    formula: Callable[[Rows], Any], y_true: Any, prediction: Any, weights: Any, average: str | None
+) -> Any:
+    if average not in ("macro", None):
+        raise ValueError(f"average must be 'macro' or None, got {average!r}")
+    y, prediction, weights = Given.read(y_true, prediction, weights)
+    given = Given(as_real("y_true", y), as_real("prediction", prediction), weights)
+    given.require_same_shape()
+    usable = None
+    if is_traced(given):
+        usable = whole_rows(namespace(y).isfinite(given.y) & ~jnp.isnan(given.output))
+    rows = given.rows(usable)
+    with np.errstate(all="ignore"):
+        each = formula(rows._replace(y=rows.floats(rows.y), output=rows.floats(rows.output)))
+    # Bad values show in the result, which spares good ones a pass over the data.
+    if is_traced(each) or not np.isfinite(each).all():
+        require_finite("y_true", given.y, given.checked())
+    return rows.result(each.mean() if average else each)
+
+
+def _mean_square(rows: Rows, difference: Any) -> Any:
+    difference *= difference
+    return rows.mean(difference)
+
+
+def _squared_error(rows: Rows) -> Any:
+    return _mean_square(rows, rows.y - rows.output)
+
+
+def _absolute_error(rows: Rows) -> Any:
+    return rows.mean(abs(rows.y - rows.output))
+
+
+def _explained(rows: Rows) -> Any:
+    # Measured from one of its own values, a constant target has a variance of exactly 0.
+    centred = rows.y - rows.y[0 if rows.weights is None else rows.weights.argmax()][None]
+    centred -= rows.mean(centred)[None]
+    variance, error = _mean_square(rows, centred), _squared_error(rows)
+    return 1 - rows.xp.where(variance == 0, rows.xp.sign(error), ratio(error, variance))
+
+
+@metric(greater_is_better=False)
+def mse(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None = "macro") -> Any:
+    """The weighted mean of `(y - prediction)**2`, for shapes (n,) or (n, targets).
+
+    Targets are averaged; `average=None` gives one value for each.
+    """
+    return _measure(_squared_error, y_true, prediction, weights, average)
+
+
+@metric(greater_is_better=False)
+def mae(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None = "macro") -> Any:
+    """The weighted mean of `|y - prediction|`. Shapes and `average` are as for `mse`."""
+    return _measure(_absolute_error, y_true, prediction, weights, average)
+
+
+@metric()
+def r2(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None = "macro") -> Any:
+    """`1 - mse / variance(y)`. Shapes and `average` are as for `mse`.
+
+    A constant target scores 1 if it is predicted exactly, and otherwise 0.
+    """
+    return _measure(_explained, y_true, prediction, weights, average)
