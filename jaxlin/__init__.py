@@ -1,6 +1,7 @@
 """Linear models and SVMs as pure JAX functions."""
 
 from jaxlin import codes, kernels, losses, metrics, penalties, solvers
+from jaxlin._arrays import sparse
 from jaxlin.collinearity import vif
 from jaxlin.design import Linear
 from jaxlin.explanation import summary
@@ -16,10 +17,23 @@ from jaxlin.models.multiclass import ecoc, one_vs_one, one_vs_rest
 from jaxlin.models.multilabel import multilabel
 from jaxlin.models.nystroem import nystroem
 from jaxlin.models.pca import pca
+from jaxlin.models.thresholded import move_threshold
 from jaxlin.paths import path
 from jaxlin.result import Fit
+from jaxlin.selection.cross_validation import cross_validate
+from jaxlin.selection.resampling import resample
+from jaxlin.selection.search import grid_search
+from jaxlin.selection.splitting import train_test_split
+from jaxlin.selection.tuning import tune
 from jaxlin.solvers.base import Status
-from jaxlin.tuning import tune
+from jaxlin.steps.easy_ensemble import easy_ensemble
+from jaxlin.steps.impute import impute
+from jaxlin.steps.one_hot import one_hot
+from jaxlin.steps.pipeline import pipeline
+from jaxlin.steps.polynomial import polynomial
+from jaxlin.steps.samplers import oversample, undersample
+from jaxlin.steps.scalers import min_max, standardize
+from jaxlin.steps.smote import smote
 
 __all__ = [
     "ConvergenceWarning",
@@ -29,8 +43,12 @@ __all__ = [
     "Status",
     "calibrated",
     "codes",
+    "cross_validate",
+    "easy_ensemble",
     "ecoc",
     "fit",
+    "grid_search",
+    "impute",
     "kernel_ridge",
     "kernel_svm",
     "kernel_svr",
@@ -43,18 +61,30 @@ __all__ = [
     "logistic",
     "losses",
     "metrics",
+    "min_max",
+    "move_threshold",
     "multilabel",
     "nystroem",
     "one_class_svm",
+    "one_hot",
     "one_vs_one",
     "one_vs_rest",
+    "oversample",
     "path",
     "pca",
     "penalties",
+    "pipeline",
+    "polynomial",
+    "resample",
     "ridge",
     "ridge_loo",
+    "smote",
     "solvers",
+    "sparse",
+    "standardize",
     "summary",
+    "train_test_split",
     "tune",
+    "undersample",
     "vif",
 ]

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._data import Data
-from jaxlin._pytree import is_traced
+from jaxlin._mesh import spans_hosts
+from jaxlin._pytree import is_traced, namespace
+from jaxlin._sparse import Sparse, from_any, require_room
 
-MOST_DENSE_BYTES = 2**32
 
-
-def _native(value: Any) -> Any:
+def as_native(value: Any) -> Any:
     """A narwhals frame or series if `value` is one of any library, else `value`."""
-    if isinstance(value, np.ndarray | jax.Array | list | tuple):
+    if isinstance(value, np.ndarray | jax.Array | list | tuple | Sparse):
         return value
     import narwhals
 
@@ -23,7 +23,7 @@ def _native(value: Any) -> Any:
 
 def as_array(name: str, value: Any) -> Any:
     """`value` as a NumPy or JAX array, with missing values as NaN or `None`."""
-    value = _native(value)
+    value = as_native(value)
     if isinstance(value, jax.Array):
         return value
     if isinstance(value, list | tuple) and is_traced(value[:1]):
@@ -38,11 +38,7 @@ def as_array(name: str, value: Any) -> Any:
             return value.to_numpy()
         return np.where(missing, np.nan, np.array(value.to_list(), object))
     if hasattr(value, "toarray"):
-        if (size := 8 * int(np.prod(value.shape, dtype=np.int64))) > MOST_DENSE_BYTES:
-            raise ValueError(
-                f"{name} is sparse and would take {size / 2**30:.1f} GiB as a dense array, past "
-                f"the limit of {MOST_DENSE_BYTES >> 30} GiB: keep fewer columns or rows"
-            )
+        require_room(f"{name} as a dense array", *(*value.shape, 1)[:2], "keep fewer columns")
         return value.toarray()
     if np.ma.is_masked(value):
         return np.where(value.mask, np.nan, value.data.astype(object))
@@ -61,6 +57,7 @@ def as_numbers(name: str, value: Any) -> Any:
             if isinstance(entry, str | bytes):
                 raise TypeError(
                     f"{name} holds text ({str(entry)!r} in row {place[0]}), not numbers"
+                    + "; start a pipeline with one_hot() to use categories" * name.endswith("X")
                 )
         try:
             return array.astype(np.float64)
@@ -71,9 +68,27 @@ def as_numbers(name: str, value: Any) -> Any:
     return array
 
 
+def sparse(X: Any) -> Sparse:
+    """A SciPy, BCOO or BCSR matrix as a pytree that passes through `jit` and `vmap`.
+
+    `fit` and `predict` convert for themselves, so convert to save that time, or to pass `X` as an
+    argument. The result has `shape`, `X @ w` and `r @ X`.
+    """
+    if not isinstance(X, Sparse) and not hasattr(X, "todense"):
+        raise TypeError(f"X must be a SciPy, BCOO or BCSR matrix, got {type(X).__name__}")
+    return X if isinstance(X, Sparse) else from_any(X, float_dtype)
+
+
+def stacked_columns(vectors: list[Any]) -> np.ndarray:
+    # In column order, each vector is one contiguous copy.
+    return np.stack(vectors).T
+
+
 def as_matrix(name: str, value: Any, columns: tuple[Any, ...] | None = None) -> tuple[Any, Any]:
     """The numbers, and the column names if there are any. `columns` picks from a frame by name."""
-    frame = _native(value)
+    if isinstance(value, Sparse) or hasattr(value, "todense"):
+        return sparse(value), None
+    frame = as_native(value)
     if not hasattr(frame, "columns"):
         return as_numbers(name, frame), None
     present = set(frame.columns)
@@ -81,7 +96,7 @@ def as_matrix(name: str, value: Any, columns: tuple[Any, ...] | None = None) -> 
     if missing := [column for column in columns if column not in present]:
         raise ValueError(f"{name} lacks the column {missing[0]!r}, which the model was fitted on")
     vectors = [as_numbers(f"column {c!r} of {name}", frame.get_column(c)) for c in columns]
-    return (np.stack(vectors, axis=1) if vectors else np.empty((len(frame), 0))), columns
+    return (stacked_columns(vectors) if vectors else np.empty((len(frame), 0))), columns
 
 
 def float_dtype(array: Any) -> np.dtype:
@@ -118,9 +133,24 @@ def typed_data(data: Data, dtype: np.dtype, real_y: bool) -> Data:
     return cast(data.replace(X=X, y=y, weights=weights), dtype)
 
 
+def without_gaps(X: Any, gaps: tuple[int, ...] | bool) -> Any:
+    """With 0 for NaN in the columns, or with `True` in any, that may have missing values."""
+    if not gaps or isinstance(X, Sparse):
+        return X
+    allowed = np.ones(X.shape[1], bool) if gaps is True else np.isin(np.arange(X.shape[1]), gaps)
+    return namespace(X).where((X != X) & allowed[None], 0, X)
+
+
 def require_finite(name: str, array: Any, used: Any = None, columns: Any = None) -> None:
     """Raises for the first NaN or infinity in a row that is in use."""
-    if is_traced(array):
+    if is_traced(array) or spans_hosts(array):
+        return
+    if isinstance(array, Sparse):
+        chunks = jax.tree.map(np.asarray, array.by_row)
+        bad = ~np.isfinite(chunks.values) & (True if used is None else used[chunks.line][None])
+        for chunk, slot in np.argwhere(bad.T)[:1]:
+            place = chunks.line[chunk], chunks.index[slot, chunk]
+            raise ValueError(_not_finite(name, chunks.values[slot, chunk], place, columns))
         return
     array = np.asarray(array)
     bad = ~np.isfinite(array)
@@ -128,8 +158,12 @@ def require_finite(name: str, array: Any, used: Any = None, columns: Any = None)
         bad[~used] = False
     if bad.any():
         place = np.unravel_index(bad.argmax(), bad.shape)
-        what = "a missing value (NaN)" if np.isnan(array[place]) else "an infinite value"
-        where = f"row {place[0]}"
-        if array.ndim > 1:
-            where += f", column {int(place[1]) if columns is None else columns[place[1]]!r}"
-        raise ValueError(f"{name} has {what} in {where}")
+        raise ValueError(_not_finite(name, array[place], place, columns))
+
+
+def _not_finite(name: str, value: Any, place: Any, columns: Any) -> str:
+    what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
+    where = f"row {place[0]}"
+    if len(place) > 1:
+        where += f", column {int(place[1]) if columns is None else columns[place[1]]!r}"
+    return f"{name} has {what} in {where}"

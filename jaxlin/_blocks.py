@@ -1,4 +1,7 @@
-"""Work on an array a block of rows at a time, to bound memory and stay in cache."""
+"""Work on arrays a block of rows at a time, to bound memory and stay in cache.
+
+A block of a sparse matrix is dense. Rows that are sharded over a mesh are cut within each shard.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,24 +11,30 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._data import per_row
+from jaxlin._mesh import by_shard, count_shards
 from jaxlin._pytree import PyTree
+from jaxlin._sparse import is_sparse
 
-
-def padded(size: int) -> int:
-    """The next of a few sizes (four an octave), so that near sizes share a compiled program."""
-    step = max(1 << max((size - 1).bit_length() - 3, 0), 8)
-    return -(-size // step) * step
+_MOST_DENSE_ENTRIES = 2**24
 
 
 def _split(arrays: PyTree, most: int) -> tuple[int, int, int]:
     """Rows, block count and block size. The last block ends at the last row, and may overlap."""
-    n = jax.tree.leaves(arrays)[0].shape[0]
+    leaves = jax.tree.leaves(arrays, is_sparse)
+    for matrix in filter(is_sparse, leaves):
+        most = min(most, _MOST_DENSE_ENTRIES // matrix.shape[1])
+    n = len(leaves[0])
     count = -(-n // max(most, 1))
     return n, count, -(-n // max(count, 1))
 
 
-def _slice(arrays: PyTree, start: Array, size: int) -> PyTree:
-    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), arrays)
+def _slice(arrays: PyTree, start: Any, size: int) -> PyTree:
+    def cut(array: Any) -> Array:
+        if is_sparse(array):
+            return array.rows(start + jnp.arange(size))
+        return array if size == len(array) else lax.dynamic_slice_in_dim(array, start, size)
+
+    return jax.tree.map(cut, arrays, is_leaf=is_sparse)
 
 
 def reduce_blocks(
@@ -36,34 +45,52 @@ def reduce_blocks(
     combine: Callable[[Array, Array], Array] = jnp.add,
 ) -> Array:
     """`function(rows, weights)` combined over blocks. Rows that come twice get weight 0."""
-    n, count, size = _split(rows, most)
-    if count <= 1:
-        return function(rows, weights)
 
-    def block(index: Array) -> Array:
-        start = jnp.minimum(index * size, n - size)
-        some_rows, some_weights = _slice((rows, weights), start, size)
-        fresh = start + jnp.arange(size) >= index * size
-        return function(some_rows, jnp.where(per_row(fresh, some_weights), some_weights, 0))
+    def reduce(rows: PyTree, weights: Array) -> Array:
+        n, count, size = _split(rows, most)
+        if count <= 1:
+            return function(_slice(rows, 0, n), weights)
 
-    def add(total: Array, index: Array) -> tuple[Array, None]:
-        value = block(index)
-        return jnp.where(index == 0, value, combine(total, value)), None
+        def block(index: Array) -> Array:
+            start = jnp.minimum(index * size, n - size)
+            some_rows, some_weights = _slice((rows, weights), start, size)
+            fresh = start + jnp.arange(size) >= index * size
+            return function(some_rows, jnp.where(per_row(fresh, some_weights), some_weights, 0))
 
-    shape = jax.eval_shape(block, jnp.int32(0))
-    return lax.scan(add, jnp.zeros(shape.shape, shape.dtype), jnp.arange(count, dtype="int32"))[0]
+        def add(total: Array, index: Array) -> tuple[Array, None]:
+            value = block(index)
+            return jnp.where(index == 0, value, combine(total, value)), None
+
+        block = jax.jit(block, inline=True)  # Traced once, for its shape and for the loop.
+        shape, indices = jax.eval_shape(block, jnp.int32(0)), jnp.arange(count, dtype="int32")
+        return lax.scan(add, jnp.zeros(shape.shape, shape.dtype), indices)[0]
+
+    if count_shards(rows) == 1:
+        return reduce(rows, weights)
+    each = by_shard(reduce, rows, weights)
+    if combine is jnp.add:
+        return each.sum(0)
+    return lax.scan(lambda total, more: (combine(total, more), None), each[0], each[1:])[0]
 
 
 def map_blocks(function: Callable[[Any], Array], arrays: PyTree, most: int) -> Array:
     """A row-wise `function(arrays)`, computed on at most `most` rows at a time."""
-    n, count, size = _split(arrays, most)
-    if count <= 1:
-        return function(arrays)
 
-    def write(result: Array, start: Array) -> tuple[Array, None]:
-        block = function(_slice(arrays, start, size))
-        return lax.dynamic_update_slice_in_dim(result, block, start, 0), None
+    def mapped(arrays: PyTree) -> Array:
+        n, count, size = _split(arrays, most)
+        if count <= 1:
+            return function(_slice(arrays, 0, n))
+        block = jax.jit(lambda start: function(_slice(arrays, start, size)), inline=True)
 
-    shape = jax.eval_shape(lambda: function(_slice(arrays, jnp.int32(0), size)))
-    starts = jnp.minimum(jnp.arange(count) * size, n - size)
-    return lax.scan(write, jnp.zeros((n, *shape.shape[1:]), shape.dtype), starts)[0]
+        def write(result: Array, start: Array) -> tuple[Array, None]:
+            return lax.dynamic_update_slice_in_dim(result, block(start), start, 0), None
+
+        shape = jax.eval_shape(block, jnp.int32(0))
+        starts = jnp.minimum(jnp.arange(count, dtype="int32") * size, n - size)
+        return lax.scan(write, jnp.zeros((n, *shape.shape[1:]), shape.dtype), starts)[0]
+
+    return (
+        mapped(arrays)
+        if count_shards(arrays) == 1
+        else lax.collapse(by_shard(mapped, arrays), 0, 2)
+    )

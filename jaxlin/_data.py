@@ -5,9 +5,13 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxlin._mesh import by_shard, count_shards
+from jaxlin._padding import lengthened
 from jaxlin._pytree import Module, PyTree
+from jaxlin._sparse import is_sparse
 
 
 def per_row(vector: Array, like: Array) -> Array:
@@ -15,7 +19,13 @@ def per_row(vector: Array, like: Array) -> Array:
     return vector.reshape(vector.shape + (1,) * (like.ndim - vector.ndim))
 
 
-def finite_rows(array: Array) -> Array:
+def take_rows(array: Any, rows: Array) -> Array:
+    return array.rows(rows) if is_sparse(array) else jnp.asarray(array).at[rows].get(mode="clip")
+
+
+def finite_rows(array: Any) -> Array:
+    if is_sparse(array):
+        return array.finite_rows()
     return jnp.isfinite(array).all(tuple(range(1, array.ndim)))
 
 
@@ -31,7 +41,7 @@ def _pooled(X: Array, used: Array) -> Array:
 
 @_pooled.def_vmap
 def _pool(size: int, batched: list[bool], X: Array, used: Array) -> tuple[Array, bool]:
-    if batched[0]:
+    if any(jax.tree.leaves(batched[0])):
         return used, batched[1]
     return _pooled(X, used.any(0)), False
 
@@ -39,7 +49,7 @@ def _pool(size: int, batched: list[bool], X: Array, used: Array) -> tuple[Array,
 class Data(Module):
     """Arrays with one entry a row. `weights=None` counts every row once."""
 
-    X: Array
+    X: Any
     y: Any
     weights: Array | None = None
     extras: dict[str, Array] = dataclasses.field(default_factory=dict)
@@ -52,11 +62,19 @@ class Data(Module):
         return jnp.ones(len(self), self.X.dtype) if self.weights is None else self.weights
 
     def take(self, rows: Array) -> Self:
-        return jax.tree.map(lambda array: array.at[rows].get(mode="clip"), self)
+        return jax.tree.map(lambda array: take_rows(array, rows), self, is_leaf=is_sparse)
+
+    def lengthened(self, rows: int, dtype: np.dtype) -> Self:
+        """Concrete data with `X` in `dtype`, filled up with rows of weight 0."""
+        weights = np.zeros(rows, dtype)
+        weights[: len(self)] = 1 if self.weights is None else self.weights
+        y, extras = jax.tree.map(lambda array: lengthened(array, rows), (self.y, self.extras))
+        X = self.X.with_rows(rows) if is_sparse(self.X) else lengthened(self.X, rows, dtype)
+        return self.replace(X=X, y=y, weights=weights, extras=extras)
 
     def is_valid(self) -> Array:
         """Whether the weights are usable and every row that has weight is finite."""
-        arrays = jax.tree.leaves((self.X, self.y, self.extras))
+        arrays = jax.tree.leaves((self.X, self.y, self.extras), is_sparse)
         finite = jnp.stack([finite_rows(array) for array in arrays]).all(0)
         counts = self.counts
         return jnp.where(counts == 0, True, finite & (counts > 0) & (counts < jnp.inf)).all() & (
@@ -72,8 +90,10 @@ class Data(Module):
             return self
 
         def fill(tree: PyTree, keep: Array) -> PyTree:
-            first = jnp.argmax(keep)
-            return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, a[first]), tree)
+            if is_sparse(tree):
+                return tree.keeping(keep)
+            first = jnp.argmax(keep)[None]
+            return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, take_rows(a, first)), tree)
 
         used = keep = self.weights > 0
         if shared:
@@ -88,12 +108,25 @@ class Data(Module):
 
         Unlike the mean, it ignores outliers and leaves zeros in columns that are mostly zero.
         """
+        if is_sparse(self.X):
+            shift = self.X.shift
+            return (
+                jnp.zeros(self.X.shape[1], self.X.dtype)
+                if shift is None
+                else lax.stop_gradient(shift)
+            )
+        rows = Data(lax.stop_gradient(self.X), None, self.weights)
+        if count_shards(rows) == 1:
+            return rows._median()
+        centres, sizes = by_shard(lambda some: (some._median(), (some.counts > 0).sum()), rows)
+        return take_rows(centres, sizes.argmax())
+
+    def _median(self) -> Array:
         sample = min(max(len(self) // 32, 7), 31) | 1
         where = (jnp.arange(sample) + 0.5) / sample
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:
             rank = jnp.cumsum(self.weights > 0)
-            rows = (rank <= (where * rank[-1]).astype(rank.dtype)[:, None]).sum(1)
-        values = lax.stop_gradient(self.X).at[rows].get(mode="clip")
-        return lax.sort(values, dimension=0)[sample // 2]
+            rows = jnp.searchsorted(rank, (where * rank[-1]).astype(rank.dtype), side="right")
+        return lax.sort(take_rows(self.X, rows), dimension=0)[sample // 2]

@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxlin._mesh import on_host
 from jaxlin._pytree import is_traced, is_transforming
 
 Run = Callable[..., Sequence[Any]]
@@ -50,7 +51,7 @@ def readable(tree: Any) -> Any:
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array) or leaf.dtype != np.float64 or jax.config.jax_enable_x64:
             return leaf
-        return in_float64(lambda: leaf.astype(np.float32)) if is_traced(leaf) else np.asarray(leaf)
+        return in_float64(lambda: leaf.astype(np.float32)) if is_traced(leaf) else on_host(leaf)
 
     return jax.tree.map(convert, tree)
 

@@ -22,7 +22,7 @@ def as_labels(y: Any) -> Any:
     return labels if is_traced(labels) else np.asarray(labels)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
@@ -30,8 +30,8 @@ def _plain(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Python objects as an array of text or of numbers."""
     values = labels.tolist()
     distinct = set(values)
-    if any(map(_is_missing, distinct)):
-        row = rows[list(map(_is_missing, values)).index(True)]
+    if any(map(is_missing, distinct)):
+        row = rows[list(map(is_missing, values)).index(True)]
         raise ValueError(f"y has a missing value (None or NaN) in row {row}")
     if len({isinstance(value, str) for value in distinct}) > 1:
         raise TypeError("y mixes text with numbers: use one kind of label")

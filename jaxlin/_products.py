@@ -1,13 +1,18 @@
 """Matrix products at full precision. The default is TF32 on a GPU and bfloat16 on a TPU."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._sparse import is_sparse
 
-def matmul(a: Array, b: Array) -> Array:
+
+def matmul(a: Any, b: Any) -> Array:
+    if is_sparse(a) or is_sparse(b):
+        return a @ b if is_sparse(a) else b.__rmatmul__(a)
     precision: lax.PrecisionLike = lax.Precision.HIGHEST
     if jax.default_backend() == "cpu":
         # Asking a CPU for HIGHEST selects a matrix-vector routine that is ten times slower.

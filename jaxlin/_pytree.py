@@ -17,6 +17,11 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def namespace(tree: PyTree) -> Any:
+    """NumPy, which compiles nothing, unless a value is traced."""
+    return jnp if is_traced(tree) else np
+
+
 with jax.core.eval_context():
     _TOP_LEVEL = get_opaque_trace_state()
 
@@ -87,6 +92,14 @@ class Function:
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """Any hashable value, as part of a pytree's structure."""
+
+    value: Any
 
 
 def as_part(name: str, value: Any) -> Any:
@@ -176,12 +189,13 @@ class Module:
 
 def is_users(node: Any) -> bool:
     """Whether a callable was written outside this package."""
-    return callable(node) and (
-        isinstance(node, Function) or not type(node).__module__.startswith("jaxlin.")
-    )
+    owner = node.function if isinstance(node, Function) else type(node)
+    return callable(node) and not str(getattr(owner, "__module__", "")).startswith("jaxlin.")
 
 
 def holds_users(tree: Any) -> bool:
+    if isinstance(tree, float | np.ndarray | str | int | None):
+        return False
     if isinstance(tree, tuple):
         return any(map(holds_users, tree))
     return is_users(tree) or (isinstance(tree, Module) and holds_users(tuple(vars(tree).values())))

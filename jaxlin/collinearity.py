@@ -39,7 +39,7 @@ def vif(X: Any, *, weights: Any = None) -> Table:
     notes = [f"* over {HIGH_INFLATION}"] * any(marks)
     return Table(
         "Variance inflation factors",
-        feature_names(given.columns, columns),
+        feature_names(given.columns.names, columns),
         {"vif": values, "high": marks},
         notes,
     )

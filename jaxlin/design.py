@@ -1,7 +1,7 @@
 """The design matrix: the only code through which a linear solver reads `X`."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,9 @@ from jaxlin._blocks import map_blocks, reduce_blocks
 from jaxlin._data import Data, per_row
 from jaxlin._products import in_row_order, matmul
 from jaxlin._pytree import Module, static
+from jaxlin._sparse import is_sparse
 
-_BLOCK_ROWS, _PANEL_COLUMNS = 2048, 128
+_BLOCK_ROWS, _PANEL_COLUMNS, _SPARSE_PANEL_COLUMNS = 2048, 128, 32
 
 Entry = Callable[[Array], Array]
 """A function of each entry that keeps zeros, such as `abs` or `square`."""
@@ -94,7 +95,7 @@ class Design(Module):
     `Z = rows - offset`, with zeros for the rows that it has not `used`.
     """
 
-    rows: Array
+    rows: Any
     centre: Array
     intercept: bool = static()
     offset: Array | None = None
@@ -102,9 +103,15 @@ class Design(Module):
     basis: Array | None = None
     """If given, `theta` holds the weights' coordinates in these orthonormal columns."""
 
+    is_sparse = False
+
     @classmethod
-    def of(cls, data: Data, intercept: bool) -> Self:
+    def of(cls, data: Data, intercept: bool) -> "Design":
         used = None if data.weights is None else data.weights > 0
+        if is_sparse(data.X):
+            rows = data.X.replace(shift=None) if intercept else data.X
+            centre = data.centre() if data.X.shift is None else data.X.shift
+            return SparseDesign(rows, centre * intercept, intercept, None, used)
         if not intercept:
             return cls(data.X, jnp.zeros(data.X.shape[1], data.X.dtype), False, None, used)
         centre = shared = data.centre()
@@ -148,12 +155,16 @@ class Design(Module):
     def shape(self) -> tuple[int, ...]:
         return self.rows.shape
 
-    def take(self, rows: Array) -> Self:
+    def times_in(self, rows: Array, theta: Array) -> Array:
+        """`Z[rows] @ theta`."""
+        return self.take(rows).times(theta)
+
+    def take(self, rows: Array) -> "Design":
         return self.replace(
             rows=self.rows[rows], used=None if self.used is None else self.used[rows]
         )
 
-    def columns(self, chosen: Array) -> Self:
+    def columns(self, chosen: Array) -> "Design":
         """Some columns, of which the last must be the intercept's if there is one."""
         offset = None if self.offset is None else self.offset[chosen]
         return self.replace(rows=self.rows[:, chosen], offset=offset)
@@ -226,3 +237,61 @@ class Design(Module):
             combine=jnp.minimum,
         )
         return jnp.where(found < jnp.inf, found, 0)
+
+
+class SparseDesign(Design):
+    """`rows` is sparse, and lacks the column of ones."""
+
+    is_sparse = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), self.rows.shape[1] + self.intercept
+
+    def _with_ones(self, block: Array) -> Array:
+        return jnp.pad(block, ((0, 0), (0, int(self.intercept))), constant_values=1)
+
+    def _own(self, rows: Array, used: Array | None) -> Array:
+        return super()._own(self._with_ones(rows), used)
+
+    def _part(self, rows: Array, used: Array | None) -> Design:
+        return Design(self._with_ones(rows), self.centre, self.intercept, None, used)
+
+    def take(self, rows: Array) -> Design:
+        return self._part(self.rows.rows(rows), None if self.used is None else self.used[rows])
+
+    def times_in(self, rows: Array, theta: Array) -> Array:
+        whole_is_cheaper = self.rows.size < len(rows) * self.shape[1]
+        return self.times(theta)[rows] if whole_is_cheaper else super().times_in(rows, theta)
+
+    def columns(self, chosen: Array) -> Design:
+        return self._part(self.rows.columns(self.weights(chosen)), self.used)
+
+    def times(self, theta: Array, entry: Entry | None = None) -> Array:
+        scores = (self.rows if entry is None else self.rows.mapped(entry)) @ self.weights(theta)
+        scores = scores + theta[-1:] if self.intercept else scores
+        return scores if self.used is None else jnp.where(per_row(self.used, scores), scores, 0)
+
+    def pull(self, values: Array, entry: Entry | None = None) -> Array:
+        pulled = matmul(values.T, self.rows if entry is None else self.rows.mapped(entry)).T
+        return jnp.concatenate([pulled, values.sum(0)[None]]) if self.intercept else pulled
+
+    def gram(self, weights: Array) -> Array:
+        def panel(chosen: Array) -> Array:
+            return self.pull(weights[:, None] * self.rows.columns(chosen)).T
+
+        gram = map_blocks(panel, jnp.arange(self.rows.shape[1]), _SPARSE_PANEL_COLUMNS)
+        return jnp.concatenate([gram, self.pull(weights)[None]]) if self.intercept else gram
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        share = weights / weights.sum()
+        mean = matmul(share, self.rows) * self.intercept
+        square = matmul(share, self.rows.mapped(jnp.square))
+        # Offsets are in the centre, so only a column that is constant in the rows in use cancels.
+        varies = square - mean**2 > 16 * jnp.finfo(mean.dtype).eps * square
+        return mean, jnp.where(varies, square - mean**2, 0)
+
+    def resolution(self) -> Array:
+        values = abs(self.rows.replace(shift=None).mapped(lambda x: x).by_column.values)
+        found = self.rows.by_columns("min", jnp.where(values == 0, jnp.inf, values))
+        return self._with_ones(jnp.where(found < jnp.inf, found, 0)[None])[0]

@@ -13,14 +13,16 @@ from jaxlin._data import Data
 from jaxlin._fingerprint import fingerprint
 from jaxlin._float64 import computed_in
 from jaxlin._labels import Classes
-from jaxlin._pytree import PyTree, holds_users, is_transforming
+from jaxlin._mesh import is_split, on_host, on_mesh
+from jaxlin._padding import padded
+from jaxlin._pytree import PyTree, Static, is_transforming
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
+from jaxlin.models.predictor import Fitted
 from jaxlin.result import Fit
-from jaxlin.solvers.base import Options, Solution, Status
+from jaxlin.solvers.base import Options, Status
 from jaxlin.solvers.descent import Descent
-
-_SECONDS_BEFORE_PROGRESS = 2
+from jaxlin.solvers.executor import map_rows
 
 
 class ConvergenceWarning(UserWarning):
@@ -69,9 +71,14 @@ def fit(
     model = as_model(model)
     options = inputs.settings(solver, key, tol, max_steps, batch_size, memory)
     given = inputs.read(model, X, y, weights, extras)
-    classes = np.arange(model.target.size) if given.classes is None else given.classes
-    model = model.bind(classes, given.data)
-    start = inputs.read_start(model, init, given.data)
+    model = given.bound(model)
+    return fit_inputs(model, given, options, inputs.read_start(model, init, given.data), progress)
+
+
+def fit_inputs(
+    model: Model, given: inputs.Inputs, options: Options, start: PyTree, progress: bool | None
+) -> Fit:
+    """`fit`, for input that has been read and a model that is bound to it."""
 
     def run(dtype: np.dtype, start: PyTree) -> Fit:
         return computed_in(dtype, lambda: _fit(model, given, options, start, dtype, progress))
@@ -85,8 +92,26 @@ def fit(
     if given.dtype == np.float32 and _is_unsettled(result, options):
         usable = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.params))
         result = run(np.dtype(np.float64), result.params if usable else start)
-    _report(result, options)
+    report(result, options)
     return result
+
+
+def _resized(params: PyTree, rows: int, by_row: PyTree) -> PyTree:
+    """With what has an entry for each training row cut, or filled with zeros, to `rows`."""
+
+    def resize(leaf: np.ndarray) -> np.ndarray:
+        missing = rows - leaf.shape[-1]
+        return (
+            leaf[..., :rows]
+            if missing <= 0
+            else np.pad(leaf, [(0, 0)] * (leaf.ndim - 1) + [(0, missing)])
+        )
+
+    return (
+        params
+        if params is None or by_row is False
+        else map_rows(by_row, resize, lambda a: a, params)
+    )
 
 
 def _fit(
@@ -97,66 +122,40 @@ def _fit(
     dtype: np.dtype,
     progress: bool | None,
 ) -> Fit:
-    typed, data, options, start = cast(
-        (model, typed_data(given.data, dtype, given.real_y), options, start), dtype
-    )
-    rows = data
-    typed, data = typed.adapted(data)
-    options = options.replace(
-        fingerprint=fingerprint(typed, data, start, options.solver),
-        differentiable=is_transforming(),
-    )
-    on_device = data.replace(X=jax.device_put(data.X))
-    if is_transforming():
-        solution = typed.train(on_device, options, start, None)
-    else:
-        if holds_users(typed):
-            typed.check(on_device, options)
-        solution = jax.device_get(_train_directly(typed, on_device, options, start, progress))
-        solution = solution._replace(details=typed.reported(solution.details, rows))
-    predictor = typed.predictor(solution, data, options)
+    data, direct, split = given.data, not is_transforming(), is_split(given.data.X)
+    # Near sizes share a program. An array that is already on a device stays as it is.
+    pads = direct and not isinstance(options.solver, Descent) and model.pads(data)
+    if pads := pads and not isinstance(data.X, jax.Array):
+        data = data.lengthened(padded(len(data)), dtype)
+        start = _resized(start, len(data), model.row_leaves())
+
+    def train(data: Data) -> tuple[Fitted, Any]:
+        typed, data, own, first = cast(
+            (model, typed_data(data, dtype, given.real_y), options, start), dtype
+        )
+        prints = fingerprint(typed, data, first, own.solver)
+        own = own.replace(fingerprint=prints, differentiable=not direct, rows_are_split=split)
+        return typed.fitted(data, own, first, progress), Static(prints[0])
+
+    (typed, solution, predictor), prints = on_mesh(train, data)
     if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
         model = typed
-    if not is_transforming():
-        model, predictor = jax.tree.map(_on_host, (model, predictor))
-    classes: Any = None if given.classes is None else Classes(given.classes)
-    if classes is None and model.target.has_classes:
+    if direct:
+        model, predictor, solution = on_host((model, predictor, solution))
+    if pads:
+        solution = solution._replace(
+            params=_resized(solution.params, len(given.data), model.row_leaves()),
+            details=_resized(solution.details, len(given.data), model.row_details()),
+        )
+    return assembled(Fitted(model, solution._replace(state=None), predictor), given, prints.value)
+
+
+def assembled(fitted: Fitted, given: inputs.Inputs, prints: Any) -> Fit:
+    data, classes = given.data, None if given.classes is None else Classes(given.classes)
+    if classes is None and (target := fitted.model.target).has_classes:
         signed = ((data.y == -1) & (data.counts > 0)).any()
-        classes = jnp.arange(model.target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
-    return Fit(
-        model,
-        solution._replace(state=None),
-        predictor,
-        classes,
-        given.columns,
-        rows.X.shape[1:],
-        options.fingerprint[0],
-    )
-
-
-def _on_host(leaf: Any) -> Any:
-    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
-
-
-def _train_directly(
-    model: Model, data: Data, options: Options, start: PyTree, progress: bool | None
-) -> Solution:
-    """An optax run goes in chunks, between which it can show progress and be interrupted."""
-    if not isinstance(options.solver, Descent):
-        return model.train(data, options, start, None)
-    from tqdm.auto import tqdm
-
-    done, state, total = 0, None, options.solver.steps
-    delay = 0 if progress else _SECONDS_BEFORE_PROGRESS
-    with tqdm(total=total, unit="step", delay=delay, disable=progress is False) as bar:
-        while True:
-            solution = model.train(data, options.replace(first_step=np.int32(done)), start, state)
-            solution = jax.device_get(solution)
-            bar.set_postfix(objective=f"{solution.objective:.6g}", refresh=False)
-            bar.update(int(solution.steps) - done)
-            done, state = int(solution.steps), solution.state
-            if done == total or solution.status == Status.INVALID:
-                return solution
+        classes = jnp.arange(target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
+    return Fit(*fitted, classes, given.columns, data.X.shape[1:], prints)
 
 
 def _is_unsettled(result: Fit, options: Options) -> bool:
@@ -168,7 +167,7 @@ def _is_unsettled(result: Fit, options: Options) -> bool:
     return bool(result._solution.fragile) or not result.converged
 
 
-def _report(result: Fit, options: Options) -> None:
+def report(result: Fit, options: Options) -> None:
     status = result.status
     if status == Status.INVALID:
         raise ValueError(
@@ -187,4 +186,4 @@ def _report(result: Fit, options: Options) -> None:
         message = (
             f"{status.message} (optimality {result.optimality:.1e} after {result.steps} steps)"
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)

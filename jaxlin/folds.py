@@ -1,25 +1,52 @@
-"""Random orders and folds in which a row of weight 0 takes no place."""
+"""Random orders and folds in which a row of weight 0 takes no place.
+
+They run on the host for concrete input, and give the same result when traced.
+"""
 
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxlin._data import Data
+from jaxlin._pytree import is_traced, namespace
 
 
-def shuffled_rows(used: Array, key: Any, within: Array | None = None) -> Array:
+def mixed(x: Any) -> Any:
+    """A bijection of uint32 that looks random (the finaliser of MurmurHash3)."""
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        x = (x ^ (x >> 16)) * np.uint32(multiplier)
+    return x ^ (x >> 16)
+
+
+def draws(key: Any, index: Any, stream: int = 0) -> Any:
+    """A distinct uint32 for each `index`. No key is `jax.random.key(0)`."""
+    words: Any = np.zeros(2, np.uint32) if key is None else jax.random.key_data(key)
+    words = words if is_traced(words) else np.asarray(words)
+    seed = mixed(mixed(words[:1] + np.uint32(0x9E3779B9 + stream)) + words[-1:])
+    return mixed(mixed(index.astype("uint32") + seed) ^ seed)
+
+
+def shuffled_rows(used: Any, key: Any, within: Any = None) -> Any:
     """The rows in use in random order, or so within each value of `within`; then the others."""
-    draws = jax.random.bits(jax.random.key(0) if key is None else key, used.shape, "uint32")
-    return jnp.lexsort((draws[jnp.cumsum(used) - 1], *([] if within is None else [within]), ~used))
+    xp = namespace((used, key, within))
+    index = xp.cumsum(used)
+    group = xp.where(used, 0 if within is None else within, 2**15 - 1).astype("int16")
+    if xp is not np:
+        return xp.lexsort((draws(key, index), group))
+    order = np.argsort(draws(key, index))
+    return order[np.argsort(group[order], kind="stable")]
 
 
-def deal(data: Data, count: int, key: Any, stratified: bool) -> Array:
-    """Each row's fold. If `stratified`, each class index in `data.y` is spread evenly."""
-    order = shuffled_rows(data.counts > 0, key, data.y if stratified else None)
-    return (
-        jnp.zeros(len(data), jnp.int32)
-        .at[order]
-        .set(jnp.arange(len(data), dtype=jnp.int32) % count)
-    )
+def places(order: Any) -> Any:
+    """The inverse of a permutation."""
+    counting = namespace(order).arange(len(order), dtype="int32")
+    if is_traced(order):
+        return counting.at[order].set(counting)
+    inverse = np.empty_like(counting)
+    inverse[order] = counting
+    return inverse
+
+
+def deal(used: Any, count: int, key: Any, classes: Any = None) -> Any:
+    """Each row's fold. If class indices are given, each class is spread evenly."""
+    return places(shuffled_rows(used, key, classes)) % count

@@ -9,10 +9,13 @@ import jax
 import numpy as np
 import optax
 
-from jaxlin._arrays import as_matrix, as_numbers, float_dtype, require_finite
+from jaxlin._arrays import as_numbers, float_dtype, require_finite, without_gaps
+from jaxlin._columns import Columns, find_columns, read_features
 from jaxlin._data import Data
 from jaxlin._labels import as_labels, find_classes
+from jaxlin._mesh import spans_hosts
 from jaxlin._pytree import PyTree, is_traced
+from jaxlin._sparse import is_sparse
 from jaxlin.models.bare import Bare
 from jaxlin.models.base import Model
 from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver
@@ -27,12 +30,18 @@ class Inputs(NamedTuple):
     dtype: np.dtype
     classes: np.ndarray | None
     """`None` for a real target, and for traced labels."""
-    columns: tuple[Any, ...] | None
+    columns: Columns
     used: np.ndarray | None
     real_y: bool
 
+    gaps: tuple[int, ...] | bool = ()
+
+    def bound(self, model: Model) -> Model:
+        classes = np.arange(model.target.size) if self.classes is None else self.classes
+        return model.for_columns(self.columns).bind(classes, self.data)
+
     def require_finite_features(self) -> None:
-        require_finite("X", self.data.X, self.used, self.columns)
+        require_finite("X", without_gaps(self.data.X, self.gaps), self.used, self.columns.names)
 
 
 def _require_rows(name: str, array: Any, n: int) -> Any:
@@ -50,7 +59,7 @@ def _read_weights(weights: Any, n: int) -> tuple[Any, np.ndarray | None]:
     if weights.size != n:
         raise ValueError(f"weights must hold one number a row, got shape {weights.shape}")
     weights = weights.reshape(n)
-    if is_traced(weights):
+    if is_traced(weights) or spans_hosts(weights):
         return weights, None
     weights = np.asarray(weights)
     require_finite("weights", weights)
@@ -62,6 +71,11 @@ def _read_weights(weights: Any, n: int) -> tuple[Any, np.ndarray | None]:
 
 
 def _read_classes(model: Model, y: Any, n: int, used: Any) -> tuple[Any, np.ndarray | None]:
+    if spans_hosts(y):
+        # No process can read them all, so they are indices, as traced labels are.
+        return _require_rows("y", y, n), np.arange(
+            model.target.n_classes or max(int(y.max()) + 1, 2)
+        )
     labels = _require_rows("y", as_labels(y), n)
     if is_traced(labels):
         return labels, None
@@ -89,21 +103,26 @@ def _read_values(model: Model, y: Any, n: int, used: Any) -> Any:
     return y
 
 
-def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
+def read(
+    model: Model, X: Any, y: Any, weights: Any, extras: Any, columns: Columns | None = None
+) -> Inputs:
     """Checks all but the values of `X`, which a compiled fit checks in passing."""
     bare = isinstance(model, Bare)
-    X, columns = as_matrix("X", X)
+    if columns is None and model.categorical is not None:
+        used = None if weights is None else _read_weights(weights, len(X))[1]
+        columns = find_columns(X, model.categorical, used)
+    X, columns = read_features(X, columns or Columns())
     if X.ndim != 2 and not (bare and X.ndim):
         raise ValueError(
             f"X must have shape (rows, features), got {X.shape}; "
             "for a single feature, use X.reshape(-1, 1)"
         )
-    if not X.size:
+    if 0 in X.shape:
         raise ValueError(f"X has no {'columns' if len(X) else 'rows'}")
     if extras is not None and not isinstance(extras, Mapping):
         raise TypeError("extras must be a dict of arrays, each with one entry a row")
     n, dtype, classes = len(X), float_dtype(X), None
-    unknown = is_traced(weights)
+    unknown = is_traced(weights) or spans_hosts(weights)
     weights, used = _read_weights(weights, n)
     extras = {
         name: _require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
@@ -125,7 +144,7 @@ def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
     used = np.zeros(n, bool) if unknown else used
     for name, values in checked.items():
         require_finite(name, values, used)
-    if y is not None and not is_traced((y, extras)):
+    if y is not None and not is_traced((y, extras)) and not spans_hosts(y):
         defined, condition = model.in_domain(
             jax.tree.map(np.asarray, Data(typing.cast(Any, None), y, None, extras))
         )
@@ -134,7 +153,8 @@ def read(model: Model, X: Any, y: Any, weights: Any, extras: Any) -> Inputs:
             for row in np.flatnonzero(undefined)[:1]:
                 raise ValueError(f"the loss needs {condition}, which row {row} breaks")
     real_y = not bare and not model.target.has_classes
-    return Inputs(Data(X, y, weights, extras), dtype, classes, columns, used, real_y)
+    gaps = model.for_columns(columns).gaps
+    return Inputs(Data(X, y, weights, extras), dtype, classes, columns, used, real_y, gaps)
 
 
 def _require_integer(name: str, value: Any, least: int) -> Any:
@@ -145,7 +165,12 @@ def _require_integer(name: str, value: Any, least: int) -> Any:
 
 
 def settings(
-    solver: Any, key: Any, tol: Any, max_steps: Any, batch_size: Any, memory: Any
+    solver: Any = None,
+    key: Any = None,
+    tol: Any = None,
+    max_steps: Any = None,
+    batch_size: Any = None,
+    memory: Any = None,
 ) -> Options:
     if tol is not None and not is_traced(tol):
         if np.ndim(tol) or not 0 < tol < np.inf:
@@ -186,7 +211,14 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
     if not is_traced(start) and not all(np.isfinite(x).all() for x in jax.tree.leaves(start)):
         raise ValueError("init holds NaN or an infinity")
     if not isinstance(model, Bare):
-        shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, np.float32), data)
+        shapes = jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct(a.shape, np.float32), data.replace(X=None)
+        )
+        shapes = shapes.replace(
+            X=data.X.astype(np.float32)
+            if is_sparse(data.X)
+            else jax.ShapeDtypeStruct(data.X.shape, np.float32)
+        )
         if model.target.has_classes:
             shapes = shapes.replace(y=jax.ShapeDtypeStruct(data.y.shape, np.int32))
         expected = jax.tree.map(np.shape, _zeros.eval_shape(model, shapes))
@@ -197,4 +229,5 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
 
 @jax.jit
 def _zeros(model: Model, data: Data) -> PyTree:
+    model, data = model.arranged(data)
     return model.zeros(data)

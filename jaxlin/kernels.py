@@ -14,7 +14,8 @@ from jax import Array, lax
 from jaxlin._blocks import map_blocks
 from jaxlin._data import Data
 from jaxlin._products import matmul
-from jaxlin._pytree import Module, as_part, in_any_fit, number, part, static
+from jaxlin._pytree import Module, as_part, in_any_fit, namespace, number, part, static
+from jaxlin._sparse import Sparse, densified, is_sparse
 from jaxlin.design import Design
 
 __all__ = ["Kernel", "laplacian", "linear", "polynomial", "precomputed", "rbf", "sigmoid"]
@@ -42,8 +43,26 @@ class Kernel(Module):
         """The kernel with the defaults that come from the data."""
         return self
 
-    def training_rows(self, data: Data) -> Data:
-        return data
+    def arranged(self, data: Data) -> tuple["Kernel", Data]:
+        """The kernel and the rows as a machine trains on them."""
+        return self, data
+
+    def embed_new(self, X: Array, origin: Array) -> Any:
+        """`embed` for rows that are scored, and so only ever the second argument."""
+        return self.embed(X, origin)
+
+    def cost(self, features: int) -> int:
+        """About how many multiplications an entry takes."""
+        return features
+
+    def diagonal(self, embedded: Any) -> Array:
+        return map_blocks(lambda some: jnp.diagonal(self.pairwise(some, some)), embedded, 32)
+
+    def across(self, X: Sparse, B: Array) -> Array:
+        """`kernel(X, B)` for a sparse `X`."""
+        origin = Data(X, None).centre()
+        embedded = self.embed(B, origin)
+        return map_blocks(lambda A: self.pairwise(self.embed(A, origin), embedded), X, 1024)
 
     def for_zero_sum(self) -> "Kernel":
         """A kernel that, with its `shift`, is the same to coefficients that sum to 0."""
@@ -96,6 +115,10 @@ class _Combined(Kernel):
         left, right = self.left.pairwise(A[0], B[0]), self.right.pairwise(A[1], B[1])
         return left + right if self.symbol == "+" else left * right
 
+    def across(self, X: Sparse, B: Array) -> Array:
+        left, right = self.left.across(X, B), self.right.across(X, B)
+        return left + right if self.symbol == "+" else left * right
+
     def __repr__(self) -> str:
         return f"({self.left!r} {self.symbol} {self.right!r})"
 
@@ -129,7 +152,14 @@ def as_kernel(kernel: Any) -> Kernel:
     return kernel if isinstance(kernel, Kernel) else _Plain(as_part("kernel", kernel))
 
 
-class linear(Kernel):
+class _OfProducts(Kernel):
+    """Its `pairwise` reads `A` only through a product, which a sparse matrix has too."""
+
+    def across(self, X: Any, B: Array) -> Array:
+        return self.pairwise(X, B)
+
+
+class linear(_OfProducts):
     """`a @ b`."""
 
     def pairwise(self, A: Array, B: Array) -> Array:
@@ -147,7 +177,7 @@ class _CentredLinear(linear):
         return matmul(embedded, origin)
 
 
-class polynomial(Kernel):
+class polynomial(_OfProducts):
     """`(gamma * a @ b + coef0) ** degree`."""
 
     degree: int = static(default=3)
@@ -163,7 +193,7 @@ class polynomial(Kernel):
         return (self.gamma * matmul(A, B.T) + self.coef0) ** int(self.degree)
 
 
-class sigmoid(Kernel):
+class sigmoid(_OfProducts):
     """`tanh(gamma * a @ b + coef0)`. It is indefinite, so a fit is a local optimum."""
 
     gamma: Any = number("finite and positive", default=1.0)
@@ -176,14 +206,21 @@ class sigmoid(Kernel):
 class precomputed(Kernel):
     """`X` is the kernel matrix: (n, n) in training, and (new rows, n) in prediction."""
 
-    def training_rows(self, data: Data) -> Data:
+    def arranged(self, data: Data) -> tuple[Kernel, Data]:
         """Each row ends with its own index, which so follows it wherever it is gathered."""
         if data.X.shape[1] != len(data):
             raise ValueError(
                 f"a precomputed kernel matrix must be square, got shape {data.X.shape}"
             )
-        return data.replace(X=jnp.column_stack([data.X, jnp.arange(len(data), dtype=data.X.dtype)]))
+        xp, X = namespace(data), densified(data.X) if is_sparse(data.X) else data.X
+        numbered = xp.column_stack([X, xp.arange(len(data), dtype=data.X.dtype)])
+        return _Numbered(), data.replace(X=numbered)
 
+    def pairwise(self, A: Array, B: Array) -> Array:
+        raise TypeError("a precomputed kernel has no formula: X itself is its matrix")
+
+
+class _Numbered(Kernel):
     def pairwise(self, A: Array, B: Array) -> Array:
         return B[:, A[:, -1].astype(jnp.int32)].T
 
@@ -235,6 +272,10 @@ class _Scaled(NamedTuple):
     norms: Array
 
 
+def _far(dtype: Any) -> float:
+    return float(jnp.finfo(dtype).eps) ** -0.5 / 8
+
+
 class rbf(_Radial):
     """`exp(-sum(gamma * (a - b)**2))`.
 
@@ -247,6 +288,17 @@ class rbf(_Radial):
     def embed(self, X: Array, origin: Array) -> _Scaled:
         rows = (X - origin[None]) * jnp.sqrt(2 * self._gamma(X))
         return _Scaled(rows, (rows * rows).sum(1) / 2)
+
+    def across(self, X: Sparse, B: Array) -> Array:
+        scale, origin = jnp.sqrt(2 * self._gamma(B)) + 0 * B[:1], Data(X, None).centre()
+        rows, new = X.replace(shift=None) * scale, self.embed(B, origin)
+        norms = rows.mapped(jnp.square) @ jnp.ones_like(origin) / 2
+
+        def expanded() -> Array:
+            return jnp.exp(jnp.minimum(rows @ new.rows.T - norms[:, None] - new.norms[None], 0))
+
+        far = jnp.minimum(norms.max(), new.norms.max()) > _far(norms.dtype)
+        return lax.cond(in_any_fit(far), lambda: Kernel.across(self, X, B), expanded)
 
     def pairwise(self, A: _Scaled, B: _Scaled) -> Array:
         def expanded() -> Array:
@@ -262,6 +314,6 @@ class rbf(_Radial):
 
         # The expanded square loses eps * |a|**2 to cancellation. That counts only between rows
         # near each other, and so only if both sides have a row far from the origin.
-        limit = jnp.finfo(A.rows.dtype).eps ** -0.5 / 8
+        limit = _far(A.rows.dtype)
         far = in_any_fit((A.norms > limit) & (B.norms.max(initial=0) > limit))
         return lax.cond(far.any(), mended, expanded)

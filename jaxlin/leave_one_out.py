@@ -13,6 +13,7 @@ from jaxlin._data import Data
 from jaxlin._float64 import computed_in, readable
 from jaxlin._products import matmul
 from jaxlin._pytree import is_traced, is_transforming
+from jaxlin._sparse import dense
 from jaxlin.design import Design
 from jaxlin.models.linear import least_squares
 from jaxlin.solvers.eigen import inverse_root, principal_axes
@@ -30,6 +31,7 @@ class LeaveOneOut(NamedTuple):
 
 @jax.jit(static_argnames=("count", "intercept"))
 def _leave_one_out(data: Data, strengths: Array | None, count: int, intercept: bool) -> LeaveOneOut:
+    data = data.replace(X=dense(data.X))
     data, valid = data.cleaned(), data.is_valid()
     weights, total, y = data.counts, data.counts.sum(), data.y.reshape(len(data), -1)
     X = data.X - intercept * data.centre()[None]

@@ -1,6 +1,6 @@
 """One linear model at many strengths of its penalty."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,13 @@ from jaxlin import penalties
 from jaxlin._data import Data
 from jaxlin._float64 import readable
 from jaxlin._products import full_precision
-from jaxlin._pytree import PyTree, number, static
+from jaxlin._pytree import PyTree, static
 from jaxlin.design import Linear
 from jaxlin.fitting import fit
 from jaxlin.inputs import grid_size
-from jaxlin.models.base import Model
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.predictor import Scorer
-from jaxlin.models.training import solved, validated
+from jaxlin.models.wrapper import Wrapper
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.kinks import Kinks
@@ -58,25 +57,15 @@ def _zeroing_strength(problem: LinearProblem, kinks: Kinks, null: Linear) -> Arr
     return jnp.exp2(lax.fori_loop(0, 40, halve, (-limit, limit))[1]) * (1 + 1e-4)
 
 
-class _PathModel(Model):
+class _PathModel(Wrapper):
     """Trains to a solution whose `details` are the strengths and the solution at each."""
 
-    model: LinearModel
-    strengths: Any = number("finite and non-negative")
+    inner: LinearModel
+    multipliers: Any
     count: int = static()
 
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        model = self.model.bind(classes, data)
-        return self.replace(model=model, target=model.target)
-
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.model.exercise(data, params)
-
-    def check(self, data: Data, options: Options) -> None:
-        self.model.check(data, options)
-
-    def in_domain(self, data: Data) -> Any:
-        return self.model.in_domain(data)
+    def pads(self, data: Data) -> bool:
+        return len(data) > data.X.shape[1]
 
     def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
         return _train(self, data, options)
@@ -89,11 +78,9 @@ def _scaled(model: LinearModel, strength: Array) -> LinearModel:
 @jax.jit
 def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     with full_precision():
-        frozen, data = lax.stop_gradient((path, raw))
-        model, (data, valid) = frozen.model, validated(frozen, data)
-        data = model.prepared(data)
-        zeros, strengths = model.zeros(data), path.strengths
-        problem = model.for_reuse(model.problem(data, zeros, options))
+        problem, solve = path.inner.reusable(raw, options)
+        model, data, strengths = lax.stop_gradient(path.inner), problem.data, path.multipliers
+        zeros = model.zeros(data)
         kinks = problem.kinks
         sparse = strengths is None and kinks and any("strength" in vars(t) for t in kinks.terms)
         if sparse:
@@ -107,9 +94,8 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
 
         def step(carry: tuple[Linear, Array], relative: Array) -> Any:
             start, top = carry
-            live = _scaled(path.model, top * relative)
-            own = problem.penalised(lax.stop_gradient(live.penalty), start)
-            solution = solved(live, raw, own, options, valid, None)
+            live = _scaled(path.inner, top * relative)
+            solution = solve(live, start)
             params, found = lax.stop_gradient(solution.params), top
             if sparse and kinks:
                 found = lax.cond(
@@ -154,7 +140,9 @@ def path(
             f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
         )
     count = grid_size(strengths)
-    wrapped = _PathModel(model.target, model, None if count else strengths, count)
+    wrapped = _PathModel(
+        model.target, model, None if count else penalties.l2(strengths).strength, count
+    )
     whole = fit(
         wrapped, X, y, weights=weights, extras=extras, tol=tol, max_steps=max_steps, memory=memory
     )

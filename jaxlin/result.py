@@ -9,15 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import as_floats, as_matrix, cast, float_dtype, require_finite
+from jaxlin._arrays import as_floats, cast, float_dtype, require_finite, without_gaps
+from jaxlin._columns import Columns, read_features
 from jaxlin._data import finite_rows, per_row
 from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import Classes, to_labels
+from jaxlin._mesh import on_mesh, spans_hosts
+from jaxlin._padding import lengthened, padded
 from jaxlin._products import full_precision
 from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, static
+from jaxlin._sparse import is_sparse
+from jaxlin._table import feature_names
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Solution, Status
+
+_PIECE_ENTRIES, _LEAST_PIECE_ROWS = 2**20, 4096
 
 Output = Callable[[Any, Array], Array]
 
@@ -33,7 +40,7 @@ class Fit(Module):
     _solution: Solution
     _predictor: Predictor
     _classes: Classes | Array | None
-    feature_names: tuple[Any, ...] | None = static()
+    _columns: Columns = static()
     _row_shape: tuple[int, ...] = static()
     _fingerprint: Any = static()
 
@@ -77,6 +84,16 @@ class Fit(Module):
         return self._classes.values if isinstance(self._classes, Classes) else self._classes
 
     @property
+    def feature_names(self) -> tuple[Any, ...] | None:
+        """The columns of the frame that it was fitted on."""
+        return self._columns.names
+
+    @property
+    def transformed_names(self) -> list[str]:
+        """The names of the columns that `transform` gives."""
+        return self.model.names(feature_names(self.feature_names, self._row_shape[0]))
+
+    @property
     def details(self) -> Any:
         """What this kind of model tells beyond its parameters, such as LDA's class means."""
         return readable(self._solution.details)
@@ -90,7 +107,7 @@ class Fit(Module):
         )
 
     def transform(self, X: Any) -> Array:
-        """The rows in the fitted projection, for LDA and PCA."""
+        """The rows after a fitted step, or after all the steps of a pipeline."""
         return self._apply(_Rule.transformed, X)
 
     def decision_function(self, X: Any) -> Array:
@@ -115,7 +132,7 @@ class Fit(Module):
         return self._apply(_Rule.linked, X)
 
     def _apply(self, output: Output, given: Any) -> Any:
-        X, columns = as_matrix("X", given, self.feature_names)
+        X, columns = read_features(given, self._columns)
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             expected = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({expected}), as in training; got {X.shape}")
@@ -124,13 +141,38 @@ class Fit(Module):
         rule = _Rule(
             self.model, self._predictor, self._solution.status, traced_classes, self._fingerprint
         )
-        differentiable = is_transforming()
-        result, finite = computed_in(
-            dtype, lambda: _compiled(cast(rule, dtype), as_floats(X, dtype), output, differentiable)
-        )
+        direct = not is_transforming()
+
+        def run(X: Any) -> tuple[Array, Array]:
+            return _compiled(cast(rule, dtype), as_floats(X, dtype), output, not direct)
+
+        if direct and isinstance(X, np.ndarray) and len(X):
+            result, finite = computed_in(dtype, lambda: self._in_pieces(run, X, dtype))
+        else:
+            result, finite = computed_in(dtype, lambda: on_mesh(run, X))
         if is_traced(finite) or not np.all(finite):
-            require_finite("X", X, columns=columns)
-        return readable(result) if is_traced(result) else np.array(result)
+            require_finite("X", without_gaps(X, self.model.gaps), columns=columns.names)
+        if is_traced(result) or spans_hosts(result) or is_sparse(result):
+            return readable(result)
+        return result if isinstance(result, np.ndarray) else np.array(result)
+
+    def _in_pieces(self, run: Callable[..., Any], X: np.ndarray, dtype: np.dtype) -> Any:
+        """Pieces of a few sizes share compiled programs, and the copy of one stays in cache."""
+        count = -(-len(X) // max(_PIECE_ENTRIES // max(X[0].size, 1), _LEAST_PIECE_ROWS))
+        size = -(-len(X) // count)
+        rows, axis = (
+            padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16),
+            np.ndim(self.steps),
+        )
+        results, finite = [], []
+        for first in range(0, len(X), size):
+            result, checked = run(lengthened(X[first : first + size], rows, dtype))
+            if finite:
+                finite[-1].block_until_ready()  # One piece is copied while another is computed.
+            results.append(result), finite.append(checked)
+        kept = [np.asarray(each)[(slice(None),) * axis + (slice(size),)] for each in results]
+        whole = np.concatenate(kept, axis)[(slice(None),) * axis + (slice(len(X)),)]
+        return whole, all(map(np.asarray, finite))
 
     def __repr__(self) -> str:
         if not isinstance(self.status, Status):
@@ -159,8 +201,10 @@ class _Rule(Module):
 
         return jax.tree.map(replace, self)
 
-    def _guarded(self, X: Array, scores: Array) -> Array:
-        usable = finite_rows(X) & (self.status != Status.INVALID)
+    def _guarded(self, X: Array, scores: Any) -> Array:
+        if is_sparse(scores):
+            return scores
+        usable = finite_rows(without_gaps(X, self.model.gaps)) & (self.status != Status.INVALID)
         return jnp.where(per_row(usable, scores), scores, jnp.nan)
 
     def scores(self, X: Array) -> Array:
@@ -173,7 +217,7 @@ class _Rule(Module):
         return self._guarded(X, self.predictor.transform(X))
 
     def linked(self, X: Array) -> Array:
-        return self.model.link(self.scores(X))
+        return self.model.link(self.predictor.unmoved(self.scores(X)))
 
     def decided(self, X: Array) -> Array:
         index = self.model.target.decide(self.scores(X))
@@ -188,4 +232,4 @@ def _compiled(rule: _Rule, X: Array, output: Output, differentiable: bool) -> tu
         return output(rule.harmless() if differentiable else rule, X)
 
     with full_precision():
-        return one(rule), finite_rows(X).all()
+        return one(rule), finite_rows(without_gaps(X, rule.model.gaps)).all()

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxlin._data import Data
 from jaxlin._pytree import Function, PyTree, part
+from jaxlin._sparse import dense
 from jaxlin._target import Target
 from jaxlin.models.base import Model
 
@@ -34,7 +35,14 @@ class Bare(Model):
         return jnp.asarray(value, data.X.dtype)
 
     def decision_function(self, params: PyTree, X: Array) -> Array:
-        return self._method("decision_function", "compute predictions from fit.params")(params, X)
+        return self._method("decision_function", "compute predictions from fit.params")(
+            params, dense(X)
+        )
+
+    def held_out_loss(self, predictor: Any, data: Data, mass: Array) -> Array:
+        if self.target.has_classes:
+            return super().held_out_loss(predictor, data, mass)
+        return self.objective(predictor.params, data.replace(weights=mass)) * mass.sum()
 
     def __repr__(self) -> str:
         return repr(self.function)

@@ -9,14 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxlin._arrays import as_numbers, cast, float_dtype, typed_data
+from jaxlin._columns import Columns, find_columns, read_features
 from jaxlin._data import Data
 from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import as_labels, find_classes, require_stable
-from jaxlin._pytree import Module, PyTree, is_traced
+from jaxlin._pytree import Module, PyTree, is_traced, is_transforming
+from jaxlin._sparse import densified, is_sparse
 from jaxlin._target import Target
-from jaxlin.losses import cross_entropy
-from jaxlin.models import training
-from jaxlin.models.predictor import Predictor, Scorer
+from jaxlin.losses import cross_entropy, squared
+from jaxlin.models import running, training
+from jaxlin.models.predictor import Fitted, Predictor, Scorer, Trials
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.function_problem import FunctionProblem
@@ -34,22 +36,28 @@ class Model(Module):
 
     target: Target
 
-    is_machine: ClassVar[bool] = True
-    """Whether a multiclass wrapper can run copies of it."""
     shares_rows: ClassVar[bool] = False
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""
+
+    strength_fields: ClassVar[tuple[str, ...]] = ()
+    """Hyperparameters along which fits can share their work, and start from each other."""
 
     @property
     def is_rebalanced(self) -> bool:
         """Whether it is trained on another class ratio than the data's."""
-        inner = any(part.is_rebalanced for part in vars(self).values() if isinstance(part, Model))
-        return inner or self.target.balanced or self.target.class_weight is not None
+        return self.target.balanced or self.target.class_weight is not None
+
+    @property
+    def last(self) -> "Model":
+        """The model itself, or the one that ends its pipeline."""
+        return self
 
     def init(self, X: Any, y: Any = None) -> PyTree:
         """Parameters from which to start training on data like this."""
         model, data = self._read(X, y, None, {}, self.target.n_classes)
         dtype = jax.dtypes.canonicalize_dtype(float_dtype(data.X))
-        return model.zeros(model.target.indexed(model._typed(data, dtype)))
+        model, data = model.arranged(model.target.indexed(model._typed(data, dtype)))
+        return model.zeros(data)
 
     def __call__(
         self, params: PyTree, X: Any, y: Any = None, weights: Any = None, **extras: Any
@@ -61,7 +69,7 @@ class Model(Module):
 
         def evaluate() -> Array:
             typed, data = cast(model, dtype), model.target.indexed(model._typed(raw, dtype))
-            typed, data = typed.adapted(data)
+            typed, data = typed.adapted(data).arranged(data)
             value = typed.objective(
                 cast(params, dtype), typed.prepared(typed.target.weighted(data))
             )
@@ -79,7 +87,8 @@ class Model(Module):
         n_classes: int | None,
         strict: bool = False,
     ) -> tuple[Self, Data]:
-        X, classes = as_numbers("X", X), np.arange(n_classes or 2)
+        columns = Columns() if self.categorical is None else find_columns(X, self.categorical, None)
+        X, classes = read_features(X, columns)[0], np.arange(n_classes or 2)
         if not self.target.has_classes:
             y = None if self.target.kind == "none" else as_numbers("y", y)
         elif not is_traced(y := as_labels(y)):
@@ -89,7 +98,8 @@ class Model(Module):
         if y is not None and len(y) != len(X):
             raise ValueError(f"X has {len(X)} rows but y has {len(y)}")
         data = Data(X, y, None if weights is None else as_numbers("weights", weights), extras)
-        return self.bind(classes if len(classes) > 1 else np.arange(2), data), data
+        classes = classes if len(classes) > 1 else np.arange(2)
+        return self.for_columns(columns).bind(classes, data), data
 
     def _typed(self, data: Data, dtype: np.dtype) -> Data:
         return jax.tree.map(jnp.asarray, typed_data(data, dtype, not self.target.has_classes))
@@ -108,9 +118,17 @@ class Model(Module):
             return self
         return self.replace(target=self.target.for_classes(classes))
 
-    def adapted(self, data: Data) -> tuple[Self, Data]:
-        """The model with the defaults that come from the data's values, and the data to match."""
-        return self, data
+    def adapted(self, data: Data) -> Self:
+        """The model with the defaults that come from the data's values."""
+        return self
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        """The model and the rows in the form that it trains on. By default, dense."""
+        return self, data.replace(X=densified(data.X)) if is_sparse(data.X) else data
+
+    def pads(self, data: Data) -> bool:
+        """Whether more rows of weight 0 only lengthen what has an entry for each row."""
+        return False
 
     def first_params(self, data: Data, options: Options) -> PyTree:
         return self.zeros(data)
@@ -137,13 +155,10 @@ class Model(Module):
         """What a binary model loses on each score if the truth is `sign`."""
         return jax.nn.relu(1 - sign * scores)
 
-    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+    def held_out_loss(self, predictor: Predictor, data: Data, mass: Array) -> Array:
         """A smooth measure of a fit on new rows, summed with the weights `mass`."""
-        if not self.target.has_classes:
-            return self.objective(fit.params, data.replace(weights=mass)) * mass.sum()
-        return total_loss(
-            cross_entropy(), fit.decision_function(data.X), data.replace(extras={}), mass
-        )
+        loss = cross_entropy() if self.target.has_classes else squared()
+        return total_loss(loss, predictor(data.X), data.replace(extras={}), mass)
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         """Calls every function of the user's that the model holds, so that they can be traced."""
@@ -189,6 +204,48 @@ class Model(Module):
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         return Scorer(self, solution.params)
 
+    def fitted(
+        self, data: Data, options: Options, start: PyTree = None, progress: bool | None = False
+    ) -> Fitted:
+        """The whole of a fit, from rows as `fit` read them. A model of models overrides this."""
+        adapted = self.adapted(data)
+        model, rows = adapted.arranged(data)
+        solution = running.trained(model, rows, options, start, progress)
+        if not is_transforming():
+            solution = solution._replace(details=model.reported(solution.details, data))
+        return Fitted(adapted, solution, model.predictor(solution, rows, options))
+
+    # What a pipeline needs of its steps, and `fit` of a pipeline.
+
+    @property
+    def categorical(self) -> Any:
+        """The columns named as categories, beside those of text; `None` if it takes no such."""
+        return None
+
+    @property
+    def gaps(self) -> tuple[int, ...] | bool:
+        """The columns in which NaN is a missing value that the model deals with; `True` for all."""
+        return ()
+
+    @property
+    def needs_only_moments(self) -> bool:
+        """Whether any rows with the same means and covariances, in each class, fit the same."""
+        return False
+
+    def for_columns(self, columns: Columns) -> Self:
+        return self
+
+    def width(self, features: int) -> int | None:
+        """How many columns `transform` gives; `None` if the model is no transformation."""
+        return None
+
+    def names(self, given: list[str]) -> list[str]:
+        """The names of those columns."""
+        return [f"{type(self).__name__.lower()}{j}" for j in range(self.width(len(given)) or 0)]
+
+    def transform(self, params: PyTree, X: Array) -> Array:
+        raise NotImplementedError
+
     # What a wrapper needs in order to run many copies of the model.
 
     def row_leaves(self) -> PyTree:
@@ -199,9 +256,39 @@ class Model(Module):
         """The same for the details."""
         return False
 
+    def strengths(self) -> PyTree:
+        return {name: vars(self)[name] for name in self.strength_fields}
+
+    def with_strengths(self, strengths: PyTree) -> Self:
+        """With `None`, what is left of the model without them."""
+        return self.replace(**(dict.fromkeys(self.strengths()) if strengths is None else strengths))
+
+    def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
+        """Readies `count` fits that will score `X` or, if that is `None`, the rows of `data`."""
+        model, rows = self.adapted(data).arranged(data)
+        model, shared = model.shared(rows.replace(weights=None), options, len(rows), count)
+        rows = shared.replace(weights=rows.weights)
+
+        def run(strengths: PyTree, start: PyTree) -> tuple[Solution, Predictor]:
+            variant = model.with_strengths(strengths)
+            solution = variant.train(rows, options, start, None)
+            predictor = variant.own_predictor if X is None else variant.predictor
+            return solution, predictor(solution, rows, options)
+
+        start = None
+        if count > 1 and self.strengths():
+            start = model.zeros(model.target.encoded(model.target.indexed(rows)))
+        return Trials(run, start, data.X if X is None else X)
+
+    def own_predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
+        """A predictor that need only score the rows of `data`."""
+        return self.predictor(solution, data, options)
+
     def footprint(self, rows: int, data: Data) -> Footprint:
         """What one of many fits to `rows` of the rows needs."""
-        return Footprint(bytes=16 * rows * data.X[:1].size * data.X.dtype.itemsize)
+        return Footprint(
+            bytes=16 * rows * np.prod(data.X.shape[1:], dtype=int).item() * data.X.dtype.itemsize
+        )
 
     def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:
         """Does once what each of `count` fits, to `rows` of the rows each, would do."""

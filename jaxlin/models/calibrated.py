@@ -8,18 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin import codes, folds, losses, penalties
+from jaxlin import codes, losses, penalties
 from jaxlin._blocks import map_blocks
 from jaxlin._data import Data
-from jaxlin._pytree import PyTree, is_traced, static
+from jaxlin._mesh import on_host
+from jaxlin._pytree import Module, PyTree, is_transforming, static
 from jaxlin._target import Target
 from jaxlin.models.bare import as_model
-from jaxlin.models.base import Model
+from jaxlin.models.held_out import out_of_fold, require_two_rows_a_class
 from jaxlin.models.linear import LinearModel
-from jaxlin.models.predictor import Predictor
+from jaxlin.models.multiclass import present_classes
+from jaxlin.models.predictor import Fitted, Predictor
 from jaxlin.models.training import invalidated
+from jaxlin.models.wrapper import Composite, passing_on
 from jaxlin.solvers.base import Options, Solution, Status
-from jaxlin.solvers.executor import execute
 
 _SURE = 1e4
 """Stands in for an infinite score."""
@@ -52,10 +54,8 @@ def _coupled(pairwise: Array, present: Array) -> Array:
     return map_blocks(jax.vmap(one), pairwise, 2**22 // size**2)
 
 
-class Calibrated(Model):
-    model: Model
+class Calibrated(Composite):
     count: int = static()
-    is_machine = False
 
     @property
     def is_rebalanced(self) -> bool:
@@ -63,19 +63,11 @@ class Calibrated(Model):
 
     @property
     def _is_pairwise(self) -> bool:
-        return getattr(self.model, "name", None) == "one_vs_one"
+        return getattr(self.inner.last, "name", None) == "one_vs_one"
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
-        if self.target.has_classes and data.weights is None and not is_traced(data.y):
-            for lonely in classes[np.bincount(data.y, minlength=len(classes)) == 1]:
-                raise ValueError(
-                    f"class {lonely} has one row, which cannot both train and calibrate"
-                )
-        return super().bind(classes, data).replace(model=self.model.bind(classes, data))
-
-    def adapted(self, data: Data) -> tuple[Self, Data]:
-        model, data = self.model.adapted(data)
-        return self.replace(model=model), data
+        require_two_rows_a_class(self, classes, data)
+        return super().bind(classes, data)
 
     def raw_scores(self, predictor: Predictor, X: Array) -> Array:
         scores = predictor.column_scores(X) if self._is_pairwise else predictor(X)
@@ -89,19 +81,17 @@ class Calibrated(Model):
         if self._is_pairwise:
             return jnp.asarray(codes.one_vs_one(size), data.X.dtype)[data.y]
         signs = jnp.where(data.y[:, None] == jnp.arange(size)[None], 1, -1).astype(data.X.dtype)
-        return signs if self.model.target.score_shape(data.y) else signs[:, 1:]
+        return signs if self.inner.target.score_shape(data.y) else signs[:, 1:]
 
     def zeros(self, data: Data) -> Platt:
         zero = jnp.zeros(self.signs(data).shape[1], data.X.dtype)
-        return Platt(self.model.zeros(self.model.target.encoded(data)), zero + 1, zero)
+        return Platt(super().zeros(data), zero + 1, zero)
 
     def count_classes(self, params: Platt) -> int | None:
-        return self.model.count_classes(params.inner)
+        return self.inner.count_classes(params.inner)
 
     def objective(self, params: Platt, data: Data) -> Array:
-        return self.model.objective(
-            params.inner, self.model.prepared(self.model.target.weighted(data))
-        )
+        return super().objective(params.inner, data)
 
     def link(self, scores: Array) -> Array:
         return (
@@ -110,53 +100,31 @@ class Calibrated(Model):
             else losses.cross_entropy().link(scores)
         )
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.model.exercise(self.model.target.encoded(data), None)
+    def row_leaves(self) -> Platt:
+        return Platt(self.inner.row_leaves(), False, False)  # type: ignore[arg-type]
 
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        return self.model.optimized(self.model.target.encoded(data), None)
-
-    def check(self, data: Data, options: Options) -> None:
-        self.model.check(data, options)
-
-    def reported(self, details: Any, data: Data) -> Any:
-        return self.model.reported(details, data)
-
-    def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
-        options = options.replace(first_step=None)
-        whole = self.model.train(data, options, start and start.inner, None)
-        y, numbers = _dealt(self, data, options)
-        data, jobs = data.replace(y=y), np.arange(self.count, dtype=np.int32)
-        held_out = execute(
-            self.model, data, options, _describe, (self, numbers), jobs, None, finish=_scored
-        )[0]
-        return _scaled(self, data, whole, *held_out, options)
-
-    def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
-        params = solution.params
-        inner = self.model.predictor(solution._replace(params=params.inner), data, options)
-        return _Probable(self, inner, params.slope, params.offset)
+    def fitted(
+        self, data: Data, options: Options, start: PyTree = None, progress: bool | None = False
+    ) -> Fitted:
+        # The folds take the defaults of the whole, whose scores they stand for.
+        model = self.adapted(data)
+        whole = model.inner.fitted(data, options, start and start.inner, progress)
+        each = out_of_fold(model.inner, data, self.count, _RawScores(self), options)
+        solution = _scaled(self, data, whole.solution, *each, options)
+        solution = solution if is_transforming() else on_host(solution)
+        present = present_classes(self.inner.target, data) if self._is_pairwise else None
+        predictor = _Probable(self, whole.predictor, *solution.params[1:], present)
+        return Fitted(self.replace(inner=whole.model), solution, predictor)
 
     def __repr__(self) -> str:
-        return f"calibrated({self.model!r})"
+        return f"calibrated({self.inner!r})"
 
 
-@jax.jit
-def _dealt(model: Calibrated, data: Data, options: Options) -> tuple[Array, Array]:
-    data = model.target.indexed(data)
-    return data.y, folds.deal(data, model.count, options.key, model.target.has_classes)
+class _RawScores(Module):
+    model: Calibrated
 
-
-def _describe(data: Data, common: tuple[Calibrated, Array], fold: Array) -> tuple[Data, None]:
-    return data.replace(weights=data.counts * (common[1] != fold)), None
-
-
-def _scored(
-    solution: Solution, data: Data, options: Options, common: tuple[Calibrated, Array], fold: Array
-) -> tuple[Array, Array, Array]:
-    model, numbers = common
-    scores = model.raw_scores(model.model.predictor(solution, data, options), data.X)
-    return jnp.where((numbers == fold)[:, None], scores, 0), solution.status, solution.fragile
+    def __call__(self, predictor: Predictor, X: Array) -> Array:
+        return self.model.raw_scores(predictor, X)
 
 
 @jax.jit
@@ -171,7 +139,7 @@ def _scaled(
 ) -> Solution:
     # The penalty is negligible, but holds the slope of a score that never varies.
     platt = LinearModel(Target("real"), losses.cross_entropy(), penalties.l2(1e-12))
-    exact = Options(memory=options.memory, differentiable=options.differentiable)
+    exact, data = options.exact(), model.target.indexed(data)
 
     def fit_column(scores: Array, signs: Array) -> Solution:
         # A fold that lacks a class has no scores. The weights are the user's, never rebalanced.
@@ -181,7 +149,7 @@ def _scaled(
         softened = jnp.where(signs > 0, side + 1, 1) / (side + 2)
         return platt.train(Data(scores[:, None], softened, weights), exact, None, None)
 
-    each = jax.vmap(fit_column, 1)(scores.sum(0), model.signs(data))
+    each = jax.vmap(fit_column, 1)(scores, model.signs(data))
     slope, offset = (
         jnp.where(each.status == Status.INVALID, 0, leaf.ravel()) for leaf in each.params
     )
@@ -205,13 +173,14 @@ class _Probable(Predictor):
     inner: Predictor
     slope: Array
     offset: Array
+    present: Any
 
     def __call__(self, X: Array) -> Array:
         log_odds = self.model.raw_scores(self.inner, X) * self.slope[None] + self.offset[None]
         if self.model.target.kind == "multilabel":
             return log_odds
         if self.model._is_pairwise:
-            scores = jnp.log(_coupled(jax.nn.sigmoid(log_odds), vars(self.inner)["present"]))
+            scores = jnp.log(_coupled(jax.nn.sigmoid(log_odds), self.present))
         elif log_odds.shape[1] == 1:
             return log_odds[:, 0]
         else:
@@ -227,9 +196,8 @@ def calibrated(model: Any, folds: int = 5) -> Calibrated:
     if `model` has class weights. Folds are stratified, and shuffled by `fit`'s `key`.
     """
     model = as_model(model, default_target="sign")
-    if model.target.kind in ("real", "none") or isinstance(model, Calibrated):
+    if model.target.kind in ("real", "none") or isinstance(model.last, Calibrated):
         raise TypeError(f"calibrated needs a classifier that is not calibrated yet, got {model!r}")
     if not isinstance(folds, numbers.Integral) or folds < 2:
         raise ValueError(f"folds must be an integer, 2 or more; got {folds!r}")
-    kind = "logit" if model.target.has_classes else model.target.kind
-    return Calibrated(Target(kind, model.target.n_classes), model, folds)
+    return Calibrated(passing_on(model.target), model, folds)

@@ -79,7 +79,7 @@ class Expansion(Predictor):
             return totals.at[machines].add(by_slot)
 
         def score(rows: Array) -> Array:
-            new = self.kernel.embed(rows, origin)
+            new = self.kernel.embed_new(rows, origin)
 
             @jax.checkpoint
             def add(by_slot: Array, tile: tuple[Any, Array, Array]) -> tuple[Array, None]:

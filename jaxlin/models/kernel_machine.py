@@ -1,6 +1,6 @@
 """What the kernel machines share: the dual quadratic program, and support vectors."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,14 @@ from jax import Array
 from jaxlin._data import Data
 from jaxlin._products import full_precision, matmul
 from jaxlin._pytree import PyTree, is_transforming
+from jaxlin._sparse import is_sparse
 from jaxlin.codes import Code
-from jaxlin.kernels import Kernel, linear
+from jaxlin.kernels import Kernel, linear, precomputed
 from jaxlin.models import support
 from jaxlin.models.base import Model
 from jaxlin.models.expansion import Expansion
+from jaxlin.models.predictor import Predictor
+from jaxlin.models.sparse_kernel import by_index
 from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solution, Solver
 from jaxlin.solvers.dual_problem import DualProblem, Witness
 from jaxlin.solvers.executor import Footprint
@@ -69,10 +72,19 @@ class _WithNugget(Kernel):
         return self.kernel.pairwise(A[0], B[0]) + jnp.where(same, A[2][:, None], 0)
 
 
+class _Scored(Predictor):
+    scores: Array
+
+    def __call__(self, X: Array) -> Array:
+        return self.scores
+
+
 class KernelMachine(Model):
     kernel: Kernel
     gram: tuple[Whole, Array] | None
     """The kernel matrix and shifts of all rows, while several machines are trained on them."""
+
+    shares_matrix: ClassVar[bool] = True
 
     def terms(self, data: Data) -> Terms:
         raise NotImplementedError
@@ -81,8 +93,17 @@ class KernelMachine(Model):
     def _kernel(self) -> Kernel:
         return self.kernel.for_zero_sum()
 
-    def adapted(self, data: Data) -> tuple[Self, Data]:
-        return self.replace(kernel=self.kernel.adapted(data)), self.kernel.training_rows(data)
+    def adapted(self, data: Data) -> Self:
+        return self.replace(kernel=self.kernel.adapted(data))
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        kernel, data = self.kernel.arranged(data)
+        if is_sparse(data.X):
+            kernel, data = by_index(kernel, data)
+        return self.replace(kernel=kernel), data
+
+    def pads(self, data: Data) -> bool:
+        return not isinstance(self.kernel, precomputed)
 
     def zeros(self, data: Data) -> Dual:
         return Dual(jnp.zeros(len(data), data.X.dtype), jnp.zeros((), data.X.dtype))
@@ -114,11 +135,6 @@ class KernelMachine(Model):
         value = jnp.vdot(beta, matrix.times(beta) / 2 - terms.target)
         value += 0 if terms.epsilon is None else terms.epsilon * jnp.vdot(beta, jnp.sign(beta))
         return value + stiffness * ((outside**2).sum() + excess**2 / rows**0.5) / 2
-
-    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
-        if self.target.kind != "real":
-            return super().held_out_loss(fit, data, mass)
-        return jnp.vdot(mass, (fit.predict(data.X) - data.y) ** 2) / 2
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         return self.kernel(data.X[:2], data.X[:2])
@@ -179,6 +195,13 @@ class KernelMachine(Model):
         stacked = Dual(solution.params.alpha[None], solution.params.b)
         return self.predictors(solution._replace(params=stacked), data, options, code)
 
+    def own_predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
+        if self.gram is None:
+            return self.predictor(solution, data, options)
+        (matrix, shift), (alpha, b) = self.gram, solution.params
+        beta = alpha * self.terms(self.target.encoded(self.target.indexed(data))).sign
+        return _Scored(matrix.times(beta) + (b + jnp.vdot(beta, shift)))
+
     def row_leaves(self) -> Dual:
         return Dual(True, False)  # type: ignore[arg-type]
 
@@ -187,19 +210,18 @@ class KernelMachine(Model):
         return Footprint(entries * data.X.dtype.itemsize, ragged=True)
 
     def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:
-        n, d = data.X.shape
+        n, d = len(data), self.kernel.cost(data.X.shape[1])
+        numbered = data.replace(extras={"row": np.arange(n, dtype=np.int32)})
+        if self.gram is not None:
+            return self, numbered
         copies = 0 if rows == n else count * rows * (rows + n / 8)
         cheaper = (
             n * n * (d + _COPY_COST) + copies * _COPY_COST
             < count * rows**2 * (d + _COPY_COST) * 0.8
         )
-        if (
-            not cheaper
-            or not self.target.has_classes
-            or 2 * n * n * data.X.dtype.itemsize > options.memory
-        ):
+        fits = 2 * n * n * data.X.dtype.itemsize <= options.memory
+        if not (cheaper and fits and self.shares_matrix):
             return self, data
-        numbered = data.replace(extras={"row": np.arange(n, dtype=np.int32)})
         return self.replace(gram=_whole_matrix(self, data, options)), numbered
 
     def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Expansion:

@@ -33,6 +33,8 @@ def _centred_target(data: Data) -> tuple[Array, Array, Array]:
 class KernelSVM(KernelMachine):
     C: Any = number("positive")
 
+    strength_fields = ("C",)
+
     def terms(self, data: Data) -> Terms:
         edge = ceiling(self.C, data)
         return Terms(
@@ -46,6 +48,8 @@ class KernelSVM(KernelMachine):
 class KernelSVR(KernelMachine):
     C: Any = number("finite and positive")
     epsilon: Any = number("finite and non-negative")
+
+    strength_fields = ("C", "epsilon")
 
     def terms(self, data: Data) -> Terms:
         (target, mean, spread), edge = _centred_target(data), ceiling(self.C, data)
@@ -84,6 +88,8 @@ class OneClassSVM(KernelMachine):
 
 class KernelRidge(KernelMachine):
     l2: Any = number("finite and positive")
+
+    shares_matrix = False
 
     def terms(self, data: Data) -> Terms:
         (target, mean, spread), edge = _centred_target(data), ceiling(jnp.inf, data)

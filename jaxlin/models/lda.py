@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._blocks import map_blocks
 from jaxlin._data import Data
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, in_any_fit, number, static
@@ -59,13 +60,14 @@ class _Problem(EigenProblem):
         classes, centre = model.target.size, data.centre()
         self.eps = jnp.finfo(centre.dtype).eps
         self.counts = model.target.class_totals(data)
-        share, X = data.counts / data.counts.sum(), data.X - centre[None]
+        share = data.counts / data.counts.sum()
         means = group_means(data, centre, data.y, classes)
         priors = self.counts if model.priors is None else model.priors * (self.counts > 0)
         self.priors, self.means = priors / priors.sum(), centre[None] + means
-        apart, residuals = means - matmul(self.priors, means)[None], X - means[data.y]
-        self.is_wide = X.shape[1] > len(X)
+        apart = means - matmul(self.priors, means)[None]
+        self.is_wide = data.X.shape[1] > len(data)
         if self.is_wide:
+            residuals = data.X - centre[None] - means[data.y]
             self.rows = residuals * (share * inverse_root(share, 0 * self.eps))[:, None]
             variance = (self.rows**2).sum(0)
         else:
@@ -89,9 +91,14 @@ class _Problem(EigenProblem):
             varying = (variance > 0).sum(dtype=rows.dtype)
             singular = rows - (self.counts > 0).sum(dtype=rows.dtype) < varying
 
+            def norms(block: tuple[Array, Array]) -> Array:
+                return (((block[0] - centre[None] - means[block[1]]) * self.scale[None]) ** 2).sum(
+                    1
+                )
+
             def estimate() -> Array:
-                squares = ((data.X - centre[None] - means[data.y]) * self.scale[None]) ** 2
-                return self._ledoit_wolf(matmul(share, squares.sum(1) ** 2), rows)
+                fourth = matmul(share, map_blocks(norms, (data.X, data.y), 2048) ** 2)
+                return self._ledoit_wolf(fourth, rows)
 
             wanted = singular | model.ledoit_wolf
             shrinkage = wanted * lax.cond(in_any_fit(wanted), estimate, lambda: 0 * rows)
@@ -195,6 +202,22 @@ class LDA(Model):
         if self.priors is not None and jnp.shape(self.priors) != (len(classes),):
             raise ValueError(f"priors needs one entry for each of the {len(classes)} classes")
         return super().bind(classes, data)
+
+    @property
+    def needs_only_moments(self) -> bool:
+        return not self.ledoit_wolf
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        return (self, data) if self.pads(data) else super().arranged(data)
+
+    def pads(self, data: Data) -> bool:
+        return len(data) >= data.X.shape[1]
+
+    def width(self, features: int) -> int:
+        return self.n_components or min(self.target.size - 1, features)
+
+    def transform(self, params: Linear, X: Array) -> Array:
+        return (matmul(X, params.w) + params.b[None])[:, : self.n_components]
 
     def zeros(self, data: Data) -> Linear:
         return first_directions(data.X, min(self.target.size - 1, data.X.shape[1]))

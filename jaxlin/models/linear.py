@@ -1,28 +1,37 @@
 """Linear models: a per-row loss of `X @ w + b`, plus a penalty on `w`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin import losses, penalties
 from jaxlin._data import Data
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, holds_users, is_users, part, static
+from jaxlin._sparse import is_sparse
 from jaxlin._target import Target
 from jaxlin.design import Design, Linear
 from jaxlin.models.base import Model
-from jaxlin.solvers.base import Options, Solver
+from jaxlin.models.predictor import Predictor, Trials
+from jaxlin.models.training import solved, validated
+from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.direct import direct
+from jaxlin.solvers.dual_gradient import dual_gradient
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.gram_problem import GramProblem
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.lbfgs import lbfgs
-from jaxlin.solvers.linear_problem import LinearProblem, hessian_is_cheap, total_loss
+from jaxlin.solvers.linear_problem import (
+    MOST_SPARSE_GRAM_COLUMNS,
+    LinearProblem,
+    hessian_is_cheap,
+    total_loss,
+)
 from jaxlin.solvers.newton import newton
 
 _PROBE_ROWS = 16
@@ -34,7 +43,7 @@ class LinearModel(Model):
     penalty: Callable[[Array], Array] | None = part(default=None)
     inverse_link: Callable[[Array], Array] | None = part(default=None)
     intercept: bool = static(default=True)
-    shares_rows = True
+    shares_rows, strength_fields = True, ("penalty",)
 
     def zeros(self, data: Data) -> Linear:
         shape, dtype = self.target.score_shape(data.y), data.X.dtype
@@ -76,10 +85,50 @@ class LinearModel(Model):
         misfit = total_loss(self.loss, scores, data, self._mass(data))
         return misfit if self.penalty is None else misfit + self.penalty(params.w)
 
-    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+    def held_out_loss(self, predictor: Predictor, data: Data, mass: Array) -> Array:
         if self.target.has_classes:
-            return super().held_out_loss(fit, data, mass)
-        return total_loss(self.loss, fit.decision_function(data.X), data, mass)
+            return super().held_out_loss(predictor, data, mass)
+        return total_loss(self.loss, predictor(data.X), data, mass)
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        return self, data
+
+    def pads(self, data: Data) -> bool:
+        return True
+
+    @property
+    def needs_only_moments(self) -> bool:
+        return isinstance(self.loss, losses.squared) and self.target.kind == "real"
+
+    def strengths(self) -> PyTree:
+        # A user's loss may have several minima, among which a warm start would choose.
+        return {} if is_users(self.loss) else super().strengths()
+
+    def reusable(
+        self, raw: Data, options: Options
+    ) -> tuple[LinearProblem, Callable[..., Solution]]:
+        """The problem, and `solve(model, start)` for this model under any penalty."""
+        model, data = lax.stop_gradient((self, raw))
+        data, valid = validated(model.replace(penalty=None), data)
+        data = model.prepared(data)
+        problem = model.for_reuse(model.problem(data, model.zeros(data), options))
+
+        def solve(live: LinearModel, start: Linear) -> Solution:
+            own = problem.penalised(*lax.stop_gradient((live.penalty, start)))
+            return solved(live, raw, own, options, valid & live.in_range(), None)
+
+        return problem, solve
+
+    def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
+        if count == 1 or "penalty" not in self.strengths() or options.solver is not None:
+            return super().trials(data, X, options, count)
+        solve = self.reusable(data, options)[1]
+
+        def run(strengths: PyTree, start: Linear) -> tuple[Solution, Predictor]:
+            solution = solve(self.with_strengths(strengths), start)
+            return solution, self.predictor(solution, data, options)
+
+        return Trials(run, self.zeros(data), data.X if X is None else X)
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         scores = jnp.zeros((len(data), *self.target.score_shape(data.y)), data.X.dtype)
@@ -120,7 +169,7 @@ class LinearModel(Model):
             return problem
         factorises = problem.is_least_squares or problem.piecewise
         factorises |= hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
-        if d > n and problem.is_uniform and factorises:
+        if d > n and problem.is_uniform and factorises and not problem.design.is_sparse:
             return self._posed(problem.design.in_row_space(), data, start, options)
         return self.for_reuse(problem) if problem.kinks else problem
 
@@ -133,7 +182,7 @@ class LinearModel(Model):
 
     def default_solver(self, problem: LinearProblem) -> Solver:
         if problem.piecewise:
-            return interior_point()
+            return interior_point() if problem.gram_fits else dual_gradient()
         if problem.kinks:
             return coordinate_descent()
         if direct().refusal(problem) is None:
@@ -143,6 +192,11 @@ class LinearModel(Model):
 
     def footprint(self, rows: int, data: Data) -> Footprint:
         d = data.X.shape[1] + 1
+        if is_sparse(data.X):
+            square = 4 * d**2 * (d <= MOST_SPARSE_GRAM_COLUMNS)
+            return Footprint(
+                data.X.dtype.itemsize * (24 * rows + 24 * d + data.X.size // 2 + square)
+            )
         own_rows = 3 * rows if rows < len(data) or d > rows else 2 * min(rows, 4096)
         return Footprint(data.X.dtype.itemsize * (24 * rows + own_rows * d + 4 * min(d, rows) ** 2))
 

@@ -9,6 +9,7 @@ from jaxlin import kernels, losses, penalties
 from jaxlin._data import Data
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, in_any_fit, number
+from jaxlin._sparse import is_sparse
 from jaxlin._target import Target
 from jaxlin.design import Design, Linear
 from jaxlin.models import support
@@ -25,6 +26,8 @@ _MOST_ROWS_TO_ROTATE = 1024
 
 class LinearSVM(LinearModel):
     C: Any = number("positive", default=1.0)
+
+    strength_fields = ("C",)
 
     def _mass(self, data: Data) -> Array:
         """A hard margin is a soft one whose `C` no multiplier reaches."""
@@ -48,7 +51,7 @@ class LinearSVM(LinearModel):
         n, d = data.X.shape
         too_large = 4 * (min(n, d) + 1) ** 2 * data.X.dtype.itemsize > options.memory
         chosen = options.solver is None and (too_large or d > n > _MOST_ROWS_TO_ROTATE)
-        return self.intercept and (chosen or options.solver == smo())
+        return self.intercept and not is_sparse(data.X) and (chosen or options.solver == smo())
 
     def _dual(self, data: Data, options: Options) -> DualProblem:
         data = data.cleaned()

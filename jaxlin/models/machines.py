@@ -9,23 +9,28 @@ import numpy as np
 from jax import Array
 
 from jaxlin._data import Data, per_row
-from jaxlin._pytree import PyTree
+from jaxlin._pytree import Module, PyTree, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.training import invalidated, validated
+from jaxlin.models.wrapper import Composite, Wrapper
 from jaxlin.solvers.base import Options, Solution, Status
-from jaxlin.solvers.executor import Footprint, execute, map_rows
+from jaxlin.solvers.executor import (
+    Footprint,
+    execute,
+    gathered,
+    gathered_size,
+    map_rows,
+    rows_in_use,
+)
 
 
-class Machines(Model):
+class Machines(Wrapper):
     """Parameters are the machines', stacked along a first axis, and the objective is their sum.
 
     A parameter with an entry for each row is stored by slot instead: entry (s, i) belongs to the
     s-th machine that sees row i. One-vs-one so keeps K - 1 numbers a row, and not K * (K - 1) / 2.
     """
-
-    machine: Model
-    is_machine = False
 
     def shape(self, data: Data) -> tuple[int, int]:
         """The number of machines, and the most that see any one row."""
@@ -46,21 +51,28 @@ class Machines(Model):
         return True
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
-        machine = self.machine.bind(np.arange(2), data)
-        return super().bind(classes, data).replace(machine=machine)
+        bound = Model.bind(self, classes, data)
+        return bound.replace(inner=self.inner.bind(np.arange(2), data))
 
-    def adapted(self, data: Data) -> tuple[Self, Data]:
-        machine, data = self.machine.adapted(data)
-        return self.replace(machine=machine), data
+    def in_domain(self, data: Data) -> tuple[Any, str]:
+        return True, ""
 
     def reported(self, details: PyTree, data: Data) -> PyTree:
-        return self.machine.reported(details, data)
+        return self.inner.reported(details, data)
+
+    def row_leaves(self) -> PyTree:
+        return self.inner.row_leaves()
+
+    def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:
+        size = gathered_size(data, self.most_rows(), options)
+        inner, data = self.inner.shared(data, options, size, count * self.shape(data)[0])
+        return self.replace(inner=inner), data
 
     def column_data(self, data: Data, column: Array) -> Data:
         signs = self.signs(data.y, column)
         y = (
             (signs > 0).astype(jnp.int32)
-            if self.machine.target.has_classes
+            if self.inner.target.has_classes
             else signs.astype(data.X.dtype)
         )
         return data.replace(
@@ -68,72 +80,76 @@ class Machines(Model):
         )
 
     def _first_column(self, data: Data) -> Data:
-        return self.machine.target.encoded(self.column_data(data, jnp.int32(0)))
+        return self.inner.target.encoded(self.column_data(data, jnp.int32(0)))
 
     def column_params(self, params: PyTree, data: Data, column: Array) -> PyTree:
         def by_row(leaf: Array) -> Array:
             own = leaf[self.slot(data.y, column), jnp.arange(len(data))]
             return jnp.where(self.signs(data.y, column) != 0, own, 0)
 
-        return map_rows(self.machine.row_leaves(), by_row, lambda leaf: leaf[column], params)
+        return map_rows(self.inner.row_leaves(), by_row, lambda leaf: leaf[column], params)
 
     def zeros(self, data: Data) -> PyTree:
         def stack(count: int, leaf: Array) -> Array:
             return jnp.broadcast_to(leaf, (count, *leaf.shape))
 
         count, slots = self.shape(data)
-        one = self.machine.zeros(self._first_column(data))
-        return map_rows(
-            self.machine.row_leaves(), partial(stack, slots), partial(stack, count), one
-        )
+        one = self.inner.zeros(self._first_column(data))
+        return map_rows(self.inner.row_leaves(), partial(stack, slots), partial(stack, count), one)
 
     def objective(self, params: PyTree, data: Data) -> Array:
-        target, params = self.machine.target, jax.tree.map(jnp.asarray, params)
+        target, params = self.inner.target, jax.tree.map(jnp.asarray, params)
         expected = jax.tree.map(jnp.shape, jax.eval_shape(self.zeros, data))
         if jax.tree.map(jnp.shape, params) != expected:
             raise ValueError(f"the parameters should have shapes {expected}: is n_classes right?")
 
         def one(column: Array) -> Array:
-            own = self.machine.prepared(target.weighted(self.column_data(data, column)))
-            return self.machine.objective(self.column_params(params, data, column), own)
+            own = self.inner.prepared(target.weighted(self.column_data(data, column)))
+            return self.inner.objective(self.column_params(params, data, column), own)
 
         return jax.vmap(one)(jnp.arange(self.shape(data)[0])).sum()
 
-    def held_out_loss(self, fit: Any, data: Data, mass: Array) -> Array:
+    def held_out_loss(self, predictor: Any, data: Data, mass: Array) -> Array:
         """The machines' own cross-entropy, because votes are not smooth."""
         signs = jax.vmap(self.signs, (None, 0), 1)(data.y, jnp.arange(self.shape(data)[0]))
-        losses = jax.nn.softplus(-signs * jnp.nan_to_num(fit.column_scores(data.X), nan=jnp.nan))
+        losses = jax.nn.softplus(
+            -signs * jnp.nan_to_num(predictor.column_scores(data.X), nan=jnp.nan)
+        )
         return jnp.vdot(mass, losses.mean(1, where=signs != 0))
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.machine.exercise(self._first_column(data), None)
+        return self.inner.exercise(self._first_column(data), None)
 
     def optimized(self, data: Data, params: PyTree) -> PyTree:
-        return self.machine.optimized(self._first_column(data), None)
+        return self.inner.optimized(self._first_column(data), None)
 
     def check(self, data: Data, options: Options) -> None:
-        self.machine.check(self.column_data(data, jnp.int32(0)), options)
+        self.inner.check(self.column_data(data, jnp.int32(0)), options)
 
     def footprint(self, rows: int, data: Data) -> Footprint:
-        return self.machine.footprint(rows, data)._replace(ragged=True)
+        one = self.inner.footprint(rows, data)
+        return Footprint(
+            one.bytes * (1 if one.ragged else min(self.shape(data)[0], 8)), ragged=True
+        )
 
     def positive_probability(self, scores: Array) -> Array:
         """Each machine's own probability of its positive side."""
-        if not self.machine.target.has_classes:
+        if not self.inner.target.has_classes:
             raise AttributeError("machines of a real target give no probabilities")
         flat = scores.ravel()
-        if self.machine.target.kind == "class":
+        if self.inner.target.kind == "class":
             flat = jnp.stack([jnp.minimum(-flat, 0), jnp.minimum(flat, 0)], axis=1)
-        return self.machine.link(flat)[:, 1].reshape(scores.shape)
+        return self.inner.link(flat)[:, 1].reshape(scores.shape)
 
     def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
         labelled, valid = _labelled(self, data, options)
         data = labelled.replace(X=data.X)
-        columns = np.arange(self.shape(data)[0], dtype=np.int32)
-        solutions, rows = execute(
-            self.machine, data, options, _describe, (self, start), columns, state, self.most_rows()
-        )
-        return _combined(self, data, solutions, rows, valid, options)
+        size = gathered_size(data, self.most_rows(), options)
+        model, rows = self.shared(data, options, size, 1)
+        footprint = self.inner.footprint(size, data)._replace(independent=size < len(data))
+        jobs = np.arange(self.shape(data)[0], dtype=np.int32), state
+        solutions, chosen = execute(_Column(model, rows, start, size), jobs, options, footprint)
+        return _combined(self, data, solutions, chosen, valid, options)
 
 
 @jax.jit
@@ -142,10 +158,29 @@ def _labelled(model: Machines, data: Data, options: Options) -> tuple[Data, Arra
     return data.replace(X=None), valid
 
 
-def _describe(data: Data, common: tuple[Machines, PyTree], column: Array) -> tuple[Data, PyTree]:
-    model, start = common
-    own = None if start is None else model.column_params(start, data, column)
-    return model.column_data(data, column), own
+class _Column(Module):
+    """Trains one machine, and gives the rows that it gathered, if it did."""
+
+    model: Machines
+    data: Data
+    start: PyTree
+    size: int = static()
+
+    def __call__(self, job: tuple[Array, PyTree], options: Options) -> tuple[Solution, Any]:
+        (column, state), machine, rows = job, self.model.inner, None
+        own, start = self.model.column_data(self.data, column), self.start
+        start = None if start is None else self.model.column_params(start, self.data, column)
+        if self.size < len(own):
+            rows = rows_in_use(own, self.size)
+            own = gathered(own, rows)
+        if rows is not None and start is not None:
+            start = map_rows(
+                machine.row_leaves(),
+                lambda leaf: leaf.at[rows].get(mode="fill", fill_value=0),
+                lambda leaf: leaf,
+                start,
+            )
+        return machine.train(own, options, start, state), rows
 
 
 @jax.jit
@@ -168,7 +203,7 @@ def _combined(
         return jnp.zeros((slots, len(data)), leaf.dtype).at[slot, own].add(leaf, mode="drop")
 
     whole = Solution(
-        map_rows(model.machine.row_leaves(), by_slot, lambda leaf: leaf, params),
+        map_rows(model.inner.row_leaves(), by_slot, lambda leaf: leaf, params),
         objective.sum(),
         error.max(),
         each.steps.max(),
@@ -176,7 +211,7 @@ def _combined(
         (each.fragile & ~idle).any(),
         None if history is None else history.sum(0),
         each.state,
-        details and map_rows(model.machine.row_details(), by_slot, lambda leaf: leaf, details),
+        details and map_rows(model.inner.row_details(), by_slot, lambda leaf: leaf, details),
     )
     return invalidated(whole, valid & ~idle.all())
 
@@ -189,7 +224,9 @@ def one_score(scores: Array) -> Array:
 def binary(model: Any) -> Model:
     """`model` as a wrapper's machine."""
     machine = as_model(model, default_target="sign")
-    if not machine.is_machine or machine.target.kind == "none":
+    if isinstance(machine, Composite):
+        raise ValueError(f"{model!r} cannot be a machine: put the multiclass wrapper inside it")
+    if isinstance(machine, Machines) or machine.target.kind == "none":
         raise ValueError(f"a wrapper needs a binary model, and this is not one: {model!r}")
     if machine.target.size != 2:
         raise ValueError(f"a wrapper needs a binary model, and takes n_classes itself: {model!r}")

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxlin import _decoding, codes
-from jaxlin._blocks import map_blocks, padded
+from jaxlin._blocks import map_blocks
 from jaxlin._data import Data
+from jaxlin._mesh import spans_hosts
+from jaxlin._padding import padded
 from jaxlin._pytree import PyTree, as_part, is_traced, static
 from jaxlin._target import Target
 from jaxlin.models.machines import Machines, binary, one_score
@@ -47,7 +49,7 @@ class Multiclass(Machines):
         if data.extras and self.decoding == "loss":
             raise ValueError("new rows have no extras to decode by loss: pass decoding='hamming'")
         rows = None
-        if not code.is_dense and not is_traced(data.y):
+        if not code.is_dense and not is_traced(data.y) and not spans_hosts(data.y):
             sizes = np.bincount(np.asarray(data.y), minlength=len(classes))
             rows = padded(int((sizes @ (code.matrix != 0)).max()))
         return super().bind(classes, data).replace(code=code, rows=rows)
@@ -83,7 +85,7 @@ class Multiclass(Machines):
                 )
             return -distances
         if self.decoding == "loss":
-            return -_decoding.by_loss(scores, code, self.machine.margin_loss)
+            return -_decoding.by_loss(scores, code, self.inner.margin_loss)
         return scores if self.decoding is None else -getattr(_decoding, self.decoding)(scores, code)
 
     def link(self, scores: Array) -> Array:
@@ -97,20 +99,20 @@ class Multiclass(Machines):
         return super().exercise(data, params), self.decode(scores)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
-        columns = self.machine.predictors(solution, data, options, self._code)
-        return _Decoded(
-            self,
-            columns,
-            _present(self.target, data.replace(X=np.empty((len(data), 0), data.X.dtype))),
-        )
+        columns = self.inner.predictors(solution, data, options, self._code)
+        return _Decoded(self, columns, present_classes(self.target, data))
 
     def __repr__(self) -> str:
-        return f"{self.name}({self.machine!r})"
+        return f"{self.name}({self.inner!r})"
 
 
 @cache
 def _code_for(make_code: Callable[[int], np.ndarray], n_classes: int) -> codes.Code:
     return codes.Code(make_code(n_classes))
+
+
+def present_classes(target: Target, data: Data) -> Array:
+    return _present(target, data.replace(X=np.empty((len(data), 0), data.X.dtype)))
 
 
 @jax.jit

@@ -24,11 +24,11 @@ class Multilabel(Machines):
         return self.positive_probability(scores)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
-        columns = self.machine.predictors(solution, data, options, None)
+        columns = self.inner.predictors(solution, data, options, None)
         return _Columns(columns, _certain(data.y, data.weights))
 
     def __repr__(self) -> str:
-        return f"multilabel({self.machine!r})"
+        return f"multilabel({self.inner!r})"
 
 
 @jax.jit

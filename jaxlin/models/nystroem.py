@@ -4,10 +4,11 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._blocks import map_blocks
-from jaxlin._data import Data
+from jaxlin._data import Data, take_rows
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, static
 from jaxlin._target import Target
@@ -18,7 +19,6 @@ from jaxlin.models.pca import require_count
 from jaxlin.models.predictor import Projection
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.eigen import EigenProblem, eigen, oriented, whitening
-from jaxlin.solvers.kernel_matrix import Computed
 
 _BLOCK_ENTRIES = 2**21
 
@@ -44,10 +44,13 @@ class _Features(Projection):
 
     def missed(self, data: Data) -> Array:
         """The mean of `k(x, x)` less the squared norm of the features."""
-        own = Computed(self.kernel, self.kernel.embed(data.X, self.origin), 0).diagonal()
-        block = _BLOCK_ENTRIES // len(self.landmarks)
-        kept = map_blocks(lambda X: (self._of_block(X) ** 2).sum(1), data.X, block)
-        return jnp.average(own - kept, weights=data.counts)
+
+        def on_block(X: Array) -> Array:
+            own = self.kernel.diagonal(self.kernel.embed(X, self.origin))
+            return abs(own) - (self._of_block(X) ** 2).sum(1)
+
+        missed = map_blocks(on_block, data.X, _BLOCK_ENTRIES // len(self.landmarks))
+        return jnp.average(missed, weights=data.counts)
 
 
 class _Problem(EigenProblem):
@@ -66,12 +69,24 @@ class Nystroem(Model):
     kernel: Kernel
     count: int = static()
 
-    def adapted(self, data: Data) -> tuple[Self, Data]:
-        return self.replace(kernel=self.kernel.adapted(data)), data
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        return self.replace(count=min(self.count, len(data)))
+
+    def adapted(self, data: Data) -> Self:
+        return self.replace(kernel=self.kernel.adapted(data))
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        return self, data
+
+    def width(self, features: int) -> int:
+        return self.count
+
+    def transform(self, params: Array, X: Array) -> Array:
+        return _Features.of(self.kernel.adapted(Data(X, None)), params).transform(X)
 
     def zeros(self, data: Data, key: Any = None) -> Array:
         rows = shuffled_rows(data.counts > 0, key)[: self.count]
-        return data.X[rows]
+        return take_rows(data.X, rows)
 
     def first_params(self, data: Data, options: Options) -> Array:
         return self.zeros(data, options.key)
@@ -80,7 +95,8 @@ class Nystroem(Model):
         return _Features.of(self.kernel, params).missed(data)
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.kernel(data.X[:2], data.X[:2])
+        some = take_rows(data.X, jnp.arange(2))
+        return self.kernel(some, some)
 
     def problem(self, data: Data, start: Array, options: Options) -> _Problem:
         return _Problem(self, data, start)

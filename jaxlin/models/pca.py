@@ -1,9 +1,10 @@
 """Principal component analysis."""
 
 import numbers
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._data import Data
@@ -38,9 +39,9 @@ class _Problem(EigenProblem):
         one_group = jnp.zeros(len(data), jnp.int32)
         offset = group_means(data, centre, one_group, 1)[0]
         self.mean, self.share, self.count = centre + offset, share, start.w.shape[1]
-        self.rows = data.X - centre[None] - offset[None]
         self.is_wide = data.X.shape[1] > len(data)
         if self.is_wide:
+            self.rows = data.X - centre[None] - offset[None]
             self.total = matmul(share, (self.rows**2).sum(1))
         else:
             self.covariance = scatter(data, centre, offset[None], one_group) / data.counts.sum()
@@ -90,12 +91,33 @@ class _Problem(EigenProblem):
 
 class PCA(Model):
     n_components: int | None = static(default=None)
+    count: int = static(default=0)
+    """`n_components`, or as many as the data has."""
 
-    def zeros(self, data: Data) -> Linear:
+    @property
+    def needs_only_moments(self) -> bool:
+        return True
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
         most = min(data.X.shape)
         if (self.n_components or 0) > most:
             raise ValueError(f"{self.n_components} components are more than the {most} that X has")
-        return first_directions(data.X, self.n_components or most)
+        return self.replace(count=self.n_components or most)
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        return (self, data) if self.pads(data) else super().arranged(data)
+
+    def pads(self, data: Data) -> bool:
+        return len(data) >= data.X.shape[1]
+
+    def width(self, features: int) -> int:
+        return self.count
+
+    def transform(self, params: Linear, X: Array) -> Array:
+        return matmul(X, params.w) + params.b[None]
+
+    def zeros(self, data: Data) -> Linear:
+        return first_directions(data.X, self.count)
 
     def objective(self, params: Linear, data: Data) -> Array:
         return _Problem(data, params).captured(params.w)

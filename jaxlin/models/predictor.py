@@ -1,6 +1,7 @@
 """What a fit keeps in order to score new rows."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 from jaxlin._products import matmul
 from jaxlin._pytree import Module, PyTree, static
 from jaxlin.design import Linear
+from jaxlin.solvers.base import Solution
 
 
 class Predictor(Module):
@@ -16,11 +18,33 @@ class Predictor(Module):
         """The decision function."""
         raise NotImplementedError
 
+    def unmoved(self, scores: Array) -> Array:
+        """The scores that the model's link takes, which differ if a threshold was moved."""
+        return scores
+
     def column_scores(self, X: Array) -> Array:
         raise AttributeError("only multiclass and multilabel fits have column scores")
 
     def transform(self, X: Array) -> Array:
-        raise AttributeError("only a projection, such as lda() or pca(n), can transform")
+        raise AttributeError("only a pipeline or a step, such as pca(n), can transform")
+
+
+class Fitted(NamedTuple):
+    model: Any
+    """With the defaults that came from the data."""
+    solution: Solution
+    predictor: Predictor
+
+
+class Trials(NamedTuple):
+    """Fits to the same rows at several strengths, with what they share done once."""
+
+    run: Callable[[PyTree, PyTree], tuple[Solution, Predictor]]
+    """From the strengths, and parameters to start from."""
+    start: PyTree
+    """`None` if each fit starts afresh."""
+    X: Any
+    """What the predictors take in order to score the rows asked for."""
 
 
 class Scorer(Predictor):

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._mesh import spans_hosts
+from jaxlin._sparse import is_sparse
 from jaxlin.solvers.dual_problem import Witness
 
 
@@ -27,6 +29,7 @@ class SVMDetails(NamedTuple):
     support: Array | None = None
     """From a direct call, the indices of the rows with a non-zero multiplier."""
     support_vectors: Array | None = None
+    """Those rows, if `X` is dense."""
 
 
 BY_ROW: Any = SVMDetails(True, True, False, False, False, False, False, False, False)  # type: ignore[arg-type]
@@ -52,5 +55,9 @@ def svm_details(witness: Witness, squared_norm: Array, w: Array | None) -> SVMDe
 
 
 def with_support(details: SVMDetails, X: Any) -> SVMDetails:
+    if spans_hosts(X):
+        return details
     support: Any = np.flatnonzero((np.atleast_2d(details.multipliers) > 0).any(0))
-    return details._replace(support=support, support_vectors=np.asarray(X)[support])
+    return details._replace(
+        support=support, support_vectors=None if is_sparse(X) else np.asarray(X)[support]
+    )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._arrays import without_gaps
 from jaxlin._data import Data
 from jaxlin._products import full_precision
 from jaxlin._pytree import PyTree
@@ -36,7 +37,8 @@ def validated(model: "Model", data: Data) -> tuple[Data, Array]:
         model.in_domain(data)[0], jnp.shape(data.y) if data.y is not None else len(data)
     )
     valid &= (defined.reshape(len(data), -1).all(1) | (data.counts == 0)).all()
-    return weighted, valid & weighted.is_valid() & model.target.is_varied(weighted)
+    known = weighted.replace(X=without_gaps(weighted.X, model.gaps))
+    return weighted, valid & known.is_valid() & model.target.is_varied(weighted)
 
 
 def _with_derivatives(model: "Model", raw: Data, options: Options, solution: Solution) -> Solution:

@@ -2,6 +2,7 @@
 
 from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.direct import direct
+from jaxlin.solvers.dual_gradient import dual_gradient
 from jaxlin.solvers.eigen import eigen
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.kernel_cg import kernel_cg
@@ -12,6 +13,7 @@ from jaxlin.solvers.smo import smo
 __all__ = [
     "coordinate_descent",
     "direct",
+    "dual_gradient",
     "eigen",
     "interior_point",
     "kernel_cg",

@@ -61,8 +61,14 @@ class Options(Module):
     """False if the input is bad, so that the fit takes no steps."""
     differentiable: bool = static(default=False)
     """Whether derivatives may be asked for. A direct call spares itself tracing the rule."""
+    rows_are_split: bool = static(default=False)
+    """Whether the mesh holds the rows. Otherwise it is free for a batch of fits."""
     fingerprint: Any = static(default=None)
     """Stands for what the user's functions compute now, so that a stale program is not reused."""
+
+    def exact(self) -> "Options":
+        """For a part of a model that is solved exactly, whatever trains the rest."""
+        return self.replace(solver=None, tol=None, max_steps=None, first_step=None)
 
     def tolerance(self, dtype: Any, float32: float, float64: float) -> Array:
         default = float64 if dtype == jnp.float64 else float32

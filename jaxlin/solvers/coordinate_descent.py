@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._blocks import padded
 from jaxlin._data import per_row
+from jaxlin._padding import padded
 from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, in_any_fit, select
 from jaxlin.solvers import curvature, quadratic

@@ -109,10 +109,7 @@ class Computed(Module):
         return min(_TILE_ENTRIES, self.memory // (8 * self._leaf.dtype.itemsize))
 
     def diagonal(self) -> Array:
-        def own(some: Any) -> Array:
-            return jnp.abs(jnp.diagonal(self.kernel.pairwise(some, some)))
-
-        return map_blocks(own, self.embedded, 32)
+        return jnp.abs(self.kernel.diagonal(self.embedded))
 
     def times(self, vector: Array) -> Array:
         return map_blocks(
@@ -128,7 +125,7 @@ class Computed(Module):
     def new_cache(self) -> Cache | None:
         n, features = self._leaf.shape
         slots = min(self.memory * 3 // 4 // (n * self._leaf.dtype.itemsize), n // 2 + _TILE_ROWS)
-        if features < _FEATURES_WORTH_CACHING or slots < 8 * _TILE_ROWS:
+        if self.kernel.cost(features) < _FEATURES_WORTH_CACHING or slots < 8 * _TILE_ROWS:
             return None
         return Cache(
             jnp.zeros((slots, n), self._leaf.dtype), jnp.full(n, -1, "int32"), jnp.int32(0)

@@ -66,7 +66,7 @@ def _inverse(problem: "LinearProblem", curvature: Array) -> Any:
     """Of the Hessian of a problem in which each score has that curvature."""
     design, ridge = problem.design, problem.penalty_diagonal(problem.start)
     rows, width = design.shape
-    if width > rows + 1 and problem.is_uniform:
+    if width > rows + 1 and problem.is_uniform and not design.is_sparse:
         square = design.in_row_space()
         inner = inverse_gram(
             square, curvature, jnp.concatenate([ridge[:rows], ridge[len(design.centre) :]])

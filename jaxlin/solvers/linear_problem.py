@@ -14,7 +14,7 @@ from jaxlin._products import matmul
 from jaxlin._pytree import in_any_fit, is_users
 from jaxlin.design import Design, Linear
 from jaxlin.losses import PiecewiseLinear, cross_entropy, squared
-from jaxlin.solvers import curvature, linear_conditions
+from jaxlin.solvers import curvature, linear_conditions, standardised
 from jaxlin.solvers.base import Solution, Status, ratio
 from jaxlin.solvers.descent import Landscape
 from jaxlin.solvers.implicit import Optimum
@@ -22,6 +22,7 @@ from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.smooth import Point, SmoothProblem
 
 _HARMLESS_CANCELLATION = 100
+MOST_SPARSE_GRAM_COLUMNS = 2048
 
 
 def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
@@ -104,6 +105,8 @@ class LinearProblem(SmoothProblem):
     @property
     def gram_fits(self) -> bool:
         """Whether a few matrices with a row and a column for each feature fit in memory."""
+        if self.design.is_sparse and self.design.shape[1] > MOST_SPARSE_GRAM_COLUMNS:
+            return False
         return 4 * self.design.shape[1] ** 2 * self.mass.dtype.itemsize <= self.memory
 
     def params(self, theta: Array) -> Linear:
@@ -169,6 +172,13 @@ class LinearProblem(SmoothProblem):
         better = ~self.start.any() & (self.misfit(scores + mean[None]) < self.misfit(scores))
         shift = jnp.where(better, mean, 0)
         return self.evaluate(self.start.at[-1].add(shift), scores + shift[None])
+
+    def misfit_in(self, rows: Array, theta: Array, gain: Array) -> Array:
+        """`gain` times the misfit of some rows."""
+        some = jax.tree.map(lambda array: array[rows], self.data.replace(X=None))
+        return total_loss(
+            self.loss, self.design.times_in(rows, theta), some, gain * self.mass[rows]
+        )
 
     def shifted_value(self, theta: Array, shifts: Array) -> Array:
         """The value with each of `shifts` added to the intercept."""
@@ -269,36 +279,4 @@ class LinearProblem(SmoothProblem):
         return params, value + self.rough(theta), None, error
 
     def landscape(self) -> Landscape:
-        """The mean loss as a function of the weights of standardised features."""
-        design, kinks, unit = self.design, self.kinks, self.mass.sum()
-        mean, variance = design.moments(self.mass)
-        variance += design.weights(self.penalty_diagonal(self.start)) / unit
-        scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
-        if kinks:
-            # A power of two keeps a weight exactly at its bound.
-            scale = jnp.ldexp(
-                jnp.ones_like(scale), jnp.frexp(kinks.pooled(lax.stop_gradient(scale)) / 2**0.5)[1]
-            )
-        scale = per_row(scale, self.start)
-
-        def theta(x: Linear) -> Array:
-            w = x.w / scale
-            return jnp.concatenate([w, (x.b - matmul(mean, w))[None]]) if design.intercept else w
-
-        def value(x: Linear, rows: Array | None, gain: Array) -> Array:
-            if rows is None:
-                return self.value(theta(x), self.image(theta(x))) / unit
-            scores = design.take(rows).times(theta(x))
-            misfit = total_loss(self.loss, scores, self.data.take(rows), gain * self.mass[rows])
-            return (misfit + self.penalty(theta(x))) / unit
-
-        def prox(x: Linear, step: Array) -> tuple[Linear, Array]:
-            assert kinks is not None
-            w = kinks.prox(x.w / scale, step / unit / scale**2)
-            return Linear(w * scale, x.b), kinks(w) / unit
-
-        w = design.weights(self.start)
-        start = Linear(w * scale, (self.start[-1] + matmul(mean, w)) * design.intercept)
-        return Landscape(
-            start, value, theta, unit, self.mass > 0, self.start.size, prox if kinks else None
-        )
+        return standardised.landscape(self, *self.design.moments(self.mass))

@@ -6,14 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-
-def _mix(x: Array) -> Array:
-    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        x = (x ^ (x >> 16)) * jnp.uint32(multiplier)
-    return x ^ (x >> 16)
+from jaxlin.folds import mixed
 
 
-def _permuted(position: Array, size: Array, seed: Array) -> Array:
+def permuted(position: Array, size: Array, seed: Array) -> Array:
     """Where a seeded permutation of `range(size)` takes `position`.
 
     Each round is a bijection on the enclosing power of two, and applying them until the result
@@ -24,7 +20,7 @@ def _permuted(position: Array, size: Array, seed: Array) -> Array:
 
     def scramble(x: Array) -> Array:
         for turn in range(4):
-            x = (x * jnp.uint32(0x9E3779B5) + _mix(seed + turn)) & mask
+            x = (x * jnp.uint32(0x9E3779B5) + mixed(seed + turn)) & mask
             x ^= x >> (bits // 2)
         return x
 
@@ -52,5 +48,5 @@ class Shuffler:
     def draw(self, cursor: Cursor) -> tuple[Array, Cursor]:
         ahead = cursor.position + jnp.arange(self.batch_size + 1, dtype=jnp.uint32)
         epoch, position = cursor.epoch + ahead // self.count, ahead % self.count
-        order = _permuted(position[:-1], self.count, _mix(self.seed + _mix(epoch[:-1])))
+        order = permuted(position[:-1], self.count, mixed(self.seed + mixed(epoch[:-1])))
         return self.rows[order], Cursor(epoch[-1], position[-1])

@@ -8,16 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
 from jaxlin import inputs
-from jaxlin._arrays import cast, typed_data
+from jaxlin._arrays import as_floats, cast
 from jaxlin._data import Data
-from jaxlin._pytree import PyTree
+from jaxlin._pytree import Module, PyTree, part
 from jaxlin.fitting import ConvergenceWarning, fit
-from jaxlin.folds import deal
 from jaxlin.models.bare import as_model
+from jaxlin.models.base import Model
+from jaxlin.models.held_out import Folds
+from jaxlin.models.predictor import Predictor
 from jaxlin.result import Fit
+from jaxlin.selection.splitting import read_folds
+from jaxlin.selection.validation import validate
 from jaxlin.solvers.linear_problem import total_loss
 
 _MOST_RETREATS = 8
@@ -35,24 +39,18 @@ class Tuned(NamedTuple):
     """The hyperparameters at those steps."""
 
 
-def fold_numbers(given: inputs.Inputs, folds: Any, key: Any) -> np.ndarray:
-    """Each row's fold: as given, or shuffled and dealt out class by class."""
-    n = len(given.data)
-    if np.ndim(folds):
-        numbers = np.unique(np.asarray(folds), return_inverse=True)[1].ravel()
-        if len(numbers) != n or not numbers.any():
-            raise ValueError(f"folds must name a fold, of two or more, for each of the {n} rows")
-        return numbers
-    rows = np.arange(n) if given.used is None else np.flatnonzero(given.used)
-    if not isinstance(folds, int | np.integer) or not 2 <= folds <= len(rows):
-        raise ValueError(f"folds must be an integer from 2 to {len(rows)}, got {folds!r}")
-    if given.classes is not None and ((sizes := np.bincount(given.data.y[rows])) == 1).any():
-        lonely = given.classes[sizes.tolist().index(1)]
-        raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
-    used: Any = np.ones(n, bool) if given.used is None else given.used
-    return np.asarray(
-        deal(Data(used, given.data.y, used), int(folds), key, given.classes is not None)
-    )
+class _Loss(Module):
+    """A judge: the summed loss on a fold's test rows."""
+
+    loss: Callable[[Array, Array], Array] | None = part()
+    measure: Model | None
+    """For a real target the model at the start, or Huber's loss would move with its delta."""
+
+    def __call__(self, model: Model, predictor: Predictor, data: Data, fold: Folds) -> Array:
+        held = data.counts * fold.test
+        if self.loss is None:
+            return (self.measure or model).held_out_loss(predictor, data, held)
+        return total_loss(self.loss, predictor(data.X), data.replace(extras={}), held)
 
 
 def tune(
@@ -75,7 +73,7 @@ def tune(
     Args:
         start: the hyperparameters to start from: numbers or arrays. A positive one is tuned by its
             logarithm, and so stays positive.
-        folds: how many (shuffled by `key`, and stratified for a classifier), or each row's fold.
+        folds: as for `cross_validate`.
         loss: `loss(scores, y)` for each held-out row, with labels as class indices. By default
             the cross-entropy of the scores for a classifier, and otherwise the model's own loss at
             `start` (squared error for a kernel machine).
@@ -89,9 +87,10 @@ def tune(
         raise TypeError("a model with no target has no held-out loss of its own: pass loss=")
     given = inputs.read(first, X, y, weights, extras)
     given.require_finite_features()
-    numbers, optimizer = fold_numbers(given, folds, key), optimizer or optax.adam(0.2)
+    split = read_folds(given, folds, None, key, first.target.has_classes)
+    options, optimizer = inputs.settings(key=key, **settings), optimizer or optax.adam(0.2)
+    judge = _Loss(loss, first if first.target.kind == "real" else None)
     start = {name: np.asarray(value, np.float64) for name, value in start.items()}
-    classes = given.classes
 
     def natural(free: PyTree) -> dict[str, Array]:
         return {
@@ -99,36 +98,22 @@ def tune(
             for name, x in free.items()
         }
 
-    def validation_loss(free: PyTree, data: Data) -> Array:
-        model = as_model(build(**natural(free)))
-        # Concrete labels tell the number of classes, and which rows each machine needs.
-        labels = data.y if classes is None else classes[given.data.y]
-
-        def held_out_loss(fold: Array) -> Array:
-            held = data.counts * (numbers == fold)
-            trained = fit(
-                model, data.X, labels, weights=data.counts - held, extras=data.extras, **settings
-            )
-            if loss is not None:
-                return total_loss(
-                    loss, trained.decision_function(data.X), data.replace(extras={}), held
-                )
-            # The measure must not move with what is tuned, as Huber's would with its delta.
-            judge = trained.model if first.target.kind != "real" else cast(first, given.dtype)
-            return judge.held_out_loss(trained, data, held)
-
-        return lax.map(held_out_loss, jnp.arange(numbers.max() + 1)).sum() / data.counts.sum()
+    def validation_loss(free: PyTree, X: Any) -> Array:
+        # Concrete labels tell which rows each machine or sampler needs.
+        traced = given._replace(data=given.data.replace(X=X))
+        outcome = validate([as_model(build(**natural(free)))], traced, split, judge, options, False)
+        return outcome.verdict.sum() / (given.data.counts * split.test).sum()
 
     @jax.jit
-    def step(free: PyTree, state: optax.OptState, data: Data) -> Any:
-        value, gradient = jax.value_and_grad(validation_loss)(free, data.cleaned())
+    def step(free: PyTree, state: optax.OptState, X: Any) -> Any:
+        value, gradient = jax.value_and_grad(validation_loss)(free, X)
         updates, state = optimizer.update(gradient, state, free)
         usable = jnp.isfinite(value + optax.tree.norm(gradient))
         return optax.apply_updates(free, updates), state, (value, natural(free), usable)
 
     trail: list[Any] = []
     with jax.enable_x64(given.dtype == np.float64):
-        data = jax.device_put(typed_data(given.data, given.dtype, given.real_y))
+        rows = jax.device_put(as_floats(given.data.X, given.dtype))
         free = cast(
             {name: np.where(x > 0, np.log(np.where(x > 0, x, 1)), x) for name, x in start.items()},
             given.dtype,
@@ -136,7 +121,7 @@ def tune(
         state = optimizer.init(free)
         failures, last_good = 0, free
         for _ in range(steps):
-            moved, moved_state, report = step(free, state, data)
+            moved, moved_state, report = step(free, state, rows)
             value, values, usable = jax.device_get(report)
             failures = 0 if usable else failures + 1
             if usable:
@@ -153,5 +138,8 @@ def tune(
     losses, history = jax.tree.map(lambda *leaves: np.stack(leaves), *trail)
     best = {name: values[losses.argmin()] for name, values in history.items()}
     return Tuned(
-        fit(build(**best), X, y, weights=weights, extras=extras, **settings), best, losses, history
+        fit(build(**best), X, y, weights=weights, extras=extras, key=key, **settings),
+        best,
+        losses,
+        history,
     )

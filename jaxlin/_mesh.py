@@ -1,0 +1,90 @@
+"""What a fit needs to know of the mesh of devices that it runs on.
+
+Inside a fit every axis is automatic, so XLA partitions the one program that a single device runs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxlin._pytree import PyTree, is_traced, is_transforming
+from jaxlin._sparse import is_sparse
+
+
+def count_devices() -> int:
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.size if mesh.are_all_axes_auto and not mesh.empty else 1
+
+
+def count_shards(rows: PyTree) -> int:
+    """Into how many equal parts these rows may be split over the mesh."""
+    leaves, devices = jax.tree.leaves(rows, is_sparse), count_devices()
+    return 1 if any(map(is_sparse, leaves)) or len(leaves[0]) % devices else devices
+
+
+def by_shard(function: Callable[..., Any], *rows: PyTree) -> Any:
+    """The stacked results for each shard, which so is never cut across devices."""
+    count = count_shards(rows)
+    split = jax.tree.map(lambda a: a.reshape(count, len(a) // count, *a.shape[1:]), rows)
+    return jax.vmap(function)(*split)
+
+
+def spans_hosts(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not is_traced(array) and not array.is_fully_addressable
+
+
+def on_host(tree: PyTree) -> PyTree:
+    """As NumPy arrays, except for what this process holds only a part of."""
+
+    def fetch(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array) or (spans_hosts(leaf) and not leaf.is_fully_replicated):
+            return leaf
+        return np.asarray(leaf)
+
+    return jax.tree.map(fetch, tree)
+
+
+def replicated(tree: PyTree) -> PyTree:
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec()) if count_devices() > 1 else tree
+
+
+def _sharding(array: Any) -> Any:
+    if not isinstance(array, jax.Array):
+        return None
+    return jax.typeof(array).sharding if is_traced(array) else array.sharding
+
+
+def is_split(X: Any) -> bool:
+    """Whether the rows are, or under automatic axes may be, on several devices."""
+    sharding = _sharding(X)
+    if not isinstance(sharding, NamedSharding) or sharding.mesh.size < 2:
+        return False
+    return any(sharding.spec) or (is_traced(X) and sharding.mesh.are_all_axes_auto)
+
+
+def on_mesh(function: Callable[[Any], Any], arrays: PyTree) -> Any:
+    """`function(arrays)` under automatic axes, if the arrays or the caller have a mesh."""
+    shardings = map(_sharding, jax.tree.leaves(arrays))
+    meshes = [s.mesh for s in shardings if isinstance(s, NamedSharding) and s.mesh.size > 1]
+    ambient = jax.sharding.get_abstract_mesh()
+    if ambient.manual_axes or (not meshes and ambient.size < 2):
+        return function(arrays)
+    if is_transforming():
+        mesh: Any = meshes[0].abstract_mesh if meshes else ambient
+        with jax.sharding.use_abstract_mesh(mesh):
+            if mesh.are_all_axes_auto:
+                return function(arrays)
+            return jax.sharding.auto_axes(function, out_sharding=PartitionSpec())(arrays)
+    given: Any = meshes[0] if meshes else jax.sharding.get_mesh()
+    mesh = Mesh(given.devices, given.axis_names, (AxisType.Auto,) * len(given.axis_names))
+
+    def move(leaf: Any) -> Any:
+        if not isinstance(sharding := _sharding(leaf), NamedSharding):
+            return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+        return jax.device_put(leaf, NamedSharding(mesh, sharding.spec))
+
+    with jax.set_mesh(mesh):
+        return function(jax.tree.map(move, arrays))

@@ -1,0 +1,187 @@
+"""A classifier whose decision threshold is moved, while its probabilities stay as they are."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._data import Data
+from jaxlin._pytree import Module, PyTree, is_traced, part, static
+from jaxlin._target import Target
+from jaxlin.losses import cross_entropy
+from jaxlin.metrics.calling import measured, trait
+from jaxlin.models.bare import as_model
+from jaxlin.models.held_out import out_of_fold, require_two_rows_a_class
+from jaxlin.models.predictor import Fitted, Predictor
+from jaxlin.models.training import invalidated
+from jaxlin.models.wrapper import Composite, passing_on
+from jaxlin.solvers.base import Options, Solution, Status
+
+_CANDIDATES = 256
+
+
+class Moved(NamedTuple):
+    """`shift` is added to the log-odds or log-probabilities or, if it was tuned, to the score."""
+
+    inner: PyTree
+    shift: Array
+
+
+class _Scores(Module):
+    def __call__(self, predictor: Predictor, X: Array) -> Array:
+        scores = predictor(X)
+        return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
+
+
+class Thresholded(Composite):
+    costs: Target
+    """Its class weights are the costs, or are balanced."""
+    metric: Callable[..., Array] | None = part()
+    count: int = static()
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        if self.metric is not None:
+            if len(classes) > 2:
+                raise ValueError(f"a tuned threshold is for two classes, but y has {len(classes)}")
+            require_two_rows_a_class(self, classes, data)
+        try:
+            return super().bind(classes, data).replace(costs=self.costs.for_classes(classes))
+        except ValueError as error:
+            self.inner.bind(classes, data)
+            raise ValueError(str(error).replace("class_weight", "costs")) from None
+
+    def link(self, scores: Array) -> Array:
+        if self.metric is None:
+            return cross_entropy().link(scores)
+        binary = self.inner.last.target.kind != "class"
+        return self.inner.link(scores if binary else jnp.stack([-scores, scores], axis=1) / 2)
+
+    def zeros(self, data: Data) -> Moved:
+        return Moved(super().zeros(data), jnp.zeros(self.target.score_shape(data.y), data.X.dtype))
+
+    def objective(self, params: Moved, data: Data) -> Array:
+        return super().objective(params.inner, data)
+
+    def count_classes(self, params: Moved) -> int | None:
+        return self.inner.count_classes(params.inner)
+
+    def row_leaves(self) -> Moved:
+        return Moved(self.inner.row_leaves(), False)  # type: ignore[arg-type]
+
+    def exercise(self, data: Data, params: PyTree) -> PyTree:
+        value = self.metric and measured(self.metric, data.y, data.y, data.counts, 2)
+        return super().exercise(data, params), value
+
+    def fitted(
+        self, data: Data, options: Options, start: PyTree = None, progress: bool | None = False
+    ) -> Fitted:
+        model = self.adapted(data)
+        whole = model.inner.fitted(data, options, start and start.inner, progress)
+        folds = self.metric and out_of_fold(model.inner, data, self.count, _Scores(), options)
+        solution = _moved(self, data, whole.solution, folds, options)
+        predictor = _Shifted(self, whole.predictor, solution.params.shift)
+        return Fitted(self.replace(inner=whole.model), solution, predictor)
+
+    def __repr__(self) -> str:
+        rule = "" if self.metric is None else f", metric={self.metric!r}"
+        rule += "" if self.costs.class_weight is None else f", costs={self.costs.class_weight}"
+        return f"move_threshold({self.inner!r}{rule})"
+
+
+def _best_threshold(model: Thresholded, data: Data, scores: Array) -> Array:
+    """Among gaps between the scores, spread evenly over the weight of each class."""
+    balanced = Target("logit", 2, balanced=True).weighted(data).counts
+    ordered, weights = lax.sort((jnp.where(balanced > 0, scores, jnp.inf), balanced), num_keys=1)
+    ladder = jnp.cumsum(weights)
+    below = ordered[
+        jnp.searchsorted(ladder, (jnp.arange(_CANDIDATES) + 0.5) / _CANDIDATES * ladder[-1])
+    ]
+    above = ordered[jnp.searchsorted(ordered, below, side="right")]
+    candidates = jnp.where(jnp.isfinite(above), (below + above) / 2, below)
+    sign = 1 if trait(model.metric, "greater_is_better", True) else -1
+
+    def merit(threshold: Array) -> Array:
+        decided = (scores > threshold).astype(jnp.int32)
+        return sign * measured(model.metric, data.y, decided, data.counts, 2)
+
+    merits = lax.map(merit, candidates, batch_size=16)
+    best = merits == jnp.nanmax(merits)
+    return candidates[(2 * jnp.cumsum(best) >= best.sum()).argmax()]
+
+
+@jax.jit
+def _moved(
+    model: Thresholded, data: Data, whole: Solution, folds: Any, options: Options
+) -> Solution:
+    data = model.target.indexed(data)
+    if folds is None:
+        totals = model.target.class_totals(data)
+        costs = (
+            1 / jnp.where(totals > 0, totals, 1)
+            if model.costs.balanced
+            else model.costs.class_weight
+        )
+        shift = jnp.log(jnp.asarray(costs, totals.dtype))
+        shift = shift - shift.mean() if len(shift) > 2 else shift[1] - shift[0]
+    else:
+        scores, statuses, fragile = folds
+        shift = -_best_threshold(model, data, lax.stop_gradient(scores))
+        status = jnp.maximum(whole.status, statuses.max())
+        whole = whole._replace(status=status, fragile=whole.fragile | fragile.any())
+    valid = (whole.status != Status.INVALID) & jnp.isfinite(shift).all()
+    return invalidated(whole._replace(params=Moved(whole.params, shift)), valid)
+
+
+class _Shifted(Predictor):
+    model: Thresholded
+    inner: Predictor
+    shift: Array
+
+    def __call__(self, X: Array) -> Array:
+        if self.model.metric is not None:
+            return _Scores()(self.inner, X) + self.shift
+        chances = self.model.inner.link(self.inner.unmoved(self.inner(X)))
+        logs = jnp.log(chances + jnp.finfo(chances.dtype).tiny)
+        return (logs if logs.shape[1] > 2 else logs[:, 1] - logs[:, 0]) + self.shift[None]
+
+    def unmoved(self, scores: Array) -> Array:
+        return scores - self.shift[None]
+
+
+def move_threshold(
+    model: Any, *, costs: Any = None, metric: Callable[..., Any] | None = None, folds: int = 5
+) -> Thresholded:
+    """`model`, deciding at another threshold. Its probabilities do not change.
+
+    By default it moves by the class ratio: it predicts the class of greatest probability relative
+    to its share of the training rows.
+
+    Args:
+        costs: what it costs to miss a row of each class: a dict from label to cost, or an array in
+            class order. It then predicts the class of greatest `probability * cost`.
+        metric: for two classes, a metric of predictions such as `metrics.f1`. The threshold is the
+            best of 256 on the scores held out of `folds` folds, and needs no probabilities.
+    """
+    model = as_model(model, default_target="sign")
+    if not model.target.has_classes or isinstance(model.last, Thresholded):
+        raise TypeError(f"move_threshold needs a classifier at its own threshold, got {model!r}")
+    if costs is not None and metric is not None:
+        raise ValueError("give costs or a metric, not both")
+    if getattr(metric, "needs", "prediction") != "prediction":
+        raise ValueError("that metric does not depend on the threshold: choose one of predictions")
+    if metric is None and model.is_rebalanced:
+        raise ValueError(
+            "a rebalanced model's probabilities are already moved: wrap it in calibrated first, "
+            "or tune the threshold with metric="
+        )
+    if not isinstance(folds, numbers.Integral) or folds < 2:
+        raise ValueError(f"folds must be an integer, 2 or more; got {folds!r}")
+    values = list(costs.values()) if isinstance(costs, Mapping) else costs
+    if costs is not None and not is_traced(values) and not (np.asarray(values) > 0).all():
+        raise ValueError(f"costs must be positive, got {costs}")
+    weights = Target.of("logit", None, "balanced" if costs is None else costs)
+    return Thresholded(passing_on(model.target), model, weights, metric, int(folds))

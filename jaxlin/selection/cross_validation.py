@@ -1,0 +1,146 @@
+"""One model's scores on the rows held out of each fold."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlin import inputs
+from jaxlin._labels import Classes, to_labels
+from jaxlin._pytree import Module, is_traced, namespace, static
+from jaxlin._table import Table
+from jaxlin.models.bare import as_model
+from jaxlin.selection.scoring import read_metrics, scoring
+from jaxlin.selection.splitting import read_folds
+from jaxlin.selection.validation import validate
+from jaxlin.solvers.base import Status
+
+
+class Scores(Module):
+    """Scores whose last axis is the folds, by the first metric. `result[name]` gives another's."""
+
+    _scores: Any
+    """(..., folds, metrics, 2)"""
+    status: Any
+    """The `Status` code of each fit."""
+    metrics: tuple[str, ...] = static()
+
+    @property
+    def metric(self) -> str:
+        return self.metrics[0]
+
+    @property
+    def scores(self) -> Any:
+        return self._scores[..., 0, 1]
+
+    @property
+    def train_scores(self) -> Any:
+        return self._scores[..., 0, 0]
+
+    @property
+    def mean(self) -> Any:
+        return self.scores.mean(-1)
+
+    @property
+    def converged(self) -> Any:
+        return self.status == Status.CONVERGED
+
+    def __getitem__(self, metric: str) -> Any:
+        if metric not in self.metrics:
+            raise KeyError(f"{metric!r} is not among the metrics, which are {self.metrics}")
+        return self._scores[..., self.metrics.index(metric), 1]
+
+    @property
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(traced or batched)" if self._is_batch else repr(self.table)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._is_batch else self.table._repr_html_()
+
+    @property
+    def _is_batch(self) -> bool:
+        return is_traced(self)
+
+
+class CrossValidation(Scores):
+    """A pytree. Arrays by row are NaN, or outside the classes, for a row that no fold tests."""
+
+    out_of_fold: Any
+    """Each row's `decision_function`, from the last fold that tests on it."""
+    _predictions: Any
+    _classes: Classes | None
+    folds: Any
+    """That fold, or -1."""
+
+    @property
+    def predictions(self) -> Any:
+        """Each row's `predict`, from that fold."""
+        classes = self._classes
+        return (
+            self._predictions if classes is None else to_labels(self._predictions, classes.values)
+        )
+
+    @property
+    def _is_batch(self) -> bool:
+        return is_traced(self) or np.ndim(self.status) > 1
+
+    @property
+    def table(self) -> Table:
+        train, test = np.asarray(self._scores).T
+        columns = {"mean": test.mean(1), "deviation": test.std(1), "in training": train.mean(1)}
+        return Table(f"Cross-validation on {len(self.status)} folds", self.metrics, columns)
+
+
+def cross_validate(
+    model: Any,
+    X: Any,
+    y: Any,
+    folds: Any = 5,
+    metric: Any = None,
+    groups: Any = None,
+    weights: Any = None,
+    key: Any = None,
+    *,
+    stratify: bool = True,
+    extras: dict[str, Any] | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> CrossValidation:
+    """Fits `model` without each fold, and measures it on that fold. The folds run as one batch.
+
+    The result has `scores` and `train_scores` of shape (folds,), their `mean`, and `out_of_fold`
+    scores and `predictions` for each row.
+
+    Args:
+        folds: how many, shuffled by `key`; each row's fold; (train, test) pairs of row indices; or
+            a scikit-learn splitter.
+        metric: a function of `(y_true, prediction)`, the name of one in `jaxlin.metrics`, or a list
+            or dict of them. By default `accuracy` or `mse`.
+        groups: each row's group, which stays within one fold.
+        weights: row weights, in training and in the metrics.
+        stratify: whether a number of folds spreads each class evenly.
+        settings: those of `fit`, such as `tol`, `solver` and `memory`.
+    """
+    model = as_model(model)
+    named, options = read_metrics(metric, model), inputs.settings(key=key, **settings)
+    given = inputs.read(model, X, y, weights, extras)
+    split = read_folds(given, folds, groups, key, stratify and model.target.has_classes)
+    judge, finish = scoring(named, given, split, ("score", "prediction"))
+    outcome = validate([model], given, split, judge, options, progress, finish)
+    xp, rows = namespace((outcome, split)), np.arange(len(given.data))
+    tested = (split.test > 0) & (True if given.used is None else given.used[None])
+    fold = xp.where(tested, np.arange(len(tested))[:, None], -1).max(0)
+
+    def own(need: str) -> Any:
+        values = xp.asarray(outcome.verdict.outputs[need])[0, fold, rows]
+        return xp.where(
+            (fold >= 0).reshape(-1, *(1,) * (values.ndim - 1)),
+            values,
+            -1 if values.dtype.kind == "i" else np.nan,
+        )
+
+    classes = None if given.classes is None else Classes(given.classes)
+    scores = outcome.verdict.scores[0], outcome.status[0], tuple(named)
+    return CrossValidation(*scores, own("score"), own("prediction"), classes, fold)

@@ -1,0 +1,49 @@
+"""A sampler on its own."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin import inputs
+from jaxlin._arrays import cast, typed_data
+from jaxlin._float64 import computed_in, readable
+from jaxlin._labels import to_labels
+from jaxlin._pytree import is_traced, is_transforming
+from jaxlin._sparse import dense
+from jaxlin.steps.samplers import Sampler
+
+
+class Resampled(NamedTuple):
+    X: Any
+    y: Any
+    weights: Any
+
+
+def resample(
+    sampler: Sampler, X: Any, y: Any, *, weights: Any = None, key: Any = None
+) -> Resampled:
+    """The rows, labels and weights that a model would train on after `sampler` in a pipeline.
+
+    The weights count the repeats. A direct call drops the rows of weight 0.
+    """
+    if not isinstance(sampler, Sampler):
+        raise TypeError(f"resample needs a sampler, such as smote(); got {sampler!r}")
+    given = inputs.read(sampler, X, y, weights, None)
+    given.require_finite_features()
+    bound: Any = given.bound(sampler)
+
+    def run() -> Any:
+        data = typed_data(given.data.replace(X=dense(given.data.X)), given.dtype, False)
+        return cast(bound, given.dtype).sampled(
+            bound.target.indexed(data) if is_traced(y) else data, key
+        )
+
+    data = computed_in(given.dtype, run)
+    result = Resampled(
+        data.X, data.y if given.classes is None else to_labels(data.y, given.classes), data.weights
+    )
+    if is_transforming():
+        return readable(result)
+    kept = np.flatnonzero(result.weights)
+    rows = slice(len(kept)) if kept[-1] < len(kept) else kept
+    return Resampled(*(np.require(np.asarray(array)[rows], requirements="W") for array in result))

@@ -1,0 +1,189 @@
+"""The best of a grid of hyperparameters, by cross-validation."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin import inputs, metrics
+from jaxlin._data import Data
+from jaxlin._float64 import computed_in
+from jaxlin._moments import Moments
+from jaxlin._padding import aligned, padded
+from jaxlin._pytree import Static, is_traced, is_transforming, namespace, static
+from jaxlin._table import Table
+from jaxlin.fitting import fit_inputs
+from jaxlin.metrics.calling import trait
+from jaxlin.models.bare import as_model
+from jaxlin.models.held_out import Folds
+from jaxlin.result import Fit
+from jaxlin.selection.cross_validation import Scores
+from jaxlin.selection.scoring import read_metrics, scoring
+from jaxlin.selection.splitting import read_folds
+from jaxlin.selection.validation import validate
+
+
+class Search(Scores):
+    """A pytree. Scores have the shape (settings, folds), with the grid's last name varying fastest."""
+
+    best: Fit
+    """The best setting, fitted to all rows."""
+    index: Any
+    """Which setting that is: the first of those with the best mean."""
+    _grid: dict[str, Any]
+    _names: tuple[str, ...] = static()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For each name, its value in each setting."""
+        grid = [self._grid[name] for name in self._names]
+        grid = [np.fromiter(a.value, object) if isinstance(a, Static) else a for a in grid]
+        places = np.indices([len(values) for values in grid]).reshape(len(grid), -1)
+        return {
+            name: values[at] for name, values, at in zip(self._names, grid, places, strict=True)
+        }
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The best setting."""
+        xp = namespace(self.index)
+        return {name: xp.asarray(values)[self.index] for name, values in self.settings.items()}
+
+    @property
+    def _is_batch(self) -> bool:
+        return is_traced(self) or np.ndim(self.index) > 0
+
+    @property
+    def table(self) -> Table:
+        columns = {
+            name: [v if isinstance(v, float) else str(v) for v in values.tolist()]
+            for name, values in self.settings.items()
+        }
+        columns |= {
+            self.metric: self.mean,
+            "deviation": self.scores.std(1),
+            "in training": self.train_scores.mean(1),
+        }
+        columns |= {name: self[name].mean(1) for name in self.metrics[1:]}
+        marks = ["best" * (index == self.index) for index in range(len(self.mean))]
+        return Table(f"Grid search on {self.scores.shape[1]} folds", marks, columns)
+
+
+def _read_grid(grid: Any) -> dict[str, list[Any]]:
+    if not isinstance(grid, Mapping) or not grid:
+        raise TypeError("grid must be a dict from each hyperparameter's name to its values")
+    for name, values in grid.items():
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise ValueError(f"grid[{name!r}] must be a list of values, got {values!r}")
+    concrete = {
+        k: v if is_traced(v) or not hasattr(v, "dtype") else np.asarray(v) for k, v in grid.items()
+    }
+    return {name: list(values) for name, values in concrete.items()}
+
+
+def _held(values: list[Any]) -> Any:
+    numeric = all(isinstance(v, int | float | np.number | np.ndarray | jax.Array) for v in values)
+    return namespace(values).asarray(values) if numeric else Static(tuple(values))
+
+
+def _compressed(given: inputs.Inputs, folds: Folds) -> tuple[inputs.Inputs, Folds] | None:
+    """Each fold as a few rows with its moments, where the folds are a partition and that is less."""
+    data, count = given.data, len(folds.test)
+    if not isinstance(data.X, np.ndarray) or folds.test.dtype != bool or data.extras:
+        return None
+    y, features = np.reshape(data.y, (len(data), -1)), data.X.shape[1]
+    if len(data) < 4 * count * (features + y.shape[1] + 1):
+        return None
+    chosen = [
+        np.flatnonzero(test & (True if given.used is None else given.used)) for test in folds.test
+    ]
+    size = padded(max(map(len, chosen)))
+
+    def moments(rows: np.ndarray) -> Moments:
+        block, weights = (
+            aligned((size, features + y.shape[1]), given.dtype),
+            np.zeros(size, given.dtype),
+        )
+        weights[: len(rows)] = 1 if data.weights is None else data.weights[rows]
+        rows = np.pad(rows, (0, size - len(rows)), mode="edge")
+        block[:, :features], block[:, features:] = data.X[rows], y[rows]
+        return computed_in(given.dtype, lambda: Moments.of(Data(block, None, weights)))
+
+    with ThreadPoolExecutor(2) as pool:
+        rows, weights = map(
+            np.concatenate, zip(*(each.rows() for each in pool.map(moments, chosen)), strict=True)
+        )
+    if not np.isfinite(rows).all():
+        return None
+    few = Data(rows[:, :features], rows[:, features:].reshape(-1, *data.y.shape[1:]), weights)
+    return given._replace(data=few, used=None), Folds.of(
+        np.arange(count).repeat(len(rows) // count), count
+    )
+
+
+def grid_search(
+    build: Callable[..., Any],
+    X: Any,
+    y: Any,
+    grid: Mapping[str, Any],
+    folds: Any = 5,
+    metric: Any = None,
+    groups: Any = None,
+    weights: Any = None,
+    key: Any = None,
+    *,
+    stratify: bool = True,
+    extras: dict[str, Any] | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Search:
+    """Cross-validates `build(**setting)` for each combination in `grid`, and refits the best.
+
+    The result has that fit as `best`, its `values`, and `scores` and `train_scores` of shape
+    (settings, folds). The other arguments are those of `cross_validate`; the first metric decides.
+
+    Settings that differ only in a penalty or `C` share their Gram or kernel matrix, and each starts
+    from the one before it, so list those from the strongest regularisation to the weakest.
+    """
+    values = _read_grid(grid)
+    models = [
+        as_model(build(**dict(zip(values, setting, strict=True))))
+        for setting in itertools.product(*values.values())
+    ]
+    named, options = read_metrics(metric, models[0]), inputs.settings(key=key, **settings)
+    given = inputs.read(models[0], X, y, weights, extras)
+    split = read_folds(given, folds, groups, key, stratify and models[0].target.has_classes)
+    squares_only = all(each.function in (metrics.mse, metrics.r2) for each in named.values())
+    if squares_only and not is_transforming() and options.solver is None:
+        if all(
+            m.needs_only_moments
+            and m.target.kind == "real"
+            and getattr(m.last, "inverse_link", None) is None
+            for m in models
+        ):
+            given, split = _compressed(given, split) or (given, split)
+    judge, finish = scoring(named, given, split, ())
+    outcome = validate(models, given, split, judge, options, progress, finish)
+    scores, xp = outcome.verdict.scores, namespace(outcome)
+    merit = scores[:, :, 0, 1].mean(1) * (
+        1 if trait([*named.values()][0], "greater_is_better", True) else -1
+    )
+    if not is_traced(merit) and np.isnan(merit).all():
+        raise ValueError(
+            f"{[*named][0]} is undefined on some fold, as when one lacks a class: use fewer folds"
+        )
+    index = xp.where(xp.isnan(merit), -np.inf, merit).argmax()
+    best = fit_inputs(given.bound(_chosen(models, index)), given, options, None, progress)
+    held = {name: _held(each) for name, each in values.items()}
+    return Search(scores, outcome.status, tuple(named), best, index, held, tuple(values))
+
+
+def _chosen(models: list[Any], index: Any) -> Any:
+    if not is_traced(index):
+        return models[index]
+    if len({jax.tree.structure(model) for model in models}) > 1:
+        raise TypeError("under a transformation, the settings may differ only in their numbers")
+    return jax.tree.map(lambda *leaves: jax.numpy.asarray(leaves)[index], *models)

@@ -1,0 +1,48 @@
+"""A linear problem in the coordinates in which an optax optimizer meets it."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._data import per_row
+from jaxlin._products import matmul
+from jaxlin.design import Linear
+from jaxlin.solvers.descent import Landscape
+
+if TYPE_CHECKING:
+    from jaxlin.solvers.linear_problem import LinearProblem
+
+
+def landscape(problem: "LinearProblem", mean: Array, variance: Array) -> Landscape:
+    """The mean loss as a function of the weights of standardised features."""
+    design, kinks, unit = problem.design, problem.kinks, problem.mass.sum()
+    variance += design.weights(problem.penalty_diagonal(problem.start)) / unit
+    scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    if kinks:
+        # A power of two keeps a weight exactly at its bound.
+        scale = jnp.ldexp(
+            jnp.ones_like(scale), jnp.frexp(kinks.pooled(lax.stop_gradient(scale)) / 2**0.5)[1]
+        )
+    scale = per_row(scale, problem.start)
+
+    def theta(x: Linear) -> Array:
+        w = x.w / scale
+        return jnp.concatenate([w, (x.b - matmul(mean, w))[None]]) if design.intercept else w
+
+    def value(x: Linear, rows: Array | None, gain: Array) -> Array:
+        if rows is None:
+            return problem.value(theta(x), problem.image(theta(x))) / unit
+        misfit = problem.misfit_in(rows, theta(x), gain)
+        return (misfit + problem.penalty(theta(x))) / unit
+
+    def prox(x: Linear, step: Array) -> tuple[Linear, Array]:
+        assert kinks is not None
+        w = kinks.prox(x.w / scale, step / unit / scale**2)
+        return Linear(w * scale, x.b), kinks(w) / unit
+
+    w = design.weights(problem.start)
+    start = Linear(w * scale, (problem.start[-1] + matmul(mean, w)) * design.intercept)
+    return Landscape(
+        start, value, theta, unit, problem.mass > 0, problem.start.size, prox if kinks else None
+    )

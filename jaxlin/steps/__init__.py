@@ -1,0 +1,1 @@
+"""What comes before a model in a pipeline: transformations of the columns, and samplers."""

@@ -1,0 +1,59 @@
+"""Missing values."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._data import Data
+from jaxlin._pytree import number, static
+from jaxlin._sparse import dense
+from jaxlin.steps.base import NO_TARGET, Step
+
+
+def _median(values: Array, weights: Array) -> Array:
+    order = jnp.argsort(lax.stop_gradient(values))
+    below = jnp.cumsum(weights[order])
+    middle = [(below >= below[-1] / 2).argmax(), (below > below[-1] / 2).argmax()]
+    return values[order[jnp.stack(middle)]].mean()
+
+
+class Impute(Step):
+    statistic: str | None = static()
+    value: Any = number("finite")
+
+    @property
+    def gaps(self) -> bool:
+        return True
+
+    def learn(self, data: Data) -> Array:
+        if self.statistic is None:
+            return jnp.broadcast_to(jnp.asarray(self.value, data.X.dtype), data.X.shape[1:])
+        known = ~jnp.isnan(data.X)
+        values, weights = jnp.where(known, data.X, 0), known * data.counts[:, None]
+        total = weights.sum(0)
+        if self.statistic == "median":
+            return jnp.where(total > 0, jax.vmap(_median, 1)(values, weights), 0)
+        # About a value of its own, the mean of a constant column is exact.
+        origin = lax.stop_gradient(jnp.take_along_axis(values, weights.argmax(0)[None], 0))
+        return origin[0] + (weights * (values - origin)).sum(0) / jnp.where(total > 0, total, 1)
+
+    def transform(self, params: Array, X: Array) -> Array:
+        X = dense(X)
+        return jnp.where(jnp.isnan(X), params[None], X)
+
+    def __repr__(self) -> str:
+        return f"impute({self.statistic or self.value!r})"
+
+
+def impute(fill: Any = "mean") -> Impute:
+    """Replaces NaN by the column's `"mean"` or `"median"` in training, or by a number.
+
+    A column with no value in training is filled with 0. Its parameters are the fills, (features,).
+    """
+    if not isinstance(fill, str):
+        return Impute(NO_TARGET, None, fill)
+    if fill not in ("mean", "median"):
+        raise ValueError(f"fill must be 'mean', 'median' or a number; got {fill!r}")
+    return Impute(NO_TARGET, fill, None)

@@ -1,0 +1,107 @@
+"""Indicator columns for categories."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._columns import Categories, Columns
+from jaxlin._data import Data
+from jaxlin._pytree import static
+from jaxlin._sparse import dense, require_room
+from jaxlin.steps.base import NO_TARGET, Step
+
+
+class _Output(NamedTuple):
+    source: int
+    value: float | None
+    """What the source holds when the indicator is 1; `None` for a column that passes through."""
+    suffix: str
+
+
+class OneHot(Step):
+    named: tuple[tuple[Any, tuple[Any, ...] | None], ...] = static()
+    drop_first: bool = static()
+    categories: tuple[Categories, ...] = static(default=())
+
+    @property
+    def categorical(self) -> Any:
+        return dict(self.named)
+
+    @property
+    def gaps(self) -> tuple[int, ...]:
+        return tuple(each.position for each in self.categories)
+
+    def for_columns(self, columns: Columns) -> Self:
+        return self.replace(categories=columns.categories)
+
+    def _outputs(self, features: int) -> list[_Output]:
+        outputs = [[_Output(j, None, "")] for j in range(features)]
+        for j, labels, coded, has_missing in self.categories:
+            own = [_Output(j, k if coded else label, f"={label}") for k, label in enumerate(labels)]
+            outputs[j] = (own + [_Output(j, np.nan, " is missing")] * has_missing)[
+                self.drop_first :
+            ]
+        return [output for each in outputs for output in each]
+
+    def indicators(self, features: int) -> tuple[int, ...]:
+        return tuple(j for j, each in enumerate(self._outputs(features)) if each.value is not None)
+
+    def width(self, features: int) -> int:
+        return len(self._outputs(features))
+
+    def names(self, given: list[str]) -> list[str]:
+        return [given[each.source] + each.suffix for each in self._outputs(len(given))]
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        if self.categories:
+            most = max(self.categories, key=lambda each: len(each.labels))
+            way_out = (
+                f"column {most.position} has {len(most.labels):,} categories, so drop or group them"
+            )
+            require_room("the result of one_hot()", len(data), self.width(data.X.shape[1]), way_out)
+        return self
+
+    def _coded(self, X: Array) -> Array:
+        outputs = self._outputs(X.shape[1])
+        passes = np.array([each.value is None for each in outputs])[None]
+        values = np.array([each.value or 0 for each in outputs], X.dtype)[None]
+        sources = X[:, np.array([each.source for each in outputs], np.int32)]
+        matches = (sources == values) | (jnp.isnan(sources) & np.isnan(values))
+        return jnp.where(passes, sources, matches.astype(X.dtype))
+
+    def learn(self, data: Data) -> Array:
+        """0 for a category that only rows of weight 0 hold, such as those of a validation fold."""
+        indicators = np.isin(
+            np.arange(self.width(data.X.shape[1])), self.indicators(data.X.shape[1])
+        )
+        return ((self._coded(data.X) != 0).any(0) | ~indicators).astype(data.X.dtype)
+
+    def transform(self, params: Array, X: Array) -> Array:
+        return self._coded(dense(X)) * params[None]
+
+    def __repr__(self) -> str:
+        return f"one_hot({'drop_first=True' * self.drop_first})"
+
+
+def one_hot(columns: Any = (), *, drop_first: bool = False) -> OneHot:
+    """A 0/1 column for each category of each text or categorical column; others pass through.
+
+    A value that training did not see has 0 in all of them. So has a missing value, unless training
+    saw some: they then have a column of their own.
+
+    Args:
+        columns: further columns to treat as categories, by name or position. A dict from each to
+            its categories fixes their order, and is needed if `X` is traced.
+        drop_first: leaves out each first category, which an unpenalised model needs for its
+            coefficients to be determined.
+    """
+    if not isinstance(columns, Mapping):
+        columns = dict.fromkeys([columns] if isinstance(columns, str | int) else columns)
+    named = tuple(
+        (key, None if labels is None else tuple(np.asarray(labels).tolist()))
+        for key, labels in columns.items()
+    )
+    return OneHot(NO_TARGET, named, drop_first)

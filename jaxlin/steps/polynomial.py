@@ -1,0 +1,66 @@
+"""Powers and products of the columns."""
+
+import itertools
+import math
+import numbers
+from collections import Counter
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._data import Data
+from jaxlin._pytree import static
+from jaxlin._sparse import dense, require_room
+from jaxlin.steps.base import NO_TARGET, Step
+
+
+class Polynomial(Step):
+    degree: int = static()
+    crosses_only: bool = static()
+
+    def _terms(self, features: int, degree: int) -> list[tuple[int, ...]]:
+        choose = (
+            itertools.combinations if self.crosses_only else itertools.combinations_with_replacement
+        )
+        return list(choose(range(features), degree))
+
+    def width(self, features: int) -> int:
+        if self.crosses_only:
+            return sum(math.comb(features, k) for k in range(1, self.degree + 1))
+        return math.comb(features + self.degree, self.degree) - 1
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        way_out = "lower the degree, keep fewer columns, or use kernels.polynomial"
+        require_room(f"the result of {self!r}", len(data), self.width(data.X.shape[1]), way_out)
+        return self
+
+    def names(self, given: list[str]) -> list[str]:
+        return [
+            " * ".join(given[j] + f"^{power}" * (power > 1) for j, power in Counter(term).items())
+            for degree in range(1, self.degree + 1)
+            for term in self._terms(len(given), degree)
+        ]
+
+    def learn(self, data: Data) -> None:
+        return None
+
+    def transform(self, params: None, X: Array) -> Array:
+        X = dense(X)
+        terms = (np.array(self._terms(X.shape[1], k), np.int32) for k in range(2, self.degree + 1))
+        products = [math.prod(X[:, factor] for factor in some.T) for some in terms if some.size]
+        return jnp.column_stack([X, *products])
+
+    def __repr__(self) -> str:
+        return f"polynomial({self.degree}{', crosses_only=True' * self.crosses_only})"
+
+
+def polynomial(degree: int = 2, *, crosses_only: bool = False) -> Polynomial:
+    """Every product of 1 to `degree` columns, lowest degree first, with no constant column.
+
+    With `crosses_only`, no column is multiplied by itself. The result may take up to 4 GiB.
+    """
+    if not isinstance(degree, numbers.Integral) or degree < 1:
+        raise ValueError(f"degree must be a positive integer, got {degree!r}")
+    return Polynomial(NO_TARGET, int(degree), crosses_only)

@@ -1,0 +1,91 @@
+"""Scalers. A sparse matrix stays sparse, even when it is centred."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._data import Data
+from jaxlin._pytree import is_traced, number, static
+from jaxlin._sparse import is_sparse
+from jaxlin.design import Design
+from jaxlin.steps.base import NO_TARGET, Step
+
+
+class Scaling(NamedTuple):
+    """A column becomes `(x - centre) / scale`, or 0 if its scale is 0."""
+
+    centre: Array
+    scale: Array
+
+
+class Scaler(Step):
+    spared: tuple[int, ...] = static(default=(), repr=False)
+    """Columns to leave as they are."""
+
+    def scaling(self, data: Data) -> Scaling:
+        raise NotImplementedError
+
+    def learn(self, data: Data) -> Scaling:
+        centre, scale = self.scaling(data)
+        spared = np.isin(np.arange(len(centre)), self.spared)
+        return Scaling(jnp.where(spared, 0, centre), jnp.where(spared, 1, scale))
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        return self, data
+
+    def transform(self, params: Scaling, X: Array) -> Array:
+        varies = params.scale != 0
+        factor = jnp.where(varies, 1 / jnp.where(varies, params.scale, 1), 0)
+        return (X - params.centre[None]) * factor[None]
+
+
+class Standardize(Scaler):
+    @property
+    def needs_only_moments(self) -> bool:
+        return True
+
+    def scaling(self, data: Data) -> Scaling:
+        design = Design.of(data, True)
+        mean, variance = design.moments(data.counts)
+        spread = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+        return Scaling(design.centre + mean, spread)
+
+    def __repr__(self) -> str:
+        return "standardize()"
+
+
+class MinMax(Scaler):
+    low: Any = number("finite", default=0.0)
+    high: Any = number("finite", default=1.0)
+
+    def scaling(self, data: Data) -> Scaling:
+        X = data.X
+        least, most = X.extremes(data.counts > 0) if is_sparse(X) else (X.min(0), X.max(0))
+        scale = (most - least) / (self.high - self.low)
+        return Scaling(least - self.low * scale, scale)
+
+    def in_range(self) -> Array:
+        return super().in_range() & (self.low < self.high)
+
+    def __repr__(self) -> str:
+        return f"min_max({self.low}, {self.high})"
+
+
+def standardize() -> Standardize:
+    """Z-scores: `(x - mean) / standard deviation` in each column. A constant column becomes 0.
+
+    Its parameters are a `centre` and a `scale`, each of shape (features,).
+    """
+    return Standardize(NO_TARGET)
+
+
+def min_max(low: Any = 0.0, high: Any = 1.0) -> MinMax:
+    """Maps each column's training range onto `[low, high]`. A constant column becomes 0.
+
+    Its parameters are a `centre` and a `scale`, each of shape (features,).
+    """
+    if not is_traced((low, high)) and not low < high:
+        raise ValueError(f"low must be under high, got {low} and {high}")
+    return MinMax(NO_TARGET, (), low, high)

@@ -1,0 +1,118 @@
+"""Synthetic minority oversampling (Chawla, Bowyer, Hall and Kegelmeyer 2002)."""
+
+import numbers
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._blocks import map_blocks
+from jaxlin._data import Data, take_rows
+from jaxlin._padding import padded
+from jaxlin._products import matmul
+from jaxlin._pytree import is_traced, static
+from jaxlin._sparse import dense
+from jaxlin.folds import draws
+from jaxlin.steps.samplers import CLASSES, ByClass, Sampler
+
+_DISTANCES_AT_ONCE = 2**19
+
+
+def _neighbours(X: Array, y: Array, k: int) -> Array:
+    """For each row, the `k` nearest others with its label, nearest first."""
+    X, index = lax.stop_gradient(X - X[:1]), jnp.arange(len(X))
+    halves = (X * X).sum(1) / 2
+
+    def nearest(block: tuple[Array, Array, Array]) -> Array:
+        rows, labels, own = block
+        closeness = matmul(rows, X.T) - halves[None] - halves[own][:, None]
+        eligible = (labels[:, None] == y[None]) & (own[:, None] != index[None])
+        # XLA has a fast top_k for float32 only.
+        return lax.top_k(jnp.where(eligible, closeness, -jnp.inf).astype(jnp.float32), k)[1]
+
+    return map_blocks(nearest, (X, y, index), max(_DISTANCES_AT_ONCE // len(X), 16))
+
+
+class Smote(Sampler):
+    k: int = static()
+    few: int = static(default=0)
+    """A bound on the rows outside the largest class."""
+    room: int = static(default=0)
+    """How many rows are added. Those that are not needed have weight 0."""
+
+    def bind(self, classes: np.ndarray, data: Data) -> Self:
+        few = room = len(data)
+        if not is_traced(data.y):
+            known = data.replace(weights=None) if is_traced(data.weights) else data
+            groups = ByClass.of(known, len(classes), None)
+            few = len(data) - np.bincount(data.y).max()
+            room = groups.lacking(1.0 if is_traced(self.ratio) else self.ratio).sum()
+        bound = super().bind(classes, data)
+        return bound.replace(few=padded(int(few) + 1), room=padded(int(room) + len(classes)))
+
+    def pads(self, data: Data) -> bool:
+        return False
+
+    def outline(self, data: Data) -> Data:
+        rows, y = len(data) + self.room, data.y
+        if not is_traced(y):
+            y = np.arange(self.target.size).repeat(np.bincount(y).max())
+        X = jax.ShapeDtypeStruct((rows, data.X.shape[1]), data.X.dtype)
+        return data.replace(X=X, y=y, weights=None)
+
+    def sampled(self, data: Data, key: Any) -> Data:
+        return _synthesised(self, data, ByClass.of(data, self.target.size, key), key)
+
+    def __repr__(self) -> str:
+        return f"smote({self.k})"
+
+
+@jax.jit
+def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
+    data = data.replace(X=dense(data.X), weights=data.counts)
+    order, sizes, starts = groups
+    largest, lacking = sizes.argmax(), groups.lacking(smote.ratio)
+    # The order without the largest class, which never grows.
+    place = jnp.arange(smote.few)
+    place += (place >= starts[largest]) * sizes[largest]
+    few = data.take(take_rows(order, jnp.minimum(place, sizes.sum() - 1)))
+    starts -= (starts > starts[largest]) * sizes[largest]
+    near = _neighbours(few.X, jnp.where(place < sizes.sum(), few.y, -1), min(smote.k, smote.few))
+
+    # A subset of the rows can need more than there is room for: fewer rows then weigh more.
+    crowding = jnp.maximum(lacking.sum() / smote.room, 1)
+    made = jnp.where(crowding > 1, lacking // crowding, lacking).astype(jnp.int32)
+    index, ends = jnp.arange(smote.room), jnp.cumsum(made)
+    label = jnp.minimum((index[:, None] >= ends[None]).sum(1), len(sizes) - 1)
+    size = sizes[label].clip(1)
+    base = starts[label] + (index - (ends - made)[label]) % size
+    choice = draws(key, index, 1) % jnp.clip(size - 1, 1, smote.k).astype(jnp.uint32)
+    other = take_rows(few.X, jnp.where(size > 1, near[base, choice], base))
+    new, share = few.take(base), ((draws(key, index, 2) >> 8) / 2**24).astype(other.dtype)[:, None]
+
+    used = (data.counts > 0)[:, None]
+    ends_only = (data.X.min(0, where=used, initial=jnp.inf)[None] == data.X) | (
+        data.X.max(0, where=used, initial=-jnp.inf)[None] == data.X
+    )
+    blended = jnp.where(
+        ends_only.all(0, where=used)[None],
+        jnp.where(share < 0.5, new.X, other),
+        new.X + share * (other - new.X),
+    )
+    gain = (lacking / made.clip(1)).astype(other.dtype)[label]
+    new = new.replace(X=blended, weights=jnp.where(index < ends[-1], new.counts * gain, 0))
+    return jax.tree.map(lambda old, more: jnp.concatenate([old, more]), data, new)
+
+
+def smote(k: int = 5, ratio: Any = 1.0) -> Smote:
+    """Adds rows until each class has `ratio` times the rows of the largest.
+
+    Each lies at a random point between a row and one of its `k` nearest neighbours in its class, or
+    of as many as there are. A column with only two values, such as one from `one_hot`, is not
+    blended: all such come from the nearer of the two rows. Scale the columns first.
+    """
+    if not isinstance(k, numbers.Integral) or k < 1:
+        raise ValueError(f"k must be a positive integer, got {k!r}")
+    return Smote(CLASSES, ratio, int(k))
