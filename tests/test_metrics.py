@@ -147,6 +147,13 @@ def test_gradients_ignore_unused_rows(metric):
     assert_allclose(2 * np.vdot(gradient, step), change, rtol=1e-4)
 
 
+@each([metrics.r2, metrics.f1, metrics.auc, metrics.log_loss])
+def test_traced_float64_stays_whole(metric):
+    arguments = sample(metric)
+    with jax.enable_x64(True):
+        assert_allclose(jax.jit(sized(metric, 3))(*arguments), metric(*arguments), rtol=1e-12)
+
+
 def test_many_classes():
     y, guess = np.random.default_rng(0).integers(0, 40, (2, 400))
     for metric in (metrics.f1, metrics.confusion_matrix):
@@ -161,6 +168,7 @@ def test_any_labels_in_any_container(names):
     truth, predicted = names[y], names[guess]
     for box in (np.ndarray.tolist, pd.Series, pl.Series, pd.DataFrame, lambda a: a[:, None]):
         assert metrics.f1(box(truth), predicted, box(counts)) == expected
+    assert metrics.accuracy(truth, predicted, counts) == metrics.accuracy(y, guess, counts)
     assert metrics.f1(truth, predicted, positive=names[0]) == metrics.f1(1 - y, 1 - guess)
     assert_allclose(jax.jit(partial(metrics.f1, truth, predicted))(counts), expected, rtol=1e-6)
     traced = guess if names.dtype.kind == "U" else predicted
@@ -177,6 +185,7 @@ def test_traced_signs_and_invalid_predictions(metric):
     traced = jax.jit(metric)
     assert_allclose(traced(2 * y - 1, 2 * guess - 1), metric(y, guess), rtol=1e-6)
     assert_allclose(traced(0 * y + 1, 2 * guess - 1), metric(0 * y + 1, guess), rtol=1e-6)
+    assert jax.jit(partial(metric, classes=[-1, 1]))(0 * y + 1, 0 * y - 1) == 0
     for mark in (-1, INVALID):
         assert np.isnan([traced(y, 0 * y + mark), metric(y, 0 * y + mark)]).all()
     assert np.isnan([traced(0 * y + 1, 0 * y - 1), traced(2 * y - 1, 0 * y + INVALID)]).all()

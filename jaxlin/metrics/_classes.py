@@ -69,7 +69,7 @@ def _concrete(
     classes = known or settle_classes(seen, size)
     if not is_traced(given.weights) and (strays := set(seen) - set(classes)):
         raise ValueError(f"the label {min(strays)!r} is not among the classes {classes}")
-    return classes, truth.index(classes), output and output.index(classes)
+    return classes, truth.indices(classes), output and output.indices(classes)
 
 
 def _is_binary(matrix: Any) -> Any:
@@ -93,7 +93,7 @@ def _size(n_classes: int | None, classes: Any) -> int | None:
 def with_predictions(
     given: Given, n_classes: int | None, classes: Any, *, needs_size: bool = True
 ) -> Classified:
-    """Without `needs_size`, traced labels of an unknown number of classes stay as they are."""
+    """Without `needs_size`, labels may stay as they are, and are only good for comparing."""
     y, output, weights = given
     if y.ndim == 2:
         output = as_numbers("prediction", output)
@@ -105,6 +105,10 @@ def with_predictions(
     given.require_same_shape()
     size = _size(n_classes, classes)
     known = read_classes(classes, size)
+    unsized = not (needs_size or known or size)
+    if unsized and y.dtype.kind == output.dtype.kind == "U" and not is_traced(weights):
+        # An array of text has no missing values, and comparing is much quicker than indexing.
+        return Classified(given.rows(), [])
     if not is_traced((y, output)):
         found, y, output = _concrete(given, known, size, output)
         return Classified(Given(y, output, weights).rows((y >= 0) & (output >= 0)), found)
@@ -116,7 +120,7 @@ def with_predictions(
         labels = found if _are_traceable(found) else range(len(found))
         y = np.array([*labels, INVALID], np.int32)[index]
     signs = _are_signs(y, output, weights)
-    if not (needs_size or known or size) and _are_traceable(found):
+    if unsized and _are_traceable(found):
         is_label = (output != -1) | signs | _holds(y, -1, weights)
         usable = (y != INVALID) & (output != INVALID) & is_label
         return Classified(Given(y, output, weights).rows(usable), found)

@@ -77,7 +77,7 @@ class Labels(NamedTuple):
         marks = (INVALID, -1) if indices else (INVALID,)
         return self._replace(seen=[value for value in self.seen if value not in marks])
 
-    def index(self, classes: list[Any]) -> np.ndarray:
+    def indices(self, classes: list[Any]) -> np.ndarray:
         """Each row's class, or -1."""
         place = {label: i for i, label in enumerate(classes)}
         table = [place.get(value, -1) for value in self.values]

@@ -64,6 +64,8 @@ class Rows(NamedTuple):
     y: Any
     output: Any
     weights: Any
+    mass: Any
+    """The sum of the weights."""
     valid: Any
 
     def floats(self, values: Any) -> Any:
@@ -74,11 +76,19 @@ class Rows(NamedTuple):
         if self.weights is None:
             return values.sum(0, dtype=self.dtype)
         if self.xp is np:
+            # Not `@`: waking the threads of BLAS can cost far more than the sum.
             return np.einsum("n,n...->...", self.weights, values)
         return (per_row(self.weights, values) * self.floats(values)).sum(0)
 
     def mean(self, values: Any) -> Any:
-        return self.total(values) / (len(values) if self.weights is None else self.weights.sum())
+        return self.total(values) / self.mass
+
+    def mean_square(self, values: Any) -> Any:
+        """`mean(values**2)`, in as few passes as can be. It may overwrite `values`."""
+        if self.xp is np and self.weights is None:
+            return np.einsum("n...,n...->...", values, values) / self.mass
+        values *= values
+        return self.mean(values)
 
     def class_totals(self, index: Any, size: int) -> Any:
         """The weight of the rows with each index below `size`."""
@@ -93,6 +103,10 @@ class Rows(NamedTuple):
         if self.xp is jnp:
             return jnp.where(self.valid, value, np.nan)
         return (np.asarray(value) if self.valid else np.full_like(value, np.nan))[()]
+
+
+def _mass(rows: Any, weights: Any) -> Any:
+    return len(rows) if weights is None else weights.sum()
 
 
 class Given(NamedTuple):
@@ -134,7 +148,7 @@ class Given(NamedTuple):
             y, output = np.zeros_like(y), np.zeros_like(output)
         if used is not None:
             y, output, weights = y[used], output[used], weights[used]
-        return Rows(np, np.dtype(np.float64), y, output, weights, valid)
+        return Rows(np, np.dtype(np.float64), y, output, weights, _mass(y, weights), valid)
 
     def _masked(self, usable: Any) -> Rows:
         reals = [a.dtype for a in self if is_traced(a) and jnp.issubdtype(a.dtype, jnp.floating)]
@@ -154,7 +168,9 @@ class Given(NamedTuple):
             array = jnp.asarray(as_floats(array, dtype) if real else array)
             return jnp.where(per_row(keep, array), array, jnp.zeros((), array.dtype))
 
-        return Rows(jnp, dtype, cleaned(self.y), cleaned(self.output), weights, valid)
+        return Rows(
+            jnp, dtype, cleaned(self.y), cleaned(self.output), weights, _mass(keep, weights), valid
+        )
 
 
 def as_real(name: str, array: Any) -> Any:

@@ -44,6 +44,7 @@ def _sweep(rows: Rows, is_positive: Any, scores: Any) -> _Sweep:
     weights = 1 if weights is None else weights[order]
     totals = xp.cumsum(hit * weights), xp.cumsum((1 - hit) * weights)
     ends_tie = xp.append(scores[1:] != scores[:-1], True)
+    end: Any
     if xp is jnp:
         # Shapes are fixed, so every row of a tie repeats the point at the tie's end.
         end = lax.cummin(jnp.where(ends_tie, jnp.arange(len(hit)), len(hit)), reverse=True)

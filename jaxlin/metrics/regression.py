@@ -32,13 +32,8 @@ def _measure(
     return rows.result(each.mean() if average else each)
 
 
-def _mean_square(rows: Rows, difference: Any) -> Any:
-    difference *= difference
-    return rows.mean(difference)
-
-
 def _squared_error(rows: Rows) -> Any:
-    return _mean_square(rows, rows.y - rows.output)
+    return rows.mean_square(rows.y - rows.output)
 
 
 def _absolute_error(rows: Rows) -> Any:
@@ -49,7 +44,8 @@ def _explained(rows: Rows) -> Any:
     # Measured from one of its own values, a constant target has a variance of exactly 0.
     centred = rows.y - rows.y[0 if rows.weights is None else rows.weights.argmax()][None]
     centred -= rows.mean(centred)[None]
-    variance, error = _mean_square(rows, centred), _squared_error(rows)
+    variance = rows.mean_square(centred)
+    error = _squared_error(rows)
     return 1 - rows.xp.where(variance == 0, rows.xp.sign(error), ratio(error, variance))
 
 
