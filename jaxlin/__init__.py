@@ -1,6 +1,6 @@
 """Linear models and SVMs as pure JAX functions."""
 
-from jaxlin import codes, kernels, losses, metrics, penalties, solvers
+from jaxlin import codes, kernels, losses, metrics, penalties, plots, solvers
 from jaxlin.collinearity import vif
 from jaxlin.design import Linear
 from jaxlin.explanation import summary
@@ -18,6 +18,7 @@ from jaxlin.models.nystroem import nystroem
 from jaxlin.models.pca import pca
 from jaxlin.paths import path
 from jaxlin.result import Fit
+from jaxlin.risk import risk_bands, risk_scores
 from jaxlin.solvers.base import Status
 from jaxlin.tuning import tune
 
@@ -51,8 +52,11 @@ __all__ = [
     "path",
     "pca",
     "penalties",
+    "plots",
     "ridge",
     "ridge_loo",
+    "risk_bands",
+    "risk_scores",
     "solvers",
     "summary",
     "tune",
