@@ -17,9 +17,9 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def namespace(tree: PyTree) -> Any:
+def namespace(*trees: PyTree) -> Any:
     """NumPy, which compiles nothing, unless a value is traced."""
-    return jnp if is_traced(tree) else np
+    return jnp if is_traced(trees) else np
 
 
 with jax.core.eval_context():

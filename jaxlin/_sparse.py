@@ -151,6 +151,16 @@ class Sparse(Module):
         first = namespace(first).pad(first, (0, count - len(self)), mode="edge")
         return self.replace(by_row=self.by_row._replace(first=first))
 
+    def with_chunks(self, size: Callable[[int], int]) -> Self:
+        """Concrete, with `size(count)` chunks in each layout."""
+
+        def filled(chunks: Chunks) -> Chunks:
+            more = 0, size(len(chunks.line)) - len(chunks.line)
+            values, index = (np.pad(array, ((0, 0), more)) for array in chunks[:2])
+            return Chunks(values, index, np.pad(chunks.line, more, "edge"), chunks.first)  # type: ignore[arg-type]
+
+        return self.replace(by_row=filled(self.by_row), by_column=filled(self.by_column))
+
     def __repr__(self) -> str:
         return f"sparse({self.by_row.first.shape[-1] - 1} x {self.by_column.first.shape[-1] - 1})"
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+import numpy as np
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Table:
@@ -19,6 +21,8 @@ class Table:
 
     def _cells(self) -> list[list[str]]:
         def show(value: Any) -> str:
+            if isinstance(value, int | np.integer):
+                return str(value)
             return value if isinstance(value, str) else "-" if value != value else f"{value:.5g}"
 
         rows = zip(self.names, *self.columns.values(), strict=True)

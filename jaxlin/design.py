@@ -122,6 +122,15 @@ class Design(Module):
         rows = jnp.pad(data.X - shared[None], ((0, 0), (0, 1)), constant_values=1)
         return cls(rows, centre, True, offset, used)
 
+    @classmethod
+    def about(cls, data: Data, intercept: bool, centre: Array) -> "Design":
+        """With a given centre, so that `theta` means the same for other rows."""
+        used = None if data.weights is None else data.weights > 0
+        if is_sparse(data.X):
+            return SparseDesign(data.X - centre[None], centre, intercept, None, used)
+        rows = jnp.pad(data.X - centre[None], ((0, 0), (0, int(intercept))), constant_values=1)
+        return cls(rows, centre, intercept, None, used)
+
     def _own(self, rows: Array, used: Array | None) -> Array:
         rows = rows if self.offset is None else rows - self.offset[None]
         return rows if used is None else jnp.where(used[:, None], rows, 0)

@@ -7,10 +7,12 @@ import jax
 import numpy as np
 
 from jaxlin import inputs, losses, penalties
-from jaxlin._arrays import as_matrix, cast, typed_data
+from jaxlin._arrays import cast, typed_data
 from jaxlin._data import Data
-from jaxlin._inference import MOST_COEFFICIENTS, Moments, moments, pseudo_inverse
-from jaxlin._table import Table, feature_names
+from jaxlin._inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
+from jaxlin._table import Table
+from jaxlin._units import Units
+from jaxlin.models.lda import LDA
 from jaxlin.models.linear import LinearModel
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options
@@ -25,6 +27,7 @@ class Summary:
     """
 
     fit: Fit
+    _units: Units
     names: list[str]
     coef: np.ndarray
     mean_row: np.ndarray
@@ -56,19 +59,19 @@ class Summary:
 
     @property
     def odds_ratio(self) -> np.ndarray:
-        if not isinstance(getattr(self.fit.model, "loss", None), losses.cross_entropy):
+        if not isinstance(getattr(self.fit.model.last, "loss", None), losses.cross_entropy):
             raise AttributeError("only a logistic fit has odds ratios")
         with np.errstate(over="ignore"):
             return np.exp(self.coef)
 
     def contributions(self, row: Any) -> Table:
         """`w * (row - mean row)` by feature, after the mean row's score: they sum to the row's."""
-        w, b = self.fit.params
+        w, b = self._units.params
         if hasattr(row, "index") and hasattr(row, "to_frame"):
             row = row.to_frame().T
-        values = np.ravel(as_matrix("row", row, self.fit.feature_names)[0]).astype(float)
-        if values.shape != w.shape[:1]:
-            raise ValueError(f"row must hold {len(w)} features, got {values.size} values")
+        values = np.ravel(
+            self._units.columns(row if hasattr(row, "columns") else [np.ravel(row)])
+        ).astype(float)
         parts = np.concatenate([[self.mean_row @ w + b], (w.T * (values - self.mean_row)).T])
         columns = (
             {"contribution": parts}
@@ -111,6 +114,10 @@ class Summary:
 
 
 def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
+    if fit.model is not model and fit.model.is_rebalanced and not model.is_rebalanced:
+        return "resampling makes the fit describe another population than the data's"
+    if any(isinstance(step, LDA) for step in getattr(fit.model, "steps", ())):
+        return "lda chose the features with the same labels"
     if any(isinstance(term, penalties.NonSmooth) for term in penalties.terms(model.penalty)):
         return (
             "the penalty selected or bounded the coefficients, so their distribution is not normal"
@@ -124,22 +131,29 @@ def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
     return None if fit.converged else f"the fit did not converge ({fit.status.name})"
 
 
-def _contrasts(model: LinearModel, centre: np.ndarray, scores: int) -> np.ndarray:
+def _contrasts(model: LinearModel, units: Units, centre: np.ndarray, scores: int) -> np.ndarray:
     """The map from the flattened `theta` to the flattened coefficients."""
     by_row = np.eye(len(centre) + model.intercept)
     if model.intercept:
         by_row = np.vstack([np.append(-centre, 1), by_row[:-1]])
+    by_row = by_row if units.undoing is None else units.undoing @ by_row
     return np.kron(by_row, np.eye(scores)[1:] - np.eye(scores)[0] if scores > 1 else 1)
 
 
 def _infer(
-    result: Summary, model: LinearModel, found: Moments, data: Data, precisions: bool, level: float
+    result: Summary,
+    model: LinearModel,
+    found: Sums,
+    extent: np.ndarray,
+    data: Data,
+    precisions: bool,
+    level: float,
 ) -> None:
     """Adds the errors, tests and intervals, and the statistics that need a likelihood."""
     from scipy import stats
 
-    scores = np.size(result.fit.params.b)
-    contrasts = _contrasts(model, np.asarray(found.centre), scores)
+    scores = np.size(result._units.params.b)
+    contrasts = _contrasts(model, result._units, np.asarray(found.centre), scores)
     inverse, determined, rank = pseudo_inverse(np.asarray(found.information), contrasts)
     rank, rows = rank * max(scores - 1, 1) // scores, result.statistics["rows"]
     estimated = getattr(model.loss, "dispersion", None) == "estimated"
@@ -152,13 +166,11 @@ def _infer(
         (bread @ found.score_spread) * bread if sandwich else dispersion * bread * contrasts
     ).sum(1)
     # Where rows are separated, Newton's step stays long however small the gradient has become.
-    drift, extent = (
-        abs(bread @ found.gradient),
-        np.repeat(np.roll(found.extent, model.intercept), len(bread) // len(found.extent)),
-    )
+    drift, extent = abs(bread @ found.gradient), np.append([1] * model.intercept, extent)
+    extent = np.repeat(extent, len(bread) // len(extent))
     runaway = (drift * extent > 0.05) & (drift > abs(result.coef.ravel()) / 200)
     determined &= ~runaway | isinstance(model.loss, losses.squared)
-    stderr = np.where(determined, np.sqrt(abs(variance)), np.nan)
+    stderr = np.where(determined & contrasts.any(1), np.sqrt(abs(variance)), np.nan)
     law, coef = (
         stats.t(rows - rank) if estimated and not sandwich else stats.norm(),
         result.coef.ravel(),
@@ -205,20 +217,24 @@ def summary(
     extras: dict[str, Any] | None = None,
     errors: str | None = None,
     level: float = 0.95,
+    original_units: bool = False,
 ) -> Summary:
     """A table of a linear fit's coefficients, with their errors wherever those are valid.
 
     Args:
-        fit: a fit of a linear model to exactly this `X`, `y`, `weights` and `extras`.
+        fit: of a linear model, or a pipeline ending in one, to exactly this `X`, `y`, `weights` and `extras`.
         weight_kind: `"counts"` (copies of a row) or `"precisions"` (inverse variances).
         errors: `"classical"`, which takes the loss for a negative log-likelihood, or `"sandwich"`
             (HC0), which does not. By default classical if the loss declares a likelihood.
         level: of the confidence intervals.
+        original_units: undoes a pipeline's last scalers and projections, so that coefficients are
+            for the columns that went into those.
     """
-    model = fit.model
+    model = fit.model.last
     if not isinstance(model, LinearModel) or np.ndim(fit.objective):
         raise TypeError(f"summary explains one fit of one linear model, not {fit!r}")
-    w, b = (np.asarray(leaf, float) for leaf in fit.params)
+    units = Units.of(fit, original_units)
+    w, b = units.params
     if w.ndim > 1 and not model.target.has_classes:
         raise ValueError("summary explains one target: fit a y of shape (rows,)")
     if w.size > MOST_COEFFICIENTS:
@@ -227,10 +243,8 @@ def summary(
         raise ValueError("say what the weights are: weight_kind='counts' or 'precisions'")
     if errors not in (None, "classical", "sandwich") or not 0 < level < 1:
         raise ValueError("errors must be 'classical' or 'sandwich', and level between 0 and 1")
-    given = inputs.read(model, as_matrix("X", X, fit.feature_names)[0], y, weights, extras)
+    given = inputs.read(model, units.features(X), y, weights, extras)
     given.require_finite_features()
-    if given.data.X.shape[1] != len(w):
-        raise ValueError(f"X must have the {len(w)} columns that the model was fitted on")
     declared = getattr(model.loss, "dispersion", None) is not None
     sandwich, precisions = (
         errors == "sandwich" or not (errors or declared),
@@ -238,24 +252,28 @@ def summary(
     )
     with jax.enable_x64(True):
         typed, data, params = cast(
-            (model, typed_data(given.data, _FLOAT64, given.real_y), fit.params), _FLOAT64
+            (model, typed_data(given.data, _FLOAT64, given.real_y), units.own_params), _FLOAT64
         )
         options = Options(fingerprint=fit._fingerprint)
-        found = jax.device_get(moments(typed, data, params, options, sandwich, precisions))
+        found = jax.device_get(sums(typed, data, params, options, sandwich, precisions))
         counts = np.asarray(data.counts)
         y = np.where(counts > 0, data.y, 0)
         about_mean = np.average(
             (y - model.intercept * np.average(y, weights=counts)) ** 2, weights=counts
         )
-        if not np.isclose(found.objective, fit.objective, rtol=1e-3, atol=1e-6 * about_mean):
+        resampled = fit.model.is_rebalanced and fit.model is not model
+        if not resampled and not np.isclose(
+            found.objective, fit.objective, rtol=1e-3, atol=1e-6 * about_mean
+        ):
             raise ValueError(
                 "summary needs the X, y, weights and extras that the model was fitted on"
             )
         coef = np.concatenate([b[None], w]) if model.intercept else w
-        names = ["intercept"] * model.intercept + feature_names(fit.feature_names, len(w))
-        result = Summary(
-            fit, names, coef if w.ndim == 1 else coef[:, 1:] - coef[:, :1], np.asarray(found.mean)
-        )
+        coef = coef if w.ndim == 1 else coef[:, 1:] - coef[:, :1]
+        columns = given.data.X if units.undoing is None else units.columns(X)
+        columns, mass = np.asarray(columns)[counts > 0], counts[counts > 0]
+        mean = mass @ columns / mass.sum()
+        result = Summary(fit, units, ["intercept"] * model.intercept + units.names, coef, mean)
         result.statistics["rows"] = float((counts > 0).sum() if precisions else counts.sum())
         if isinstance(model.loss, losses.squared) and about_mean > 0:
             result.statistics["r_squared"] = float(1 - 2 * found.loss / counts.sum() / about_mean)
@@ -263,5 +281,6 @@ def summary(
             result.statistics["deviance"] = 2 * float(found.loss)
         result.refusal = _refusal(fit, model, float(found.penalty))
         if not result.refusal:
-            _infer(result, model, found, data, precisions, level)
+            extent = np.maximum(columns.max(0) - mean, mean - columns.min(0))
+            _infer(result, model, found, extent, data, precisions, level)
     return result

@@ -28,7 +28,7 @@ def draws(key: Any, index: Any, stream: int = 0) -> Any:
 
 def shuffled_rows(used: Any, key: Any, within: Any = None) -> Any:
     """The rows in use in random order, or so within each value of `within`; then the others."""
-    xp = namespace((used, key, within))
+    xp = namespace(used, key, within)
     index = xp.cumsum(used)
     group = xp.where(used, 0 if within is None else within, 2**15 - 1).astype("int16")
     if xp is not np:

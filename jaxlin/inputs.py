@@ -70,7 +70,9 @@ def _read_weights(weights: Any, n: int) -> tuple[Any, np.ndarray | None]:
     return weights, None if weights.all() else weights > 0
 
 
-def _read_classes(model: Model, y: Any, n: int, used: Any) -> tuple[Any, np.ndarray | None]:
+def _read_classes(
+    model: Model, y: Any, n: int, used: Any, known: Any, whole: bool
+) -> tuple[Any, np.ndarray | None]:
     if spans_hosts(y):
         # No process can read them all, so they are indices, as traced labels are.
         return _require_rows("y", y, n), np.arange(
@@ -79,9 +81,18 @@ def _read_classes(model: Model, y: Any, n: int, used: Any) -> tuple[Any, np.ndar
     labels = _require_rows("y", as_labels(y), n)
     if is_traced(labels):
         return labels, None
-    classes, index = find_classes(labels, used, model.target.n_classes)
+    if known is not None:
+        own, index = find_classes(labels, used, None)
+        place = {label: k for k, label in enumerate(known.tolist())}
+        for label in [label for label in own.tolist() if label not in place][:1]:
+            raise ValueError(
+                f"y has the label {label!r}, which is not among the classes {known.tolist()}: "
+                "give every label as classes= with the first batch"
+            )
+        return np.array([place[label] for label in own.tolist()], np.int32)[index], known
+    classes, index = find_classes(labels, used, model.target.n_classes if whole else None)
     seen = index if used is None else index[used]
-    if seen.min() == seen.max():
+    if whole and seen.min() == seen.max():
         only = classes[seen[:1]].tolist()[0]
         raise ValueError(f"y has only one class, {only!r}, among the rows in use; it needs two")
     return index, classes
@@ -104,9 +115,20 @@ def _read_values(model: Model, y: Any, n: int, used: Any) -> Any:
 
 
 def read(
-    model: Model, X: Any, y: Any, weights: Any, extras: Any, columns: Columns | None = None
+    model: Model,
+    X: Any,
+    y: Any,
+    weights: Any,
+    extras: Any,
+    columns: Columns | None = None,
+    classes: np.ndarray | None = None,
+    whole: bool = True,
 ) -> Inputs:
-    """Checks all but the values of `X`, which a compiled fit checks in passing."""
+    """Checks all but the values of `X`, which a compiled fit checks in passing.
+
+    A batch, which is not `whole`, may have one class, and is read by the `columns` and `classes`
+    of the batches before it.
+    """
     bare = isinstance(model, Bare)
     if columns is None and model.categorical is not None:
         used = None if weights is None else _read_weights(weights, len(X))[1]
@@ -121,7 +143,7 @@ def read(
         raise ValueError(f"X has no {'columns' if len(X) else 'rows'}")
     if extras is not None and not isinstance(extras, Mapping):
         raise TypeError("extras must be a dict of arrays, each with one entry a row")
-    n, dtype, classes = len(X), float_dtype(X), None
+    n, dtype = len(X), float_dtype(X)
     unknown = is_traced(weights) or spans_hosts(weights)
     weights, used = _read_weights(weights, n)
     extras = {
@@ -135,7 +157,7 @@ def read(
         if not bare or model.target.has_classes:
             raise TypeError("y is missing: fit(model, X, y)")
     elif model.target.has_classes:
-        y, classes = _read_classes(model, y, n, used)
+        y, classes = _read_classes(model, y, n, used, classes, whole)
     else:
         y = checked["y"] = _read_values(model, y, n, used)
         if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
@@ -157,7 +179,12 @@ def read(
     return Inputs(Data(X, y, weights, extras), dtype, classes, columns, used, real_y, gaps)
 
 
-def _require_integer(name: str, value: Any, least: int) -> Any:
+def require_width(given: Inputs, width: int | None) -> None:
+    if width not in (None, given.data.X.shape[1]):
+        raise ValueError(f"X has {given.data.X.shape[1]} columns, but had {width} before")
+
+
+def require_integer(name: str, value: Any, least: int) -> Any:
     whole = isinstance(value, numbers.Real) and np.isfinite(float(value)) and float(value) % 1 == 0
     if value is not None and not (whole and value >= least):
         raise ValueError(f"{name} must be an integer, {least} or more; got {value!r}")
@@ -178,9 +205,9 @@ def settings(
         tol = float(tol)
     if key is not None and not hasattr(key, "dtype"):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
-    max_steps = _require_integer("max_steps", max_steps, 0)
-    batch_size = _require_integer("batch_size", batch_size, 1)
-    memory = _require_integer("memory, in bytes,", memory, LEAST_MEMORY) or DEFAULT_MEMORY
+    max_steps = require_integer("max_steps", max_steps, 0)
+    batch_size = require_integer("batch_size", batch_size, 1)
+    memory = require_integer("memory, in bytes,", memory, LEAST_MEMORY) or DEFAULT_MEMORY
     if isinstance(solver, optax.GradientTransformation):
         steps = DEFAULT_OPTAX_STEPS if max_steps is None else max_steps
         key = jax.random.key(0) if key is None and batch_size else key

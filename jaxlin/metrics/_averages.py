@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin._pytree import namespace
 from jaxlin.metrics._classes import Classified
-from jaxlin.metrics._rows import namespace, ratio
+from jaxlin.metrics._rows import ratio
 
 AVERAGES = ("auto", "macro", "micro", "weighted", None)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin._arrays import as_array
-from jaxlin._labels import _is_missing
+from jaxlin._labels import is_missing
 from jaxlin._pytree import is_traced
 from jaxlin.metrics._rows import Given
 
@@ -53,7 +53,7 @@ class Labels(NamedTuple):
         seen = []
         for code in np.flatnonzero(np.bincount(used)):
             value = values[code]
-            missing = _is_missing(value)
+            missing = is_missing(value)
             if not (missing or _is_fraction(value)):
                 seen.append(value)
             elif not unknown and (name == "y_true" or not missing):
@@ -77,7 +77,7 @@ class Labels(NamedTuple):
         marks = (INVALID, -1) if indices else (INVALID,)
         return self._replace(seen=[value for value in self.seen if value not in marks])
 
-    def index(self, classes: list[Any]) -> np.ndarray:
+    def indices(self, classes: list[Any]) -> np.ndarray:
         """Each row's class, or -1."""
         place = {label: i for i, label in enumerate(classes)}
         table = [place.get(value, -1) for value in self.values]

@@ -129,7 +129,7 @@ def cross_validate(
     split = read_folds(given, folds, groups, key, stratify and model.target.has_classes)
     judge, finish = scoring(named, given, split, ("score", "prediction"))
     outcome = validate([model], given, split, judge, options, progress, finish)
-    xp, rows = namespace((outcome, split)), np.arange(len(given.data))
+    xp, rows = namespace(outcome, split), np.arange(len(given.data))
     tested = (split.test > 0) & (True if given.used is None else given.used[None])
     fold = xp.where(tested, np.arange(len(tested))[:, None], -1).max(0)
 

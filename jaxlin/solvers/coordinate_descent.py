@@ -6,13 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._data import per_row
 from jaxlin._padding import padded
-from jaxlin._products import matmul
 from jaxlin._pytree import PyTree, in_any_fit, select
 from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
 from jaxlin.solvers.linear_problem import LinearProblem
@@ -141,34 +138,16 @@ class coordinate_descent(Solver):
                     kinks, theta[:features], state.violation[:features], size
                 )
                 rows, own = jnp.append(chosen, jnp.arange(features, len(theta))), kinks.take(chosen)
-            H, w = problem.hessian(state.point, rows, convex=True), theta[chosen]
-            g, m = gradient[chosen].ravel(), w.size
-            if design.intercept:
-                # Eliminating the intercept centres the features, which decouples them.
-                follow = factorise(H[m:, m:]).solve(
-                    jnp.column_stack([H[m:, :m], gradient[-1].ravel()])
-                )
-                g, H = (
-                    g - matmul(H[:m, m:], follow[:, -1]),
-                    H[:m, :m] - matmul(H[:m, m:], follow[:, :-1]),
-                )
+            rows_or_all = slice(None) if rows is None else rows
+            H = problem.hessian(state.point, rows, convex=True)
             forcing = tol / 4 if problem.is_quadratic else jnp.maximum(tol / 4, state.estimate**2)
             allowed = (
                 jnp.minimum(forcing, state.estimate / 10) * problem.yardstick(state.point)[chosen]
             )
-            if size < features and kinks.groups:
-                # A group that the working set cuts through is held still.
-                held = jnp.repeat(~movable, m // size)
-                H = jnp.where(held[:, None] | held[None, :], 0, H) + jnp.diag(
-                    held * jnp.ones_like(g)
-                )
-                g, allowed = jnp.where(held, 0, g), jnp.where(per_row(movable, w), allowed, jnp.inf)
-            new = quadratic.minimise(H, g.reshape(w.shape), w, own, allowed)
-            new = jnp.where(per_row(movable, w), new, w)
-            target = theta.at[chosen].set(new)
-            if design.intercept:
-                shift = matmul(follow, jnp.append((new - w).ravel(), 1))
-                target = target.at[-1].add(-shift.reshape(theta.shape[1:]))
+            some = theta[rows_or_all], gradient[rows_or_all]
+            held = ~movable if size < features and kinks.groups else None
+            new = quadratic.with_intercept(H, some[1], some[0], size, own, allowed, held)
+            target = theta.at[rows_or_all].set(new)
             state = described(_line_search(problem, state, target))
             if size == features:
                 return state

@@ -1,0 +1,88 @@
+"""One safetensors file a fit: its arrays, and its structure as JSON in the metadata."""
+
+import json
+import os
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlin._pytree import is_traced
+from jaxlin.result import Fit
+from jaxlin.storage.encoding import Encoder, decoded
+
+FORMAT_VERSION = 1
+
+
+def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
+    total = zlib.crc32(structure.encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].tobytes(), total)
+    return str(total)
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    """Writes a fit, or a batch of fits. `path` is replaced only once the new file is whole."""
+    import safetensors.numpy
+
+    if not isinstance(fit, Fit) or is_traced(fit):
+        raise TypeError(f"save takes the result of fit, outside any transformation; got {fit!r}")
+    encode, path = Encoder(), Path(path).resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"the folder {path.parent} does not exist")
+    # A fingerprint holds only within one process.
+    structure = json.dumps(encode(fit.replace(_fingerprint=None)), separators=(",", ":"))
+    metadata = {
+        "format": "jaxlin",
+        "version": str(FORMAT_VERSION),
+        "needs": json.dumps(list(encode.users.values())),
+        "structure": structure,
+        "checksum": _checksum(structure, encode.arrays),
+    }
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(safetensors.numpy.save(encode.arrays, metadata))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str], /, **functions: Any) -> Fit:
+    """Reads what `save` wrote. It runs no code from the file.
+
+    Args:
+        functions: a file holds none of your code, so pass each of your functions again by its name,
+            or a lambda by its role, such as `loss=`. For a pytree of your own type, pass any
+            instance of the same structure, by the type's name. The error lists what is needed.
+    """
+    import safetensors
+
+    try:
+        with safetensors.safe_open(os.fspath(path), "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != "jaxlin":
+                raise ValueError(f"{path} is a safetensors file, but does not hold a jaxlin fit")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is truncated, or is not a saved jaxlin fit ({error})") from error
+    version, structure = metadata.get("version", ""), metadata.get("structure", "")
+    if version.isdigit() and int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than this jaxlin's "
+            f"{FORMAT_VERSION}: upgrade jaxlin"
+        )
+    if metadata.get("checksum") != _checksum(structure, arrays):
+        raise ValueError(f"{path} is damaged: its checksum does not match")
+    needs = json.loads(metadata["needs"])
+    if set(needs) != set(functions):
+        call = "".join(f", {name}=..." for name in needs)
+        lack = (
+            "needs your own code" if set(needs) - set(functions) else "has no use for some of those"
+        )
+        raise ValueError(f"the fit in {path} {lack}: call load(path{call})")
+    return decoded(json.loads(structure), arrays, functions)

@@ -1,0 +1,148 @@
+"""A smooth loss on a stream that can be read again: each pass is one step of Newton's method.
+
+Past `_MOST_NEWTON_PARAMETERS` it is a step of L-BFGS, of which many more are needed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._data import Data, per_row
+from jaxlin._products import full_precision
+from jaxlin.design import Design, Linear
+from jaxlin.models.linear import LinearModel
+from jaxlin.solvers import curvature, quadratic
+from jaxlin.solvers.base import Options, Solution, Status, ratio
+from jaxlin.solvers.cholesky import Flat, factorise
+from jaxlin.solvers.lbfgs import Pair, remembered, search_direction
+from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin.solvers.preconditioners import Diagonal
+
+_MOST_NEWTON_PARAMETERS, _PAIRS = 2048, 10
+
+
+class _Sums(NamedTuple):
+    value: Array
+    gradient: Array
+    curvature: Array
+    """The Hessian, or its diagonal."""
+    terms: Array
+    """The size of what each entry of the gradient sums."""
+
+
+def _posed(
+    model: LinearModel, data: Data, centre: Array, theta: Array, penalty: Any
+) -> LinearProblem:
+    data = model.target.encoded(model.target.weighted(data)).cleaned()
+    design, classifier = Design.about(data, model.intercept, centre), model.target.has_classes
+    return LinearProblem(
+        design, data, data.counts, model.loss, penalty, design.to_params(theta), classifier, 0
+    )
+
+
+@jax.jit
+def _sums(model: LinearModel, data: Data, centre: Array, theta: Array, options: Options) -> _Sums:
+    with full_precision():
+        problem = _posed(model, data, centre, theta, None)
+        point = problem.evaluate(theta, problem.image(theta) + problem.nudge)
+        if theta.size <= _MOST_NEWTON_PARAMETERS:
+            bent = problem.hessian(point, convex=True)
+        else:
+            bent = problem.design.pull(
+                curvature.own_curvatures(problem, point, False)[:, 0], jnp.square
+            )
+        terms = problem.term_sizes(problem.row_sizes(point, options.tol))
+        return _Sums(point.value, point.gradient, bent, terms)
+
+
+@jax.jit
+def _judged(
+    model: LinearModel,
+    data: Data,
+    centre: Array,
+    theta: Array,
+    sums: _Sums,
+    last: Any,
+    options: Options,
+) -> tuple[Array, Array, Array, Any]:
+    """The objective, the optimality measure and the next step; and what the step after needs."""
+    problem, features = _posed(model, data, centre, theta, model.penalty), len(centre)
+    value, kinks = sums.value + problem.penalty(theta) + problem.rough(theta), problem.kinks
+    residual = gradient = sums.gradient + problem.penalty_slope(theta)
+    if theta.size > _MOST_NEWTON_PARAMETERS:
+        if kinks:
+            raise ValueError(
+                f"a non-smooth penalty on a stream takes at most {_MOST_NEWTON_PARAMETERS} parameters"
+            )
+        diagonal = sums.curvature + problem.penalty_diagonal(theta)
+        inverse = Diagonal(0 * diagonal, jnp.where(diagonal > 0, diagonal, 1), jnp.array(False))
+        empty = jnp.zeros((_PAIRS, *theta.shape))
+        before, slope, pairs = last or (theta, gradient, Pair(empty, empty, jnp.zeros(_PAIRS)))
+        pairs = remembered(pairs, theta - before, gradient - slope)
+        step, last = search_direction(gradient, pairs, inverse), (theta, gradient, pairs)
+    elif not kinks:
+        step = -Flat(factorise(sums.curvature + problem.penalty_hessian(theta))).solve(gradient)
+    else:
+        H, w = sums.curvature + problem.penalty_hessian(theta), theta[:features]
+        allowed = options.tol / 100 * per_row(sums.terms, theta)[:features] + 0 * w
+        step = quadratic.with_intercept(H, gradient, theta, features, kinks, allowed) - theta
+        own = jnp.diagonal(H).reshape(theta.shape)[:features]
+        residual = gradient.at[:features].set(kinks.residual(w, gradient[:features], own))
+    error = ratio(abs(residual), per_row(sums.terms, theta) + problem.held(theta)).max()
+    return value, error, step, last
+
+
+def minimised(
+    model: LinearModel,
+    one_pass: Callable[[Callable[[Data], None]], None],
+    example: Data,
+    total: float,
+    start: Linear,
+    options: Options,
+) -> Solution:
+    """Minimises in float64.
+
+    Args:
+        one_pass: calls its argument on every piece.
+        example: some rows, for their centre and their shapes.
+        total: what to divide the sums over the rows by.
+    """
+    design = Design.of(example, model.intercept)
+    centre, theta = design.centre, design.to_theta(start)
+    exact = theta.size <= _MOST_NEWTON_PARAMETERS
+    options = options.replace(tol=options.tol or (1e-7 if exact else 1e-5))
+    limit = (100 if exact else 2000) if options.max_steps is None else options.max_steps
+
+    def summed(theta: Array) -> _Sums:
+        found: list[Any] = [_Sums(0, 0, 0, 0)]  # type: ignore[arg-type]
+
+        def add(piece: Data) -> None:
+            more = _sums(model, piece, centre, theta, options)
+            found[0] = _Sums(
+                *(a + np.asarray(b) / total for a, b in zip(found[0], more, strict=True))
+            )
+
+        one_pass(add)
+        return found[0]
+
+    value, error, step, last = _judged(model, example, centre, theta, summed(theta), None, options)
+    first, length, passes = value, 1.0, 0
+    while not error <= options.tol and passes < limit and length > 1e-9:
+        moved, passes = theta + length * step, passes + 1
+        tried = _judged(model, example, centre, moved, summed(moved), last, options)
+        if tried[0] <= value + 1e-13 * abs(value):
+            theta, length, (value, error, step, last) = moved, 1.0, tried
+        else:
+            length /= 4
+        if model.target.has_classes and model.penalty is None and value < min(1e-6, 1e-3 * first):
+            status = Status.SEPARATED
+            break
+    else:
+        failure = Status.MAX_STEPS if passes == limit else Status.STALLED
+        status = Status.CONVERGED if error <= options.tol else failure
+    params = design.to_params(theta)
+    return Solution(params, value, error, jnp.int32(passes), jnp.int32(status), jnp.array(False))
