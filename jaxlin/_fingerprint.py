@@ -52,11 +52,11 @@ def fingerprint(model: Any, data: Data, start: PyTree, solver: Any) -> tuple[Has
     """Values that change whenever the user's functions in the model, or the optimizer, do."""
 
     def exercise(model: Any, data: Data, start: PyTree) -> PyTree:
-        model, data = model.arranged(data)
+        model, data = model.adapted(data).arranged(model.target.indexed(data))
         return model.exercise(model.target.encoded(data), start)
 
     def update(model: Any, data: Data, start: PyTree) -> PyTree:
-        model, data = model.arranged(data)
+        model, data = model.adapted(data).arranged(model.target.indexed(data))
         x = model.optimized(model.target.encoded(data), start)
         optimizer = optax.with_extra_args_support(solver.optimizer)
         size = partial(optax.tree.norm, squared=True)

@@ -189,7 +189,7 @@ class Module:
 
 def is_users(node: Any) -> bool:
     """Whether a callable was written outside this package."""
-    owner = node.function if isinstance(node, Function) else type(node)
+    owner = node.function if isinstance(node, Function) else node
     return callable(node) and not str(getattr(owner, "__module__", "")).startswith("jaxlin.")
 
 

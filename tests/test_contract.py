@@ -64,6 +64,13 @@ CASES = {
         lambda C: jl.one_vs_one(rbf_svm(C), n_classes=4, class_weight="balanced"), 4
     ),
     "ECOC": Case(lambda a: jl.ecoc(jl.logistic(l2=a / 10), "sparse", n_classes=4), 4),
+    "pipeline": Case(
+        lambda a: jl.pipeline(
+            jl.standardize(), jl.pca(3), jl.move_threshold(jl.logistic(l2=a / 10))
+        ),
+        2,
+    ),
+    "ensemble": Case(lambda a: jl.easy_ensemble(jl.logistic(l2=a / 10), 3), 2, has_folds=True),
     "multilabel": Case(lambda C: jl.multilabel(rbf_svm(C)), "labels"),
 }
 TIGHT = 1e-9
@@ -251,7 +258,11 @@ def test_predict_is_the_best_score(case, data, fitted):
         assert_array_equal(predicted, scores > 0 if case.kind == "labels" else scores)
 
 
-def test_a_fit_survives_pickle(data, fitted):
+def test_a_fit_survives_pickle_and_storage(data, fitted, tmp_path):
+    jl.save(fitted, tmp_path / "fit")
+    loaded = jl.load(tmp_path / "fit", **({"log_cosh": log_cosh} if "cosh" in repr(fitted) else {}))
+    chex.assert_trees_all_equal(jax.tree.leaves(loaded), jax.tree.leaves(fitted), strict=True)
+    assert_array_equal(loaded.decision_function(data[0]), fitted.decision_function(data[0]))
     assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(data[0]), fitted.predict(data[0]))
 
 

@@ -114,7 +114,7 @@ def test_a_kernel_grid_is_scikit_learns():
 @pytest.mark.parametrize("metric", ["mse", "mae"])
 def test_a_lasso_search_is_scikit_learns_from_moments_or_from_rows(metric):
     X, y = problem("real")
-    X, strengths = X + [1e6, 0, 0, 0], np.geomspace(1, 1e-3, 7)
+    X, strengths = X + np.array([1e6, 0, 0, 0]), np.geomspace(1, 1e-3, 7)
     found = jl.grid_search(jl.lasso, X, y, {"l1": strengths}, FOLDS, [metric, "r2"])
     scoring = {"mse": "neg_mean_squared_error", "mae": "neg_mean_absolute_error"}[metric]
     peer = model_selection.GridSearchCV(

@@ -66,14 +66,14 @@ def test_every_format_has_scipys_products():
 def test_a_large_offset_and_a_bad_cell():
     X, y = thinned("real")
     X[:, 0] += 3
-    moved = scipy.sparse.csr_array(X + [1.7e9, 0, 0, 0, 0, 0])
+    moved = scipy.sparse.csr_array(X + 1.7e9 * np.eye(6)[0])
     assert_allclose(
         jl.fit(jl.least_squares(), moved, y).predict(moved),
         jl.fit(jl.least_squares(), X, y).predict(X),
         atol=1e-5,
     )
     moved[11, 0] = np.nan
-    with pytest.raises(ValueError, match="NaN.* row 11, column 0"):
+    with pytest.raises(ValueError, match=r"NaN.* row 11, column 0"):
         jl.fit(jl.least_squares(), moved, y)
 
 

@@ -65,7 +65,7 @@ def test_a_bad_batch_is_named_and_the_fit_before_it_goes_on(tmp_path):
     X, y = raw("targets")
     good = batches(X, y)
     bad = (np.where(good[3][0] == X[110, 2], np.inf, good[3][0]), good[3][1])
-    with pytest.raises(jl.BatchError, match="batch 3: .*row 9, column 2") as caught:
+    with pytest.raises(jl.BatchError, match=r"batch 3: .*row 9, column 2") as caught:
         jl.fit_stream(jl.least_squares(), [*good[:3], bad, good[4]])
     jl.save(caught.value.fit, tmp_path / "fit")
     resumed = jl.fit_stream(jl.load(tmp_path / "fit"), good[3:])

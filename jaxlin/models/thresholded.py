@@ -93,15 +93,13 @@ class Thresholded(Composite):
 
 
 def _best_threshold(model: Thresholded, data: Data, scores: Array) -> Array:
-    """Among gaps between the scores, spread evenly over the weight of each class."""
-    balanced = Target("logit", 2, balanced=True).weighted(data).counts
-    ordered, weights = lax.sort((jnp.where(balanced > 0, scores, jnp.inf), balanced), num_keys=1)
-    ladder = jnp.cumsum(weights)
-    below = ordered[
-        jnp.searchsorted(ladder, (jnp.arange(_CANDIDATES) + 0.5) / _CANDIDATES * ladder[-1])
-    ]
-    above = ordered[jnp.searchsorted(ordered, below, side="right")]
-    candidates = jnp.where(jnp.isfinite(above), (below + above) / 2, below)
+    """Just under the score of a positive row, since passing a negative one gains nothing."""
+    counted = jnp.where(data.counts > 0, scores, jnp.inf), data.counts * data.y
+    ordered, weights = lax.sort(counted, num_keys=1)
+    ladder, rungs = jnp.cumsum(weights), (jnp.arange(_CANDIDATES) + 0.5) / _CANDIDATES
+    above = ordered[jnp.searchsorted(ladder, rungs * ladder[-1])]
+    place = jnp.searchsorted(ordered, above)
+    candidates = jnp.where(place > 0, (ordered[place - 1] + above) / 2, above - 1)
     sign = 1 if trait(model.metric, "greater_is_better", True) else -1
 
     def merit(threshold: Array) -> Array:

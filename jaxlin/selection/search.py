@@ -68,7 +68,7 @@ class Search(Scores):
             "in training": self.train_scores.mean(1),
         }
         columns |= {name: self[name].mean(1) for name in self.metrics[1:]}
-        marks = ["best" * (index == self.index) for index in range(len(self.mean))]
+        marks = ["best" if index == self.index else "" for index in range(len(self.mean))]
         return Table(f"Grid search on {self.scores.shape[1]} folds", marks, columns)
 
 
@@ -87,6 +87,12 @@ def _read_grid(grid: Any) -> dict[str, list[Any]]:
 def _held(values: list[Any]) -> Any:
     numeric = all(isinstance(v, int | float | np.number | np.ndarray | jax.Array) for v in values)
     return namespace(values).asarray(values) if numeric else Static(tuple(values))
+
+
+def _moments_suffice(models: list[Any], named: dict[str, Any]) -> bool:
+    squares = all(each.function in (metrics.mse, metrics.r2) for each in named.values())
+    linear = squares and not is_transforming() and models[0].target.kind == "real"
+    return linear and all(m.needs_only_moments and not m.last.inverse_link for m in models)
 
 
 def _compressed(given: inputs.Inputs, folds: Folds) -> tuple[inputs.Inputs, Folds] | None:
@@ -156,25 +162,15 @@ def grid_search(
     named, options = read_metrics(metric, models[0]), inputs.settings(key=key, **settings)
     given = inputs.read(models[0], X, y, weights, extras)
     split = read_folds(given, folds, groups, key, stratify and models[0].target.has_classes)
-    squares_only = all(each.function in (metrics.mse, metrics.r2) for each in named.values())
-    if squares_only and not is_transforming() and options.solver is None:
-        if all(
-            m.needs_only_moments
-            and m.target.kind == "real"
-            and getattr(m.last, "inverse_link", None) is None
-            for m in models
-        ):
-            given, split = _compressed(given, split) or (given, split)
+    if options.solver is None and _moments_suffice(models, named):
+        given, split = _compressed(given, split) or (given, split)
     judge, finish = scoring(named, given, split, ())
     outcome = validate(models, given, split, judge, options, progress, finish)
     scores, xp = outcome.verdict.scores, namespace(outcome)
-    merit = scores[:, :, 0, 1].mean(1) * (
-        1 if trait([*named.values()][0], "greater_is_better", True) else -1
-    )
+    name, deciding = next(iter(named.items()))
+    merit = scores[:, :, 0, 1].mean(1) * (1 if trait(deciding, "greater_is_better", True) else -1)
     if not is_traced(merit) and np.isnan(merit).all():
-        raise ValueError(
-            f"{[*named][0]} is undefined on some fold, as when one lacks a class: use fewer folds"
-        )
+        raise ValueError(f"{name} is undefined on some fold, as when it lacks a class: use fewer")
     index = xp.where(xp.isnan(merit), -np.inf, merit).argmax()
     best = fit_inputs(given.bound(_chosen(models, index)), given, options, None, progress)
     held = {name: _held(each) for name, each in values.items()}

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin import inputs, losses
-from jaxlin._arrays import cast
+from jaxlin._arrays import cast, typed_data
 from jaxlin._data import Data
 from jaxlin._fingerprint import fingerprint
 from jaxlin._mesh import on_host
@@ -125,10 +125,8 @@ class _Stream:
                 if classes is None
                 else np.searchsorted(classes, example.y).astype(np.int32)
             )
-            example = example.replace(
-                X=example.X.astype(float), y=y if classes is not None else y.astype(float)
-            )
-        model, example = cast((model, features(cast(example, _FLOAT64))), _FLOAT64)
+            example = typed_data(example.replace(y=y), _FLOAT64, classes is None)
+        model, example = cast((model, features(example)), _FLOAT64)
         options = options.replace(fingerprint=fingerprint(model, example, None, None))
         start = model.zeros(example)
         if not is_sparse(example.X):

@@ -73,6 +73,7 @@ class Totals(Module):
 
     def added(self, given: Inputs) -> Self:
         data = given.data
+        given.require_finite_features()
         if self.wants_moments and data.X.shape[1] > MOST_MOMENT_COLUMNS:
             raise ValueError(
                 f"one pass takes at most {MOST_MOMENT_COLUMNS} columns: use partial_fit"
@@ -94,11 +95,7 @@ class Totals(Module):
                     new = new._with_class(given.classes[index].item(), own)
             return new
 
-        totals = computed_in(_FLOAT64, add)
-        leaves = jax.tree.leaves((totals.spread, totals.moments))
-        if not leaves or not all(np.isfinite(leaf).all() for leaf in leaves):
-            given.require_finite_features()
-        return totals
+        return computed_in(_FLOAT64, add)
 
     @property
     def classes(self) -> np.ndarray | None:
