@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import pickle
 import resource
 import statistics
 import sys
@@ -16,7 +17,7 @@ import numpy as np
 
 from benchmarks.jobs import JOBS
 
-REPEAT_SECONDS, MOST_REPEATS = 2.0, 200
+REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
 ANSWER_SLACK = 0.01
 """A peer whose objective is worse by more than this share counts only if all are."""
 SLOW_SECONDS = 10
@@ -31,10 +32,18 @@ class Timing(NamedTuple):
 
 
 def measure(job_name, contender, folder):
-    """The first call, then the median of as many repeats as fit in two seconds."""
+    """The first call, then the median of as many repeats as fit in a second."""
     if not contender.startswith("jaxlin"):
         warnings.simplefilter("ignore")
-    arrays = {path.stem: np.load(path) for path in Path(folder).glob("*.npy")}
+    with Path(folder, "arrays").open("rb") as file:
+        arrays = pickle.load(file)
+    if JOBS[job_name].as_frame:
+        import pandas as pd
+
+        arrays["X"], arrays["y"] = (
+            pd.DataFrame(arrays["X"]),
+            pd.Series(arrays["y"]).map("c{}".format),
+        )
     call, read = JOBS[job_name].task.contenders()[contender](**arrays)
     times = []
     while not times or (sum(times[1:]) < REPEAT_SECONDS and len(times) <= MOST_REPEATS):
@@ -43,6 +52,9 @@ def measure(job_name, contender, folder):
         times.append(time.perf_counter() - start)
         if times[0] > SLOW_SECONDS and not contender.startswith("jaxlin"):
             break
+    # Workers that joblib keeps would hold this process open.
+    for worker in multiprocessing.active_children():
+        worker.terminate()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
     return Timing(times[0], statistics.median(times[1:] or times), peak, read(result))
@@ -51,13 +63,16 @@ def measure(job_name, contender, folder):
 def run_job(name, data_folder, pool, arguments):
     job = JOBS[name]
     arrays = job.load(data_folder) if job.needs_data else job.load()
-    arrays = {k: v.astype(arguments.dtype) if v.dtype.kind == "f" else v for k, v in arrays.items()}
+    arrays = {
+        k: v.astype(job.dtype or arguments.dtype) if v.dtype.kind == "f" else v
+        for k, v in arrays.items()
+    }
     contenders = [
         c for c in job.task.contenders() if not any(map(c.__contains__, arguments.without))
     ]
     with tempfile.TemporaryDirectory() as folder:
-        for key, array in arrays.items():
-            np.save(Path(folder, key), array)
+        with Path(folder, "arrays").open("wb") as file:
+            pickle.dump(arrays, file, pickle.HIGHEST_PROTOCOL)
         timings = {c: pool.submit(measure, name, c, folder).result() for c in contenders}
     exact = {k: v.astype(np.float64) if v.dtype.kind == "f" else v for k, v in arrays.items()}
     peers = [c for c in contenders if not c.startswith("jaxlin")]

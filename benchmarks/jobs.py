@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import scale, studies
 from benchmarks.gradients import Gradient
 from benchmarks.kernels import SVR, Calibrated, CostPath, KernelRidge, Nystroem, OneClass
 from benchmarks.statistics import (
@@ -27,6 +28,9 @@ class Job(NamedTuple):
     task: object
     load: Callable
     needs_data: bool = True
+    dtype: str | None = None
+    as_frame: bool = False
+    """A pandas frame, with text labels."""
 
 
 def dataset(name, label=lambda y: y, keep=None, raw=False):
@@ -57,6 +61,20 @@ def synthetic(rows, features, classes=None, fits=()):
     return load
 
 
+def changed(load, X=lambda X: X, y=lambda y: y):
+    def load_changed():
+        arrays = load()
+        return {"X": X(arrays["X"]), "y": y(arrays["y"])}
+
+    return load_changed
+
+
+def iris():
+    from sklearn.datasets import load_iris
+
+    return dict(zip("Xy", load_iris(return_X_y=True), strict=True))
+
+
 def first_half(y):
     return np.searchsorted(np.unique(y), y) < len(np.unique(y)) // 2
 
@@ -70,9 +88,11 @@ def commonest(y):
     return y == values[counts.argmax()]
 
 
+USUAL = synthetic(20_000, 50, 2)
+FEW, EVERY = Logistic(few_parameters=True), Logistic(few_parameters=True, every_interface=True)
+
 JOBS = {
     "ridge, 500,000 x 100": Job(Ridge(), synthetic(500_000, 100), False),
-    "logistic, 200,000 x 40": Job(Logistic(), synthetic(200_000, 40, 2), False),
     "softmax, 30,000 x 200 x 10": Job(Logistic(), synthetic(30_000, 200, 10), False),
     "1,000 logistic fits, 200 x 10": Job(ManyFits(), synthetic(200, 10, 2, fits=(1000,)), False),
     "linear SVM, 20,000 x 30": Job(LinearSVM(), synthetic(20_000, 30, 2), False),
@@ -116,6 +136,55 @@ JOBS = {
     "PCA, fashion": Job(PCA(), dataset("fashion")),
     "logistic with summary, credit_default": Job(Summary(), dataset("credit_default")),
     "vif, credit_default": Job(VIF(), dataset("credit_default")),
+    "logistic search, credit_default": Job(studies.LogisticSearch(), dataset("credit_default")),
+    "lasso search, 50,000 x 100": Job(studies.LassoSearch(), synthetic(50_000, 100), False),
+    "lasso search, california": Job(studies.LassoSearch(), dataset("california")),
+    "RBF search, spam": Job(studies.KernelSearch(), dataset("spam")),
+    **{
+        f"{name}, {data}": Job(task, dataset(data))
+        for name, task in [("SMOTE", studies.Smote()), ("EasyEnsemble", studies.EasyEnsemble())]
+        for data in ("mammography", "credit_default")
+    },
+    "AUC, 1,000,000 rows": Job(
+        studies.Metric("auc", "roc_auc_score"), synthetic(10**6, 1, 2), False
+    ),
+    "F1, 1,000,000 rows": Job(studies.Metric("f1", "f1_score"), synthetic(10**6, 1, 2), False),
+    "200 bootstrap refits, 5,000 x 20": Job(studies.Bootstrap(), synthetic(5000, 20, 2), False),
+    "probes, 24 layers of 2,000 x 256": Job(
+        studies.Probes(), synthetic(2000, 256, 2, (24,)), False
+    ),
+    "softmax, news20": Job(scale.SparseSoftmax(), scale.tf_idf()),
+    "one-vs-rest linear SVM, news20": Job(scale.OneVsRestSVM(), scale.tf_idf()),
+    "lasso, news20": Job(scale.SparseLasso(), scale.tf_idf(lambda y: (y < 10) * 1.0)),
+    "least squares, 20 GB stream": Job(scale.Stream(), synthetic(100_000, 100), False),
+    "online hinge, covtype_sub": Job(scale.Online(), dataset("covtype_sub", commonest)),
+    "online hinge, fashion": Job(scale.Online(), dataset("fashion", first_half)),
+    **{
+        f"logistic, {name}": Job(task, load, False, *form)
+        for name, task, load, *form in [
+            ("iris", EVERY, iris, "float64"),
+            ("iris, prediction", Prediction(Logistic()), iris, "float64"),
+            ("20,000 x 50", EVERY, USUAL),
+            ("20,000 x 50, float64", EVERY, USUAL, "float64"),
+            ("20,000 x 50, frame", EVERY, USUAL, "float64", True),
+            ("200,000 x 50", EVERY, synthetic(200_000, 50, 2)),
+            ("200,000 x 50, prediction", Prediction(Logistic()), synthetic(200_000, 50, 2)),
+            ("correlated", FEW, changed(USUAL, X=lambda X: X.cumsum(1) / 10)),
+            ("unscaled", FEW, changed(USUAL, X=lambda X: (X + 3) * np.geomspace(1e-2, 1e3, 50))),
+            (
+                "imbalanced",
+                FEW,
+                changed(synthetic(20_000, 50), y=lambda y: y > np.quantile(y, 0.99)),
+            ),
+            ("wide, 500 x 10,000", Logistic(), synthetic(500, 10_000, 2)),
+            ("100 classes, 20,000 x 50", Logistic(), synthetic(20_000, 50, 100)),
+        ]
+    },
+    "ridge, 150 x 4": Job(Ridge(True), synthetic(150, 4), False, "float64"),
+    "ridge, 20,000 x 50": Job(Ridge(True), synthetic(20_000, 50), False),
+    "ridge, wide, 500 x 10,000": Job(Ridge(), synthetic(500, 10_000), False),
+    "RBF one-vs-one, iris": Job(KernelSVM(), iris, False, "float64"),
+    "RBF one-vs-one, satimage": Job(KernelSVM(), dataset("satimage"), dtype="float64"),
     **{
         f"gradient of {name}, {rows:,} x 40": Job(
             Gradient(name), synthetic(rows, 40, classes), False

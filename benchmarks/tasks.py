@@ -21,6 +21,29 @@ def ours(build, read=lambda fit: tuple(fit.params)):
     return prepare
 
 
+def under_jit(build):
+    """With the arrays as arguments, and labels as indices."""
+
+    def prepare(X, y, **_):
+        import jax
+
+        import jaxlin as jl
+
+        model, X, y = build(jl, X, y), np.asarray(X), np.asarray(y)
+        run, y = (
+            jax.jit(lambda X, y: jl.fit(model, X, y).params),
+            y if y.dtype.kind == "f" else indices(y),
+        )
+
+        def call():
+            with jax.enable_x64(X.dtype == np.float64):
+                return jax.device_get(run(X, y))
+
+        return call, tuple
+
+    return prepare
+
+
 def coefficients(estimator):
     return np.squeeze(estimator.coef_.T), np.squeeze(estimator.intercept_)
 
@@ -59,11 +82,22 @@ def indices(y):
     return np.searchsorted(np.unique(y), y)
 
 
+@dataclass
 class Ridge:
+    every_interface: bool = False
+
     def contenders(self):
+        def build(jl, X, y):
+            return jl.ridge(1 / len(X))
+
+        others = {
+            "jaxlin under jit": under_jit(build),
+            "jaxlin.sklearn": peer("jaxlin.sklearn.Ridge"),
+        }
         return installed(
             {
-                "jaxlin": ours(lambda jl, X, y: jl.ridge(1 / len(X))),
+                "jaxlin": ours(build),
+                **(others if self.every_interface else {}),
                 "sklearn cholesky": peer("sklearn.linear_model.Ridge", solver="cholesky"),
                 "sklearnex": peer("sklearnex.linear_model.Ridge"),
             }
@@ -78,19 +112,31 @@ class Ridge:
 class Logistic:
     C: float = 1.0
     by_hand: bool = False
+    every_interface: bool = False
+    few_parameters: bool = False
+    """Whether a peer's Newton solver is worth trying."""
+
+    def model(self, jl, X, y):
+        return jl.logistic(l2=1 / (self.C * X.shape[0]))
 
     def contenders(self):
         settings = {"C": self.C, "max_iter": 5000}
         sklearn = "sklearn.linear_model.LogisticRegression"
         found = {
-            "jaxlin": ours(lambda jl, X, y: jl.logistic(l2=1 / (self.C * len(X)))),
+            "jaxlin": ours(self.model),
             "sklearn lbfgs": peer(sklearn, **settings),
             "sklearn newton-cg": peer(sklearn, solver="newton-cg", **settings),
             "sklearnex": peer("sklearnex.linear_model.LogisticRegression", **settings),
         }
+        if self.every_interface:
+            found["jaxlin under jit"] = under_jit(
+                lambda jl, X, y: jl.logistic(l2=1 / (self.C * len(X)), n_classes=len(np.unique(y)))
+            )
+            found["jaxlin.sklearn"] = peer("jaxlin.sklearn.LogisticRegression", C=self.C)
+        if self.by_hand or self.few_parameters:
+            found["sklearn newton-cholesky"] = peer(sklearn, solver="newton-cholesky", **settings)
         if self.by_hand:
             found["jaxlin hand-written loss"] = self.hand_written
-            found["sklearn newton-cholesky"] = peer(sklearn, solver="newton-cholesky", **settings)
             found["glum"] = peer(
                 "glum.GeneralizedLinearRegressor",
                 settings=lambda X: {"alpha": 1 / (self.C * len(X))},
@@ -112,8 +158,8 @@ class Logistic:
     def objective(self, answer, X, y, **_):
         scores, penalty = linear_scores(answer, X)
         scores = scores if scores.ndim == 2 else np.stack([0 * scores, scores], axis=1)
-        losses = logsumexp(scores, axis=1) - scores[np.arange(len(X)), indices(y)]
-        return (losses.sum() + penalty / self.C) / len(X)
+        losses = logsumexp(scores, axis=1) - scores[np.arange(len(y)), indices(y)]
+        return (losses.sum() + penalty / self.C) / len(y)
 
 
 class ManyFits:
@@ -198,13 +244,14 @@ class KernelSVM:
 
 @dataclass
 class Prediction:
-    """Predicts the test rows with what another task fitted. The objective is the error rate."""
+    """Predicts the test rows, or else all, with another task's fit. The objective is the error."""
 
     training: object
 
     def contenders(self):
         def predicting(prepare_training):
-            def prepare(X, y, X_test, **_):
+            def prepare(X, y, X_test=None, **_):
+                X_test = X if X_test is None else X_test
                 fitted = prepare_training(X, y)[0]()
                 return lambda: fitted.predict(X_test), np.asarray
 
@@ -212,5 +259,5 @@ class Prediction:
 
         return {name: predicting(each) for name, each in self.training.contenders().items()}
 
-    def objective(self, answer, y_test, **_):
-        return np.mean(answer != y_test)
+    def objective(self, answer, y, y_test=None, **_):
+        return np.mean(answer != (y if y_test is None else y_test))

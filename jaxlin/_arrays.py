@@ -1,5 +1,6 @@
 """Lists, frames, sparse matrices and arrays of any dtype, as numeric arrays."""
 
+import math
 from typing import Any
 
 import jax
@@ -38,7 +39,12 @@ def as_array(name: str, value: Any) -> Any:
             return value.to_numpy()
         return np.where(missing, np.nan, np.array(value.to_list(), object))
     if hasattr(value, "toarray"):
-        require_room(f"{name} as a dense array", *(*value.shape, 1)[:2], "keep fewer columns")
+        require_room(
+            f"{name} as a dense array",
+            value.shape[0],
+            math.prod(value.shape[1:]),
+            "keep fewer columns",
+        )
         return value.toarray()
     if np.ma.is_masked(value):
         return np.where(value.mask, np.nan, value.data.astype(object))
@@ -149,7 +155,7 @@ def require_finite(name: str, array: Any, used: Any = None, columns: Any = None)
         chunks = jax.tree.map(np.asarray, array.by_row)
         bad = ~np.isfinite(chunks.values) & (True if used is None else used[chunks.line][None])
         for chunk, slot in np.argwhere(bad.T)[:1]:
-            place = chunks.line[chunk], chunks.index[slot, chunk]
+            place = chunks.line[chunk], chunks.place[slot, chunk]
             raise ValueError(_not_finite(name, chunks.values[slot, chunk], place, columns))
         return
     array = np.asarray(array)

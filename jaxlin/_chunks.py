@@ -23,7 +23,7 @@ class Chunks(NamedTuple):
 
     values: Array
     """(width, chunks)"""
-    index: Array
+    place: Array
     """(width, chunks): each value's place in its line."""
     line: Array
     """(chunks,)"""
@@ -39,6 +39,7 @@ class Chunks(NamedTuple):
         first = first.astype("int32")
         count = padded(int(first[-1]) + 1 if xp is np else len(values) // width + lines + 1)
         chunk = xp.arange(count, dtype="int32")
+        line: Any
         if xp is np:
             line = np.repeat(np.arange(lines, dtype="int32"), np.diff(first))
             line = np.pad(line, (0, count - len(line)), constant_values=lines - 1)
@@ -56,7 +57,7 @@ class Chunks(NamedTuple):
 
     def dense(self, lines: Array, length: int) -> Array:
         """The given lines as an array, in time that follows their own entries."""
-        first, line_values, line_index = map(jnp.asarray, (self.first, self.values, self.index))
+        first, line_values, line_index = map(jnp.asarray, (self.first, self.values, self.place))
         lines = jnp.clip(lines, 0, self.lines - 1)
         ends = jnp.cumsum(first[lines + 1] - first[lines])
 
@@ -75,7 +76,7 @@ class Chunks(NamedTuple):
 def _gathered(W: Array, *parts: Array) -> Array:
     chunks = Chunks(*parts[:4])
     terms = (
-        W.at[chunks.index[j]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        W.at[chunks.place[j]].get(mode="promise_in_bounds", wrap_negative_indices=False)
         * chunks.values[j].reshape(-1, *(1,) * (W.ndim - 1))
         for j in range(len(chunks.values))
     )

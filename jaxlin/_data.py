@@ -51,7 +51,7 @@ class Data(Module):
 
     X: Any
     y: Any
-    weights: Array | None = None
+    weights: Any = None
     extras: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:

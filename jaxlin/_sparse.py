@@ -97,9 +97,9 @@ class Sparse(Module):
         """With `new(values, rows, columns)` in place of the stored values."""
         rows, columns = self.by_row, self.by_column
         return self.replace(
-            by_row=rows._replace(values=new(rows.values, rows.line[None], rows.index)),
+            by_row=rows._replace(values=new(rows.values, rows.line[None], rows.place)),
             by_column=columns._replace(
-                values=new(columns.values, columns.index, columns.line[None])
+                values=new(columns.values, columns.place, columns.line[None])
             ),
         )
 
@@ -133,7 +133,7 @@ class Sparse(Module):
     def extremes(self, used: Array) -> tuple[Array, Array]:
         """The least and the greatest entry of each column, over the rows in use."""
         values = self.by_column.values
-        stored = (values != 0) & used[self.by_column.index]
+        stored = (values != 0) & used[self.by_column.place]
         has_zero = self.by_columns("sum", stored.astype(jnp.int32)) < used.sum()
         ends = jnp.stack(
             [

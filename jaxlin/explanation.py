@@ -222,7 +222,7 @@ def summary(
     """A table of a linear fit's coefficients, with their errors wherever those are valid.
 
     Args:
-        fit: of a linear model, or a pipeline ending in one, to exactly this `X`, `y`, `weights` and `extras`.
+        fit: of a linear model, or a pipeline ending in one, to exactly this data.
         weight_kind: `"counts"` (copies of a row) or `"precisions"` (inverse variances).
         errors: `"classical"`, which takes the loss for a negative log-likelihood, or `"sandwich"`
             (HC0), which does not. By default classical if the loss declares a likelihood.

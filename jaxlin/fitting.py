@@ -99,7 +99,7 @@ def fit_inputs(
 def _resized(params: PyTree, rows: int, by_row: PyTree) -> PyTree:
     """With what has an entry for each training row cut, or filled with zeros, to `rows`."""
 
-    def resize(leaf: np.ndarray) -> np.ndarray:
+    def resize(leaf: Any) -> Any:
         missing = rows - leaf.shape[-1]
         return (
             leaf[..., :rows]

@@ -164,12 +164,14 @@ class Fit(Module):
             padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16),
             np.ndim(self.steps),
         )
-        results, finite = [], []
+        results: list[Array] = []
+        finite: list[Array] = []
         for first in range(0, len(X), size):
             result, checked = run(lengthened(X[first : first + size], rows, dtype))
             if finite:
                 finite[-1].block_until_ready()  # One piece is copied while another is computed.
-            results.append(result), finite.append(checked)
+            results.append(result)
+            finite.append(checked)
         kept = [np.asarray(each)[(slice(None),) * axis + (slice(size),)] for each in results]
         whole = np.concatenate(kept, axis)[(slice(None),) * axis + (slice(len(X)),)]
         return whole, all(map(np.asarray, finite))

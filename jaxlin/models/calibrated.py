@@ -113,7 +113,8 @@ class Calibrated(Composite):
         solution = _scaled(self, data, whole.solution, *each, options)
         solution = solution if is_transforming() else on_host(solution)
         present = present_classes(self.inner.target, data) if self._is_pairwise else None
-        predictor = _Probable(self, whole.predictor, *solution.params[1:], present)
+        _, slope, offset = solution.params
+        predictor = _Probable(self, whole.predictor, slope, offset, present)
         return Fitted(self.replace(inner=whole.model), solution, predictor)
 
     def __repr__(self) -> str:

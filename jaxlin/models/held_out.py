@@ -116,7 +116,7 @@ def held_out(
         """The folds of one model share what its own defaults do not change, as a kernel matrix."""
         model = entry(models, index).with_strengths(entry(strengths, (index, 0)))
         lane = _Lane(model, data, None, judge, length)
-        if jax.tree.structure(model.adapted(data)) == jax.tree.structure(model):
+        if len(jax.tree.leaves(model.adapted(data))) == len(jax.tree.leaves(model)):
             model, rows = model.arranged(data)
             model, rows = model.shared(rows, options, len(rows), size * length)
             lane = _Lane(model, rows, data.X if is_sparse(data.X) else None, judge, length)
@@ -152,7 +152,7 @@ class _TestScores(Module):
 def out_of_fold(
     model: Model, data: Data, count: int, read: Callable[..., Array], options: Options
 ) -> tuple[Array, Array, Array]:
-    """Each row's `read(predictor, X)` from the fold without it; the folds' statuses and fragility."""
+    """Each row's `read(predictor, X)` from the fold without it; then `status` and `fragile`."""
     data = labelled(model, data)
     y, weights = (data.y, data.weights) if is_transforming() else on_host((data.y, data.weights))
     used = np.ones(len(data), bool) if weights is None else weights > 0

@@ -50,16 +50,27 @@ def _scale_across(ax: Axes, values: np.ndarray) -> None:
         ax.set_xscale("symlog", linthresh=nonzero.min())
 
 
-def loss_history(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+def loss_history(
+    fit: Fit, *, label: str | None = None, window: int = 1, ax: Axes | None = None
+) -> Axes:
     """The objective before each step of an optax solver, which is `fit.history`, (steps,).
 
-    `label` names the line, for when several share `ax`.
+    `label` names the line, for when several share `ax`. `window` averages over that many steps,
+    which calms the noise of mini-batches.
     """
     require_single(fit)
     if fit.history is None:
         raise ValueError("only a fit by an optax solver has a history: pass solver=optax.adam(...)")
     ax, history = axes(ax), np.asarray(fit.history)
-    ax.plot(history, linewidth=1.2, label=None if label is None else literal(label))
+    if not 1 <= window <= len(history):
+        raise ValueError(f"window must be from 1 to the {len(history)} steps, got {window}")
+    steps = np.arange(window - 1, len(history))
+    ax.plot(
+        steps,
+        np.convolve(history, np.ones(window) / window, "valid"),
+        linewidth=1.2,
+        label=None if label is None else literal(label),
+    )
     drawn = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
     ax.set(xlabel="step", ylabel="objective", yscale="log" if _spans_decades(drawn) else "linear")
     legend(ax)

@@ -27,7 +27,9 @@ def read_metrics(metric: Any, model: Model) -> dict[str, Function]:
         metric = metrics.mse if model.target.kind == "real" else metrics.accuracy
     listed = metric.values() if isinstance(metric, Mapping) else metric
     listed = list(listed) if isinstance(metric, Mapping | list | tuple) else [metric]
-    found = [getattr(metrics, each, each) if isinstance(each, str) else each for each in listed]
+    found: list[Any] = [
+        getattr(metrics, each, each) if isinstance(each, str) else each for each in listed
+    ]
     for each in found or [None]:
         if not callable(each) or (not is_users(Function(each)) and not hasattr(each, "needs")):
             raise TypeError(

@@ -27,7 +27,7 @@ from jaxlin.selection.validation import validate
 
 
 class Search(Scores):
-    """A pytree. Scores have the shape (settings, folds), with the grid's last name varying fastest."""
+    """A pytree. Scores are (settings, folds), and the grid's last name varies fastest."""
 
     best: Fit
     """The best setting, fitted to all rows."""
@@ -49,8 +49,9 @@ class Search(Scores):
     @property
     def values(self) -> dict[str, Any]:
         """The best setting."""
-        xp = namespace(self.index)
-        return {name: xp.asarray(values)[self.index] for name, values in self.settings.items()}
+        if self._is_batch:
+            return {name: jax.numpy.asarray(a)[self.index] for name, a in self.settings.items()}
+        return {name: a[[self.index]].tolist()[0] for name, a in self.settings.items()}
 
     @property
     def _is_batch(self) -> bool:
@@ -96,7 +97,7 @@ def _moments_suffice(models: list[Any], named: dict[str, Any]) -> bool:
 
 
 def _compressed(given: inputs.Inputs, folds: Folds) -> tuple[inputs.Inputs, Folds] | None:
-    """Each fold as a few rows with its moments, where the folds are a partition and that is less."""
+    """Each fold as a few rows with its moments, if the folds are a partition of many more."""
     data, count = given.data, len(folds.test)
     if not isinstance(data.X, np.ndarray) or folds.test.dtype != bool or data.extras:
         return None

@@ -57,9 +57,9 @@ def _read(given: Inputs, folds: Any, groups: Any, key: Any, stratify: bool) -> F
     elif groups is not None and not isinstance(folds, numbers.Integral):
         raise ValueError("groups need a number of folds; folds that you give are used as they are")
     if isinstance(folds, numbers.Number | str):
-        used = np.ones(n, bool) if data.weights is None else data.weights > 0
+        used: Any = np.ones(n, bool) if data.weights is None else data.weights > 0
         most = n if is_traced(used) else used.sum()
-        if not isinstance(folds, numbers.Integral) or not 2 <= folds <= most:
+        if not isinstance(folds, numbers.Integral) or not 2 <= int(folds) <= most:
             raise ValueError(f"folds must be an integer from 2 to {most}, got {folds!r}")
         if groups is None:
             return Folds.of(deal(used, int(folds), key, data.y if stratify else None), int(folds))
@@ -90,9 +90,10 @@ def read_folds(given: Inputs, folds: Any, groups: Any, key: Any, stratify: bool)
                 for rows in (used, (train > 0) & used)
             )
             for index in np.flatnonzero((whole > 0) & (part == 0)):
+                rows = "one row" if whole[index] == 1 else "rows"
                 raise ValueError(
-                    f"class {given.classes[index]} has {'one row' if whole[index] == 1 else 'rows'} "
-                    f"in fold {fold} alone, which so cannot train on it"
+                    f"class {given.classes[index]} has {rows} in fold {fold} alone, "
+                    "which so cannot train on it"
                 )
     return found
 
@@ -136,7 +137,7 @@ def train_test_split(
             raise ValueError("a split needs at least two groups")
         totals = np.cumsum(np.bincount(index)[order])[:-1]
         last = abs(totals - size).argmin()
-        tested, size = places(order)[index] <= last, totals[last]
+        tested, size = places(order)[index] <= last, int(totals[last])
     else:
         if stratify is not None and not is_traced(stratify := as_labels(stratify)):
             stratify = find_classes(stratify, None, None)[1]

@@ -114,7 +114,7 @@ class _Validation(Composite):
             (outcome.error.ravel(), outcome.steps.ravel(), outcome.status.ravel()),
             outcome.status.argmax(),
         )
-        objective = np.zeros((), data.X.dtype)
+        objective: Any = np.zeros((), data.X.dtype)
         solution = Solution(
             None, objective, error, steps, status, outcome.fragile.any(), details=outcome
         )

@@ -122,7 +122,7 @@ def with_intercept(
     allowed: Array,
     held: Array | None = None,
 ) -> Array:
-    """`minimise`, where a row of `theta` past the features is free, and some features are `held`."""
+    """`minimise`, where a row of `theta` past the features is free, and some are `held`."""
     w, g = theta[:features], gradient[:features].ravel()
     m, intercept = w.size, len(theta) > features
     if intercept:

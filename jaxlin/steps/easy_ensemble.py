@@ -120,9 +120,11 @@ class _Member(Module):
 
 @jax.jit
 def _combined(model: EasyEnsemble, data: Data, each: Solution) -> Solution:
-    worst = (leaf.max() for leaf in (each.error, each.steps, each.status, each.fragile))
+    error, steps, status, fragile = (
+        leaf.max() for leaf in (each.error, each.steps, each.status, each.fragile)
+    )
     history = None if each.history is None else each.history.mean(0)
-    whole = Solution(each.params, each.objective.mean(), *worst, history)
+    whole = Solution(each.params, each.objective.mean(), error, steps, status, fragile, history)
     # A bad row spoils the fit whether or not a member drew it.
     return invalidated(whole, validated(model, data)[1] & (whole.status != Status.INVALID))
 
@@ -130,7 +132,7 @@ def _combined(model: EasyEnsemble, data: Data, each: Solution) -> Solution:
 def easy_ensemble(model: Any, n: int = 10) -> EasyEnsemble:
     """The mean score of `n` copies of a classifier, which are fitted together.
 
-    Each sees every row of the rarest class, and as many of each other class, drawn by `fit`'s `key`.
+    Each sees every row of the rarest class, and as many of each other, drawn by `fit`'s `key`.
     """
     model = as_model(model, default_target="sign")
     if not model.target.has_classes:

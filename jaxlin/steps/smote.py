@@ -47,10 +47,10 @@ class Smote(Sampler):
         if not is_traced(data.y):
             known = data.replace(weights=None) if is_traced(data.weights) else data
             groups = ByClass.of(known, len(classes), None)
-            few = len(data) - np.bincount(data.y).max()
-            room = groups.lacking(1.0 if is_traced(self.ratio) else self.ratio).sum()
+            few = len(data) - int(np.bincount(data.y).max())
+            room = int(groups.lacking(1.0 if is_traced(self.ratio) else self.ratio).sum())
         bound = super().bind(classes, data)
-        return bound.replace(few=padded(int(few) + 1), room=padded(int(room) + len(classes)))
+        return bound.replace(few=padded(few + 1), room=padded(room + len(classes)))
 
     def pads(self, data: Data) -> bool:
         return False

@@ -135,7 +135,7 @@ def decoded(node: Any, arrays: dict[str, np.ndarray], users: dict[str, Any]) -> 
             case {"user": name}:
                 return users[name]
             case {"pytree": name, "leaves": leaves}:
-                return jax.tree.structure(users[name]).unflatten(read(leaves))
+                return jax.tree.unflatten(jax.tree.structure(users[name]), read(leaves))
             case {"type": name, "fields": fields}:
                 kind: Any = _types()[name]
                 values = {field: read(fields[field]) for field in _field_names(kind) or ()}

@@ -1,5 +1,6 @@
 """Online learning: an optax optimizer's steps on each batch as it comes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -54,7 +55,7 @@ def _adagrad_norm(unit: Array) -> optax.GradientTransformation:
         total += optax.tree.norm(gradient, squared=True)
         return optax.tree.scale(-unit * lax.rsqrt(jnp.where(total > 0, total, 1)), gradient), total
 
-    return optax.GradientTransformation(lambda _: jnp.zeros_like(unit), update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(lambda _: jnp.zeros_like(unit), update)
 
 
 def _descended(
@@ -85,10 +86,10 @@ def _descended(
         leaves = online.leaves
 
     def step(index: Array, carry: Any) -> Any:
-        point, state, level = stepper.step(*carry[:2], batches[index])
+        point, state, level = stepper.step(carry[0], carry[1], batches[index])
         return point, state, carry[2] + level
 
-    steps, start = -(-count // size), (land.start, structure.unflatten(leaves), 0 * unit)
+    steps, start = -(-count // size), (land.start, jax.tree.unflatten(structure, leaves), 0 * unit)
     if online.rows:
         point, state, total = lax.fori_loop(0, steps, step, start)
     else:  # A loop of fixed length can be differentiated.
@@ -103,7 +104,12 @@ def _descended(
 
 @jax.jit
 def _advanced(
-    model: Model, raw: Data, last: Solution | None, online: Online, order: Array, options: Options
+    model: Model,
+    raw: Data,
+    before: tuple[PyTree, Array, Array] | None,
+    online: Online,
+    order: Array,
+    options: Options,
 ) -> Solution:
     raw = model.target.indexed(raw)
     valid = model.in_range() & model.target.labels_known(raw) & raw.is_valid()
@@ -116,7 +122,8 @@ def _advanced(
         data.replace(weights=data.counts * spread.weight / new.weight),
         (raw.counts > 0).sum(),
     )
-    params = model.zeros(data) if last is None else last.params
+    params, steps, status = before or (model.zeros(data), 0, Status.MAX_STEPS)
+    valid &= status != Status.INVALID
 
     def one(data: Data, params: Linear, leaves: Any) -> Any:
         own = online.replace(spread=spread, leaves=leaves)
@@ -129,7 +136,7 @@ def _advanced(
             )(jnp.arange(model.shape(data)[0]), params, online.leaves)
         else:
             params, leaves, objective = one(data, params, online.leaves)
-    steps = (-(-count // online.batch_size) + (0 if last is None else last.steps)).astype(jnp.int32)
+    steps = (steps - (-count // online.batch_size)).astype(jnp.int32)
     finite = jnp.isfinite(optax.tree.norm(params))
     status = jnp.where(finite, Status.MAX_STEPS, Status.DIVERGED).astype(jnp.int32)
     state, unknown = (
@@ -139,7 +146,7 @@ def _advanced(
     solution = Solution(
         params, objective.sum(), unknown, steps, status, jnp.array(False), None, state
     )
-    return invalidated(solution, valid & (True if last is None else last.status != Status.INVALID))
+    return invalidated(solution, valid)
 
 
 def _predictor(model: Model, solution: Solution, options: Options) -> Predictor:
@@ -178,6 +185,23 @@ def _read(
     if given.classes is not None and len(given.classes) < 2:
         raise ValueError("the first batch has one class: give every label as classes=")
     return given
+
+
+def _shuffled_pieces(
+    given: inputs.Inputs, rows: int, dtype: np.dtype, key: Any
+) -> Iterator[tuple[Data, Any]]:
+    """Each with the order in which to take its rows. With `rows` 0, the whole batch."""
+    data = given.data
+    used = np.ones(len(data), bool) if data.weights is None else data.weights > 0
+    order = shuffled_rows(used, key)
+    if not rows:
+        yield typed_data(data, dtype, given.real_y), order
+        return
+    for piece in pieces(given, rows, dtype, order[: used.sum()]):
+        own = np.arange(len(piece), dtype=np.int32)
+        if is_sparse(data.X):
+            own[: len(order)] = order
+        yield piece, own
 
 
 def _resumed(last: Solution | None, solver: Any, batch_size: int | None, rows: int) -> Online:
@@ -226,33 +250,15 @@ def partial_fit(
     model = model.replace(rows=None) if isinstance(model, Multiclass) else model
 
     def run() -> Fit:
-        typed, data = (
-            cast((model, typed_data(given.data, dtype, given.real_y)), dtype)
-            if not direct
-            else (cast(model, dtype), given.data)
-        )
-        used = np.ones(len(data), bool) if data.weights is None else data.weights > 0
-        order, solution = (
-            shuffled_rows(used, key),
-            last and last._replace(state=None, details=None, history=None),
-        )
-        state = online
-        for piece in pieces(given, online.rows, dtype, order[: used.sum()]) if direct else [data]:
-            own = order if not direct else np.arange(len(piece), dtype=np.int32)
-            if direct and is_sparse(data.X):
-                own[: len(order)] = order
+        typed, state, solution = cast(model, dtype), online, last
+        for piece, order in _shuffled_pieces(given, online.rows, dtype, key):
             options = Options(fingerprint=fingerprint(typed, piece, None, None))
-            solution = _advanced(typed, piece, solution, state, own, options)
-            solution, state = solution._replace(state=None), solution.state
+            before = solution and (solution.params, solution.steps, solution.status)
+            solution = _advanced(typed, piece, before, state, order, options)
+            state = solution.state
         assert solution is not None
-        solution = solution._replace(state=state)
-        solution = on_host(solution) if direct else solution
-        predictor = _predictor(typed, solution, options)
-        return assembled(
-            Fitted(model, solution, on_host(predictor) if direct else predictor),
-            given,
-            options.fingerprint[0],
-        )
+        fitted = Fitted(model, solution, _predictor(typed, solution, options))
+        return assembled(on_host(fitted) if direct else fitted, given, options.fingerprint[0])
 
     result = computed_in(dtype, run)
     if direct and result.status != Status.MAX_STEPS:

@@ -76,7 +76,7 @@ def _judged(
     if theta.size > _MOST_NEWTON_PARAMETERS:
         if kinks:
             raise ValueError(
-                f"a non-smooth penalty on a stream takes at most {_MOST_NEWTON_PARAMETERS} parameters"
+                f"past {_MOST_NEWTON_PARAMETERS} parameters, a stream needs a smooth penalty"
             )
         diagonal = sums.curvature + problem.penalty_diagonal(theta)
         inverse = Diagonal(0 * diagonal, jnp.where(diagonal > 0, diagonal, 1), jnp.array(False))

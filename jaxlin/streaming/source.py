@@ -39,13 +39,13 @@ class Source:
         return callable(self.batches) or not isinstance(self.batches, Iterator)
 
     def _read(self, batch: Any) -> inputs.Inputs | None:
-        parts = batch if isinstance(batch, tuple | list) else (batch,)
+        parts: Any = batch if isinstance(batch, tuple | list) else (batch,)
         if not 1 <= len(parts) <= 4:
             raise TypeError(
                 "a batch is X, or a tuple (X, y), (X, y, weights) or (X, y, weights, extras)"
             )
-        X, y, weights, extras = *parts, *[None] * (4 - len(parts))
-        if np.shape(X)[:1] == (0,) or (
+        X, (y, weights, extras) = parts[0], [*parts[1:], None, None, None][:3]
+        if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0 or (
             weights is not None and len(weights) and not np.any(weights)
         ):
             return None

@@ -83,7 +83,7 @@ class Totals(Module):
             raise ValueError(f"a row of y has shape {shape}, but had {self.target_shape} before")
         totals = self.replace(rows=self.rows or piece_rows(data), target_shape=shape)
 
-        def add() -> Self:
+        def add() -> Any:
             new = totals
             for piece in pieces(given, totals.rows, _FLOAT64):
                 new = new._with_ranges(piece) if self.wants_ranges else new

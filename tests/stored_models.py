@@ -1,0 +1,73 @@
+"""A small model of each kind. Running this writes the files of a new format version."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+import jaxlin as jl
+from jaxlin import kernels, losses, penalties
+from jaxlin.storage.files import FORMAT_VERSION
+
+FOLDER = Path(__file__).with_name("stored")
+X = np.sin(np.arange(48.0).reshape(24, 2) ** 2)
+REAL, BINARY = X @ [1, -2] + np.cos(np.arange(24)), X[:, 0] + np.cos(np.arange(24)) > 0.3
+LABELS = np.array(["low", "mid", "top"])[np.argsort(np.argsort(REAL)) // 8]
+FRAME = pd.DataFrame({"a": np.where(X[:, 0] > 0.9, np.nan, X[:, 0]), "b": ["p", "q", None] * 8})
+SPARSE = scipy.sparse.csr_array(X * (X > 0))
+
+
+def own_loss(scores, y):
+    return (scores - y) ** 4
+
+
+def fits():
+    rough = penalties.group_lasso(0.01, [0, 0]) + penalties.non_negative() + penalties.l1(0.01)
+    svm, ridge = jl.kernel_svm(kernels.rbf() + 0.5 * kernels.polynomial(2)), jl.logistic(l2=0.1)
+    steps = jl.one_hot(), jl.impute(), jl.standardize(), jl.polynomial(), jl.pca(3), jl.smote(2)
+    return {
+        "softmax": jl.fit(
+            jl.logistic(l2=0.1, class_weight={"low": 2}), X.astype("float32"), LABELS
+        ),
+        "penalties": jl.fit(jl.linear_model(losses.huber(), rough), X, REAL),
+        "own_loss": jl.fit(jl.linear_model(own_loss, penalties.bounds(-1, 1)), X, REAL),
+        "one_vs_one": jl.fit(jl.calibrated(jl.one_vs_one(svm), 2), X, LABELS),
+        "ecoc": jl.fit(jl.ecoc(jl.linear_svm()), X, LABELS),
+        "multilabel": jl.fit(jl.multilabel(jl.lda()), X, X > 0),
+        "svr": jl.fit(jl.kernel_svr(kernels.laplacian()), SPARSE, REAL),
+        "one_class": jl.fit(jl.one_class_svm(kernels.sigmoid(0.1)), X),
+        "kernel_ridge": jl.fit(jl.kernel_ridge(kernels.linear(), 0.1), X, REAL),
+        "pipeline": jl.fit(
+            jl.pipeline(*steps, jl.move_threshold(ridge, metric=jl.metrics.f1)), FRAME, BINARY
+        ),
+        "ensemble": jl.fit(
+            jl.pipeline(
+                jl.min_max(),
+                jl.nystroem(kernels.rbf(), 4),
+                jl.oversample(),
+                jl.undersample(),
+                jl.easy_ensemble(ridge, 2),
+            ),
+            X,
+            BINARY,
+        ),
+        "path": jl.path(jl.lasso(1.0), X, REAL, 3).fits,
+        "online": jl.partial_fit(jl.one_vs_rest(jl.linear_svm()), X, LABELS),
+        "stream": jl.fit_stream(jl.pipeline(jl.standardize(), jl.lda()), [(X, LABELS)]),
+    }
+
+
+def outputs(name, fit):
+    rows = (FRAME if name == "pipeline" else X)[:4]
+    return {"scores": fit.decision_function(rows).tolist(), "labels": fit.predict(rows).tolist()}
+
+
+if __name__ == "__main__":
+    folder, expected = FOLDER / str(FORMAT_VERSION), {}
+    folder.mkdir(parents=True)
+    for name, fit in fits().items():
+        jl.save(fit, folder / f"{name}.safetensors")
+        expected[name] = outputs(name, fit)
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
