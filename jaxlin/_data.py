@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._matrix import Centred, is_matrix, sample_places
 from jaxlin._mesh import by_shard, count_shards
 from jaxlin._padding import lengthened
+from jaxlin._products import matmul
 from jaxlin._pytree import Module, PyTree
 from jaxlin._sparse import is_sparse
 
@@ -20,12 +22,16 @@ def per_row(vector: Array, like: Array) -> Array:
 
 
 def take_rows(array: Any, rows: Array) -> Array:
-    return array.rows(rows) if is_sparse(array) else jnp.asarray(array).at[rows].get(mode="clip")
+    return array.rows(rows) if is_matrix(array) else jnp.asarray(array).at[rows].get(mode="clip")
 
 
 def finite_rows(array: Any) -> Array:
-    if is_sparse(array):
+    if is_matrix(array):
         return array.finite_rows()
+    if array.ndim == 2 and jnp.issubdtype(array.dtype, jnp.floating):
+        # A product is the fastest pass, and with so small a factor it cannot overflow.
+        small = jnp.full(array.shape[1], 2.0**-32, array.dtype)
+        return jnp.isfinite(matmul(lax.stop_gradient(array), small))
     return jnp.isfinite(array).all(tuple(range(1, array.ndim)))
 
 
@@ -62,19 +68,25 @@ class Data(Module):
         return jnp.ones(len(self), self.X.dtype) if self.weights is None else self.weights
 
     def take(self, rows: Array) -> Self:
-        return jax.tree.map(lambda array: take_rows(array, rows), self, is_leaf=is_sparse)
+        return jax.tree.map(lambda array: take_rows(array, rows), self, is_leaf=is_matrix)
 
-    def lengthened(self, rows: int, dtype: np.dtype) -> Self:
+    def lengthened(self, rows: int, dtype: np.dtype, centred: bool = False) -> Self:
         """Concrete data with `X` in `dtype`, filled up with rows of weight 0."""
         weights = np.zeros(rows, dtype)
         weights[: len(self)] = 1 if self.weights is None else self.weights
         y, extras = jax.tree.map(lambda array: lengthened(array, rows), (self.y, self.extras))
-        X = self.X.with_rows(rows) if is_sparse(self.X) else lengthened(self.X, rows, dtype)
+        if is_sparse(self.X):
+            X = self.X.with_rows(rows)
+        elif centred:
+            used = weights[: len(self)] > 0
+            X = Centred.of(self.X, None if used.all() else used, rows, dtype)
+        else:
+            X = lengthened(self.X, rows, dtype)
         return self.replace(X=X, y=y, weights=weights, extras=extras)
 
     def is_valid(self) -> Array:
         """Whether the weights are usable and every row that has weight is finite."""
-        arrays = jax.tree.leaves((self.X, self.y, self.extras), is_sparse)
+        arrays = jax.tree.leaves((self.X, self.y, self.extras), is_matrix)
         finite = jnp.stack([finite_rows(array) for array in arrays]).all(0)
         counts = self.counts
         return jnp.where(counts == 0, True, finite & (counts > 0) & (counts < jnp.inf)).all() & (
@@ -90,13 +102,13 @@ class Data(Module):
             return self
 
         def fill(tree: PyTree, keep: Array) -> PyTree:
-            if is_sparse(tree):
+            if is_matrix(tree):
                 return tree.keeping(keep)
             first = jnp.argmax(keep)[None]
             return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, take_rows(a, first)), tree)
 
         used = keep = self.weights > 0
-        if shared:
+        if shared and not isinstance(self.X, Centred):
             keep = _pooled(lax.stop_gradient(self.X), used) & finite_rows(self.X)
         y, extras = fill((self.y, self.extras), used)
         return self.replace(
@@ -122,11 +134,12 @@ class Data(Module):
         return take_rows(centres, sizes.argmax())
 
     def _median(self) -> Array:
-        sample = min(max(len(self) // 32, 7), 31) | 1
-        where = (jnp.arange(sample) + 0.5) / sample
+        where = sample_places(len(self)).astype(np.float32)
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:
             rank = jnp.cumsum(self.weights > 0)
-            rows = jnp.searchsorted(rank, (where * rank[-1]).astype(rank.dtype), side="right")
-        return lax.sort(take_rows(self.X, rows), dimension=0)[sample // 2]
+            places = (where * rank[-1]).astype(rank.dtype)
+            method = "compare_all" if len(self) < 2**14 else "scan"
+            rows = jnp.searchsorted(rank, places, side="right", method=method)
+        return lax.sort(take_rows(self.X, rows), dimension=0)[len(where) // 2]

@@ -1,5 +1,6 @@
 """A few sizes, so that near sizes share a compiled program, and arrays that XLA need not copy."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,18 +20,18 @@ def padded(size: int) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An empty array that XLA on a CPU reads in place."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _ALIGNMENT
+    start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
     """Calls `work` on ranges that cover the rows; for a large array, one on each core."""
-    threads = min(array.nbytes // _BYTES_A_THREAD, os.cpu_count() or 1, 8)
-    if threads < 2:
+    if array.nbytes < 2 * _BYTES_A_THREAD:
         work(slice(0, len(array)))
         return
+    threads = min(array.nbytes // _BYTES_A_THREAD, os.cpu_count() or 1, 8)
     edges = np.linspace(0, len(array), threads + 1).astype(int)
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, map(slice, edges[:-1], edges[1:])))

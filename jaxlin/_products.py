@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._mesh import count_devices
 from jaxlin._sparse import is_sparse
 
 
@@ -28,4 +29,6 @@ def full_precision() -> AbstractContextManager[object]:
 
 def in_row_order(matrix: Array) -> Array:
     """Pins a small matrix's layout, which XLA would pass on to the large one beside it."""
+    if count_devices() > 1:
+        return matrix  # Flattening it would gather it.
     return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)

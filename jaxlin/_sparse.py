@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxlin._chunks import Chunks, product
-from jaxlin._pytree import Module, is_traced, namespace
+from jaxlin._matrix import Matrix
+from jaxlin._pytree import is_traced, namespace
 
 MOST_DENSE_BYTES = 2**32
 
@@ -22,7 +23,7 @@ def require_room(what: str, rows: int, columns: int, way_out: str) -> None:
         )
 
 
-class Sparse(Module):
+class Sparse(Matrix):
     """`entries * scale + shift`, with a scale and a shift for each column.
 
     It has `shape`, `dtype`, `X @ w` and `r @ X`. Scaling or centring it leaves it sparse.
@@ -33,28 +34,14 @@ class Sparse(Module):
     scale: Array | None = None
     shift: Array | None = None
 
-    ndim, __array_ufunc__ = 2, None
-
     @property
     def shape(self) -> tuple[int, int]:
         return self.by_row.lines, self.by_column.lines
 
     @property
-    def dtype(self) -> Any:
-        return self.by_row.values.dtype
-
-    @property
     def size(self) -> int:
         """About how many entries are stored."""
         return self.by_row.values.size
-
-    def __len__(self) -> int:
-        return self.by_row.lines
-
-    def astype(self, dtype: Any) -> Self:
-        return jax.tree.map(
-            lambda a: a if jnp.issubdtype(a.dtype, jnp.integer) else a.astype(dtype), self
-        )
 
     def __matmul__(self, W: Array) -> Array:
         W = jnp.asarray(W, self.dtype)
@@ -117,12 +104,10 @@ class Sparse(Module):
         return self._with_entries(new).replace(scale=None, shift=shift)
 
     def keeping(self, rows: Array) -> Self:
-        """With nothing stored outside the marked rows."""
         return self._with_entries(lambda values, row, _: jnp.where(rows[row], values, 0))
 
     def finite_rows(self) -> Array:
-        # Zero times an infinity is NaN.
-        return ~jnp.isnan(self @ jnp.zeros(self.shape[1], self.dtype))
+        return jnp.isfinite(self @ jnp.full(self.shape[1], 2.0**-32, self.dtype))
 
     def by_columns(self, reduce: str, values: Array) -> Array:
         """`"min"`, `"max"` or `"sum"` over each column, of values laid out as `by_column`'s."""

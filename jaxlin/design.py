@@ -9,8 +9,11 @@ from jax import Array, lax
 
 from jaxlin._blocks import map_blocks, reduce_blocks
 from jaxlin._data import Data, per_row
+from jaxlin._matrix import Centred
+from jaxlin._mesh import count_shards
 from jaxlin._products import in_row_order, matmul
 from jaxlin._pytree import Module, static
+from jaxlin._row_space import Basis, row_space
 from jaxlin._sparse import is_sparse
 
 _BLOCK_ROWS, _PANEL_COLUMNS, _SPARSE_PANEL_COLUMNS = 2048, 128, 32
@@ -100,7 +103,7 @@ class Design(Module):
     intercept: bool = static()
     offset: Array | None = None
     used: Array | None = None
-    basis: Array | None = None
+    basis: Basis | None = None
     """If given, `theta` holds the weights' coordinates in these orthonormal columns."""
 
     is_sparse = False
@@ -108,6 +111,8 @@ class Design(Module):
     @classmethod
     def of(cls, data: Data, intercept: bool) -> "Design":
         used = None if data.weights is None else data.weights > 0
+        if isinstance(data.X, Centred):
+            return cls(data.X.design, data.X.centre, True)
         if is_sparse(data.X):
             rows = data.X.replace(shift=None) if intercept else data.X
             centre = data.centre() if data.X.shift is None else data.X.shift
@@ -153,16 +158,23 @@ class Design(Module):
     def in_row_space(self) -> Self:
         """A wide design as a square one. Weights under a uniform L2 penalty lie in this space."""
         Z = self.dense()
-        features = self.weights(Z.T)
-        # Householder QR is accurate for rows of mixed scale when the large ones come first.
-        order = jnp.argsort(-jnp.abs(features).max(1))
-        basis = jnp.linalg.qr(lax.stop_gradient(features)[order])[0][jnp.argsort(order)]
-        rows = jnp.concatenate([matmul(features.T, basis), Z[:, len(features) :]], axis=1)
-        return self.replace(rows=rows, offset=None, basis=basis)
+        features = Z[:, : len(self.centre)]
+        basis, rows = row_space(features)
+        return self.replace(
+            rows=jnp.column_stack([rows, Z[:, len(self.centre) :]]), offset=None, basis=basis
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.rows.shape
+
+    @property
+    def can_be_sampled(self) -> bool:
+        return not self.is_sparse and count_shards(self.rows) == 1
+
+    def first(self, count: int) -> "Design":
+        used = None if self.used is None else self.used[:count]
+        return self.replace(rows=self.rows[:count], used=used)
 
     def times_in(self, rows: Array, theta: Array) -> Array:
         """`Z[rows] @ theta`."""
@@ -182,13 +194,13 @@ class Design(Module):
         return theta[:-1] if self.intercept else theta
 
     def to_theta(self, params: Linear) -> Array:
-        w = params.w if self.basis is None else matmul(self.basis.T, params.w)
+        w = params.w if self.basis is None else self.basis.coordinates(params.w)
         if not self.intercept:
             return w
         return jnp.concatenate([w, (params.b + matmul(self.centre, params.w))[None]])
 
     def to_params(self, theta: Array) -> Linear:
-        w = self.weights(theta) if self.basis is None else matmul(self.basis, self.weights(theta))
+        w = self.weights(theta) if self.basis is None else self.basis.vector(self.weights(theta))
         if not self.intercept:
             return Linear(w, jnp.zeros(w.shape[1:], w.dtype))
         return Linear(w, theta[-1] - matmul(self.centre, w))

@@ -13,6 +13,7 @@ from jaxlin._data import Data
 from jaxlin._fingerprint import fingerprint
 from jaxlin._float64 import computed_in
 from jaxlin._labels import Classes
+from jaxlin._matrix import Centred
 from jaxlin._mesh import is_split, on_host, on_mesh
 from jaxlin._padding import padded
 from jaxlin._pytree import PyTree, Static, is_transforming
@@ -126,7 +127,7 @@ def _fit(
     # Near sizes share a program. An array that is already on a device stays as it is.
     pads = direct and not isinstance(options.solver, Descent) and model.pads(data)
     if pads := pads and not isinstance(data.X, jax.Array):
-        data = data.lengthened(padded(len(data)), dtype)
+        data = data.lengthened(padded(len(data)), dtype, model.takes_centred(data, options))
         start = _resized(start, len(data), model.row_leaves())
 
     def train(data: Data) -> tuple[Fitted, Any]:
@@ -147,6 +148,8 @@ def _fit(
             params=_resized(solution.params, len(given.data), model.row_leaves()),
             details=_resized(solution.details, len(given.data), model.row_details()),
         )
+    if isinstance(data.X, Centred):
+        solution = solution._replace(details=model.reported(solution.details, given.data))
     return assembled(Fitted(model, solution._replace(state=None), predictor), given, prints.value)
 
 

@@ -67,6 +67,9 @@ class _PathModel(Wrapper):
     def pads(self, data: Data) -> bool:
         return len(data) > data.X.shape[1]
 
+    def takes_centred(self, data: Data, options: Options) -> bool:
+        return self.inner.takes_centred(data, options)
+
     def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
         return _train(self, data, options)
 

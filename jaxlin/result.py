@@ -1,32 +1,25 @@
 """`Fit`: a trained model."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import as_floats, cast, float_dtype, require_finite, without_gaps
+from jaxlin._arrays import cast, float_dtype, require_finite, without_gaps
 from jaxlin._columns import Columns, read_features
-from jaxlin._data import finite_rows, per_row
 from jaxlin._float64 import computed_in, readable
 from jaxlin._labels import Classes, to_labels
-from jaxlin._mesh import on_mesh, spans_hosts
-from jaxlin._padding import lengthened, padded
-from jaxlin._products import full_precision
 from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, static
-from jaxlin._sparse import is_sparse
 from jaxlin._table import feature_names
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
+from jaxlin.prediction import FlatRule, Output, Rule, applied
 from jaxlin.solvers.base import Solution, Status
 
-_PIECE_ENTRIES, _LEAST_PIECE_ROWS = 2**20, 4096
-
-Output = Callable[[Any, Array], Array]
+_READY: WeakKeyDictionary["Fit", dict[np.dtype, FlatRule]] = WeakKeyDictionary()
+"""Each fit's rule on the device, because sending it takes longer than a small prediction."""
 
 
 class Fit(Module):
@@ -108,28 +101,28 @@ class Fit(Module):
 
     def transform(self, X: Any) -> Array:
         """The rows after a fitted step, or after all the steps of a pipeline."""
-        return self._apply(_Rule.transformed, X)
+        return self._apply(Rule.transformed, X)
 
     def decision_function(self, X: Any) -> Array:
         """Scores: (n,) for two classes, where positive means the second, and otherwise (n, K)."""
-        return self._apply(_Rule.scores, X)
+        return self._apply(Rule.scores, X)
 
     def column_scores(self, X: Any) -> Array:
         """The score of each binary machine of a multiclass or multilabel model: (n, machines)."""
-        return self._apply(_Rule.column_scores, X)
+        return self._apply(Rule.column_scores, X)
 
     def predict(self, X: Any) -> Any:
         """Labels for a classifier, and values on the scale of `y` otherwise."""
         if self.model.target.kind in ("real", "none"):
-            return self._apply(_Rule.linked, X)
-        decided = self._apply(_Rule.decided, X)
+            return self._apply(Rule.linked, X)
+        decided = self._apply(Rule.decided, X)
         return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, (n, K), for a model with a link."""
         if self.model.target.kind == "real":
             raise AttributeError("a model of a real target has no probabilities: use predict")
-        return self._apply(_Rule.linked, X)
+        return self._apply(Rule.linked, X)
 
     def _apply(self, output: Output, given: Any) -> Any:
         X, columns = read_features(given, self._columns)
@@ -137,44 +130,21 @@ class Fit(Module):
             expected = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({expected}), as in training; got {X.shape}")
         dtype = max(float_dtype(X), self._solution.objective.dtype)
-        traced_classes = None if isinstance(self._classes, Classes) else self._classes
-        rule = _Rule(
-            self.model, self._predictor, self._solution.status, traced_classes, self._fingerprint
-        )
-        direct = not is_transforming()
-
-        def run(X: Any) -> tuple[Array, Array]:
-            return _compiled(cast(rule, dtype), as_floats(X, dtype), output, not direct)
-
-        if direct and isinstance(X, np.ndarray) and len(X):
-            result, finite = computed_in(dtype, lambda: self._in_pieces(run, X, dtype))
-        else:
-            result, finite = computed_in(dtype, lambda: on_mesh(run, X))
-        if is_traced(finite) or not np.all(finite):
+        result, finite = computed_in(dtype, lambda: applied(self._rule(dtype), output, X, dtype))
+        if is_traced(finite) or not finite:
             require_finite("X", without_gaps(X, self.model.gaps), columns=columns.names)
-        if is_traced(result) or spans_hosts(result) or is_sparse(result):
-            return readable(result)
-        return result if isinstance(result, np.ndarray) else np.array(result)
+        return result if isinstance(result, np.ndarray) else readable(result)
 
-    def _in_pieces(self, run: Callable[..., Any], X: np.ndarray, dtype: np.dtype) -> Any:
-        """Pieces of a few sizes share compiled programs, and the copy of one stays in cache."""
-        count = -(-len(X) // max(_PIECE_ENTRIES // max(X[0].size, 1), _LEAST_PIECE_ROWS))
-        size = -(-len(X) // count)
-        rows, axis = (
-            padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16),
-            np.ndim(self.steps),
-        )
-        results: list[Array] = []
-        finite: list[Array] = []
-        for first in range(0, len(X), size):
-            result, checked = run(lengthened(X[first : first + size], rows, dtype))
-            if finite:
-                finite[-1].block_until_ready()  # One piece is copied while another is computed.
-            results.append(result)
-            finite.append(checked)
-        kept = [np.asarray(each)[(slice(None),) * axis + (slice(size),)] for each in results]
-        whole = np.concatenate(kept, axis)[(slice(None),) * axis + (slice(len(X)),)]
-        return whole, all(map(np.asarray, finite))
+    def _rule(self, dtype: np.dtype) -> FlatRule:
+        ready = _READY.setdefault(self, {})
+        if dtype in ready and not is_transforming():
+            return ready[dtype]
+        classes = None if isinstance(self._classes, Classes) else self._classes
+        rule = Rule(self.model, self._predictor, self._solution.status, classes, self._fingerprint)
+        flat = FlatRule.of(cast(rule, dtype))
+        if not is_transforming():
+            ready[dtype] = flat
+        return flat
 
     def __repr__(self) -> str:
         if not isinstance(self.status, Status):
@@ -183,55 +153,3 @@ class Fit(Module):
             f"Fit({self.model!r}, status={self.status.name}, steps={self.steps}, "
             f"objective={self.objective:.6g})"
         )
-
-
-class _Rule(Module):
-    """The part of a fit that predicts, which is all that a compiled program depends on."""
-
-    model: Model
-    predictor: Predictor
-    status: Array
-    classes: Array | None
-    fingerprint: Any = static()
-
-    def harmless(self) -> "_Rule":
-        """Without an invalid fit's NaN, which would reach the gradient of every other fit."""
-
-        def replace(leaf: Array) -> Array:
-            real = jnp.issubdtype(leaf.dtype, jnp.floating)
-            return jnp.where(self.status == Status.INVALID, 1, leaf) if real else leaf
-
-        return jax.tree.map(replace, self)
-
-    def _guarded(self, X: Array, scores: Any) -> Array:
-        if is_sparse(scores):
-            return scores
-        usable = finite_rows(without_gaps(X, self.model.gaps)) & (self.status != Status.INVALID)
-        return jnp.where(per_row(usable, scores), scores, jnp.nan)
-
-    def scores(self, X: Array) -> Array:
-        return self._guarded(X, self.predictor(X))
-
-    def column_scores(self, X: Array) -> Array:
-        return self._guarded(X, self.predictor.column_scores(X))
-
-    def transformed(self, X: Array) -> Array:
-        return self._guarded(X, self.predictor.transform(X))
-
-    def linked(self, X: Array) -> Array:
-        return self.model.link(self.predictor.unmoved(self.scores(X)))
-
-    def decided(self, X: Array) -> Array:
-        index = self.model.target.decide(self.scores(X))
-        return index if self.classes is None else to_labels(index, self.classes)
-
-
-@partial(jax.jit, static_argnames=("output", "differentiable"))
-def _compiled(rule: _Rule, X: Array, output: Output, differentiable: bool) -> tuple[Array, Array]:
-    def one(rule: _Rule) -> Array:
-        if rule.status.ndim:
-            return jax.vmap(one)(rule)
-        return output(rule.harmless() if differentiable else rule, X)
-
-    with full_precision():
-        return one(rule), finite_rows(without_gaps(X, rule.model.gaps)).all()

@@ -47,7 +47,8 @@ def test_two_processes_agree_with_one():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_every_model_lowers_for_accelerators_with_its_precision(name):
+def test_every_model_lowers_for_accelerators_with_its_precision(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     case = CASES[name]
     X, y = problem("real" if case.kind == "none" else case.kind)
 

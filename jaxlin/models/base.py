@@ -130,6 +130,10 @@ class Model(Module):
         """Whether more rows of weight 0 only lengthen what has an entry for each row."""
         return False
 
+    def takes_centred(self, data: Data, options: Options) -> bool:
+        """Whether it reads `X` only as one design with an intercept."""
+        return False
+
     def first_params(self, data: Data, options: Options) -> PyTree:
         return self.zeros(data)
 

@@ -110,7 +110,8 @@ class Calibrated(Composite):
         model = self.adapted(data)
         whole = model.inner.fitted(data, options, start and start.inner, progress)
         each = out_of_fold(model.inner, data, self.count, _RawScores(self), options)
-        solution = _scaled(self, data, whole.solution, *each, options)
+        solution = _scaled(self, data, whole.solution._replace(details=None), *each, options)
+        solution = solution._replace(details=whole.solution.details)
         solution = solution if is_transforming() else on_host(solution)
         present = present_classes(self.inner.target, data) if self._is_pairwise else None
         _, slope, offset = solution.params

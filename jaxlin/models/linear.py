@@ -96,6 +96,9 @@ class LinearModel(Model):
     def pads(self, data: Data) -> bool:
         return True
 
+    def takes_centred(self, data: Data, options: Options) -> bool:
+        return self.intercept
+
     @property
     def needs_only_moments(self) -> bool:
         return isinstance(self.loss, losses.squared) and self.target.kind == "real"

@@ -53,6 +53,10 @@ class LinearSVM(LinearModel):
         chosen = options.solver is None and (too_large or d > n > _MOST_ROWS_TO_ROTATE)
         return self.intercept and not is_sparse(data.X) and (chosen or options.solver == smo())
 
+    def takes_centred(self, data: Data, options: Options) -> bool:
+        n, d = data.X.shape
+        return self.intercept and options.solver is None and n > d and 64 * d * d < options.memory
+
     def _dual(self, data: Data, options: Options) -> DualProblem:
         data = data.cleaned()
         machine = KernelSVM(self.target, kernels.linear(), None, self.C)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._matrix import is_matrix
 from jaxlin._mesh import spans_hosts
-from jaxlin._sparse import is_sparse
 from jaxlin.solvers.dual_problem import Witness
 
 
@@ -59,5 +59,5 @@ def with_support(details: SVMDetails, X: Any) -> SVMDetails:
         return details
     support: Any = np.flatnonzero((np.atleast_2d(details.multipliers) > 0).any(0))
     return details._replace(
-        support=support, support_vectors=None if is_sparse(X) else np.asarray(X)[support]
+        support=support, support_vectors=None if is_matrix(X) else np.asarray(X)[support]
     )

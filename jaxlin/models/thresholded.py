@@ -82,7 +82,8 @@ class Thresholded(Composite):
         model = self.adapted(data)
         whole = model.inner.fitted(data, options, start and start.inner, progress)
         folds = self.metric and out_of_fold(model.inner, data, self.count, _Scores(), options)
-        solution = _moved(self, data, whole.solution, folds, options)
+        solution = _moved(self, data, whole.solution._replace(details=None), folds, options)
+        solution = solution._replace(details=whole.solution.details)
         predictor = _Shifted(self, whole.predictor, solution.params.shift)
         return Fitted(self.replace(inner=whole.model), solution, predictor)
 

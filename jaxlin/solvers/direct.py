@@ -53,7 +53,7 @@ class direct(Solver):
         outcome = iterate(
             _State(problem.first_point(), jnp.full_like(tol, jnp.inf)),
             refine,
-            problem.prover(tol),
+            lambda state: (state, problem.optimality(state.point, tol)),
             tol=tol,
             max_steps=options.step_limit(30),
             patience=2,

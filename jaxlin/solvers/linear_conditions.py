@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._products import matmul
 from jaxlin.design import Linear
 from jaxlin.solvers import preconditioners
 from jaxlin.solvers.base import Solution
@@ -55,10 +54,10 @@ class _Lifted(NamedTuple):
     outside: Array
 
     def solve(self, rhs: Array) -> Array:
-        features, rank = self.basis.shape
-        along = matmul(self.basis.T, rhs[:features])
+        rank, features = self.basis.spanning.shape
+        along = self.basis.coordinates(rhs[:features])
         solved = self.inner.solve(jnp.concatenate([along, rhs[features:]]))
-        w = matmul(self.basis, solved[:rank] - self.outside * along) + self.outside * rhs[:features]
+        w = self.basis.vector(solved[:rank] - self.outside * along) + self.outside * rhs[:features]
         return jnp.concatenate([w, solved[rank:]])
 
 

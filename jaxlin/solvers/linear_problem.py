@@ -21,7 +21,7 @@ from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.smooth import Point, SmoothProblem
 
-_HARMLESS_CANCELLATION = 100
+_HARMLESS_CANCELLATION, _PROOF_ROWS = 100, 2048
 MOST_SPARSE_GRAM_COLUMNS = 2048
 
 
@@ -160,6 +160,9 @@ class LinearProblem(SmoothProblem):
         """Over the given rows of `theta`; if `convex`, with each row's curvature made positive."""
         return curvature.hessian(self, point, rows, convex)
 
+    def sampled_hessian(self, point: Point, exactly: Array) -> Array:
+        return curvature.sampled_hessian(self, point, exactly)
+
     def preconditioner(self, point: Point) -> Any:
         return curvature.preconditioner(self, point)
 
@@ -255,7 +258,19 @@ class LinearProblem(SmoothProblem):
         return sizes + jnp.abs(self.bend(point.scores, rounding)) / tol
 
     def optimality(self, point: Point, tol: Array) -> Array:
-        return self.imbalance(point.theta, self.residual(point), self.row_sizes(point, tol))
+        residual, n = self.residual(point), len(self.mass)
+
+        def in_full() -> Array:
+            return self.imbalance(point.theta, residual, self.row_sizes(point, tol))
+
+        if n < 8 * _PROOF_ROWS or not self.design.can_be_sampled:
+            return in_full()
+        # The terms of some rows alone bound the measure from above, which is often proof enough.
+        sizes = abs(point.slopes[: n // 8])
+        sizes = sizes.reshape(len(sizes), -1).mean(1) if self.classifier else sizes
+        terms = per_row(self.design.first(n // 8).pull(sizes, jnp.abs), residual)
+        bound = ratio(abs(residual), terms + self.held(point.theta)).max()
+        return lax.cond(in_any_fit(~(bound <= tol)), in_full, lambda: bound)
 
     def separates(self, point: Point) -> Array:
         if not self.classifier or self.kinks:

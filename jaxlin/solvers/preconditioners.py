@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._data import per_row
-from jaxlin._mesh import count_shards
 from jaxlin.design import Design
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import Inverse, factorise
@@ -15,7 +14,7 @@ from jaxlin.solvers.cholesky import Inverse, factorise
 
 def sample_size(design: Design) -> int:
     rows, columns = design.shape
-    if design.is_sparse or count_shards(design.rows) > 1:
+    if not design.can_be_sampled:
         return rows
     return min(rows, max(10 * columns, 4096))
 

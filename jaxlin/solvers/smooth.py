@@ -56,6 +56,10 @@ class SmoothProblem(Problem):
         """The second derivative with respect to the flattened `theta`."""
         raise NotImplementedError
 
+    def sampled_hessian(self, point: Point, exactly: Array) -> Array:
+        """A cheaper estimate if there is one, unless `exactly`."""
+        return self.hessian(point)
+
     def preconditioner(self, point: Point) -> Any:
         """A cheap stand-in for the Hessian: a pytree with `solve` and `is_singular`."""
         raise NotImplementedError
@@ -133,6 +137,17 @@ class _Trial(NamedTuple):
     value: Array
 
 
+class _Search(NamedTuple):
+    low: _Trial
+    high: _Trial
+    length: Array
+    is_last: Array
+    done: Array
+    trials: Array
+    direct: Array
+    slopes: Array
+
+
 def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness: float) -> Point:
     """Move along `direction` until the slope has shrunk to `flatness` times its first value.
 
@@ -148,16 +163,17 @@ def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness
     noise = jnp.finfo(moved.dtype).eps * jnp.abs(point.slopes * moved).sum()
     flat = jnp.maximum(-flatness * first_slope, 4 * noise)
 
-    def attempt(carry: tuple[_Trial, _Trial, Array, Array, Array]) -> Any:
-        low, high, length, _, count = carry
-        value, slope = jax.jvp(
-            problem.value,
-            (point.theta + length * direction, point.scores + length * moved),
-            (direction, moved),
-        )
+    def reached(length: Array) -> tuple[Array, Array]:
+        ahead = point.theta + length * direction, point.scores + length * moved
+        return select(length > 0, ahead, (point.theta, point.scores))
+
+    def attempt(search: _Search) -> _Search:
+        low, high, length = search.low, search.high, search.length
+        value, (direct, slopes) = jax.value_and_grad(problem.value, (0, 1))(*reached(length))
+        slope = jnp.vdot(direct, direction) + jnp.vdot(slopes, moved)
         trial = _Trial(length, slope, value)
         descended = (value <= ceiling) & jnp.isfinite(slope)
-        done = descended & (jnp.abs(slope) <= flat)
+        done = search.is_last | (descended & (jnp.abs(slope) <= flat))
         short = descended & (slope < 0)
         low, high = select(short | done, trial, low), select(short, high, trial)
         width = high.length - low.length
@@ -166,16 +182,15 @@ def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness
         )
         between = jnp.where(high.slope > 0, between, low.length + width / 4)
         beyond = length * jnp.clip(first_slope / jnp.minimum(first_slope - slope, -1e-30), 2, 8)
-        done |= width < 1e-3 * low.length
-        return low, high, jnp.where(high.length < jnp.inf, between, beyond), done, count + 1
+        # The search ends on the point that it returns, so that its derivatives are at hand.
+        is_last = done | (width < 1e-3 * low.length) | (search.trials >= _MOST_TRIALS)
+        length = jnp.where(is_last, low.length, jnp.where(high.length < jnp.inf, between, beyond))
+        return _Search(low, high, length, is_last, done, search.trials + 1, direct, slopes)
 
-    one = jnp.ones_like(first_slope)
+    one, uphill = jnp.ones_like(first_slope), ~(first_slope < 0)
     low, high = _Trial(0 * one, first_slope, point.value), _Trial(jnp.inf * one, one, one)
-    start = low, high, one, ~(first_slope < 0), jnp.int32(0)
-    length = lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_TRIALS), attempt, start)[0].length
-    theta, scores = select(
-        length > 0,
-        (point.theta + length * direction, point.scores + length * moved),
-        (point.theta, point.scores),
-    )
-    return problem.evaluate(theta, scores)
+    unknown = jnp.zeros_like(direction), jnp.zeros_like(moved)
+    start = _Search(low, high, one * ~uphill, uphill, jnp.array(False), jnp.int32(0), *unknown)
+    end = lax.while_loop(lambda search: ~search.done, attempt, start)
+    gradient = end.direct + problem.pull(end.slopes)
+    return Point(*reached(end.length), end.low.value, end.slopes, gradient)

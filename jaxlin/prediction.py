@@ -1,0 +1,130 @@
+"""The compiled side of predicting."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._arrays import as_floats, without_gaps
+from jaxlin._data import finite_rows, per_row
+from jaxlin._labels import to_labels
+from jaxlin._mesh import on_mesh, spans_hosts
+from jaxlin._padding import lengthened, padded
+from jaxlin._products import full_precision
+from jaxlin._pytree import Module, is_transforming, static
+from jaxlin._sparse import is_sparse
+from jaxlin.models.base import Model
+from jaxlin.models.predictor import Predictor
+from jaxlin.solvers.base import Status
+
+_PIECE_ENTRIES, _LEAST_PIECE_ROWS = 2**20, 4096
+
+Output = Callable[[Any, Array], Array]
+
+
+class Rule(Module):
+    """The part of a fit that predicts, which is all that a compiled program depends on."""
+
+    model: Model
+    predictor: Predictor
+    status: Array
+    classes: Array | None
+    fingerprint: Any = static()
+
+    def harmless(self) -> "Rule":
+        """Without an invalid fit's NaN, which would reach the gradient of every other fit."""
+
+        def replace(leaf: Array) -> Array:
+            real = jnp.issubdtype(leaf.dtype, jnp.floating)
+            return jnp.where(self.status == Status.INVALID, 1, leaf) if real else leaf
+
+        return jax.tree.map(replace, self)
+
+    def _guarded(self, X: Array, scores: Any) -> Array:
+        if is_sparse(scores):
+            return scores
+        usable = finite_rows(without_gaps(X, self.model.gaps)) & (self.status != Status.INVALID)
+        return jnp.where(per_row(usable, scores), scores, jnp.nan)
+
+    def scores(self, X: Array) -> Array:
+        return self._guarded(X, self.predictor(X))
+
+    def column_scores(self, X: Array) -> Array:
+        return self._guarded(X, self.predictor.column_scores(X))
+
+    def transformed(self, X: Array) -> Array:
+        return self._guarded(X, self.predictor.transform(X))
+
+    def linked(self, X: Array) -> Array:
+        return self.model.link(self.predictor.unmoved(self.scores(X)))
+
+    def decided(self, X: Array) -> Array:
+        index = self.model.target.decide(self.scores(X))
+        return index if self.classes is None else to_labels(index, self.classes)
+
+
+class FlatRule(NamedTuple):
+    structure: Any
+    leaves: list[Any]
+    batch_axes: int
+
+    @classmethod
+    def of(cls, rule: Rule) -> "FlatRule":
+        leaves, structure = jax.tree.flatten(rule)
+        if not is_transforming():
+            with jax.set_mesh(None):
+                leaves = jax.device_put(leaves)
+        return cls(structure, leaves, np.ndim(rule.status))
+
+
+@jax.jit(static_argnums=(0, 1, 2))
+def _compiled(
+    structure: Any, output: Output, differentiable: bool, leaves: list[Any], X: Any
+) -> tuple[Array, Array]:
+    def one(rule: Rule) -> Array:
+        if rule.status.ndim:
+            return jax.vmap(one)(rule)
+        return output(rule.harmless() if differentiable else rule, X)
+
+    rule = jax.tree.unflatten(structure, leaves)
+    with full_precision():
+        return one(rule), finite_rows(without_gaps(X, rule.model.gaps)).all()
+
+
+def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -> tuple[Any, bool]:
+    """Pieces of a few sizes share compiled programs, and the copy of one stays in cache."""
+    count = -(-len(X) // max(_PIECE_ENTRIES * len(X) // X.size, _LEAST_PIECE_ROWS))
+    size, batch = -(-len(X) // count), (slice(None),) * rule.batch_axes
+    rows = padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16)
+
+    def started(first: int) -> tuple[Array, Array]:
+        piece = lengthened(X[first : first + size], rows, dtype)
+        return _compiled(rule.structure, output, False, rule.leaves, piece)
+
+    whole, finite, ahead = None, True, started(0)
+    for first in range(0, len(X), size):
+        # The next piece is copied while this one is computed.
+        (values, checked), ahead = ahead, started(first + size) if first + size < len(X) else ahead
+        piece, finite = np.asarray(values), finite and bool(np.asarray(checked))
+        if whole is None:
+            shape = piece.shape[: len(batch)], piece.shape[len(batch) + 1 :]
+            whole = np.empty((*shape[0], len(X), *shape[1]), piece.dtype)
+        whole[*batch, first : first + size] = piece[*batch, : min(size, len(X) - first)]
+    return whole, finite
+
+
+def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """The output for each row, and whether all rows are finite."""
+    traced = is_transforming()
+    if not traced and isinstance(X, np.ndarray) and X.size:
+        return _in_pieces(rule, output, X, dtype)
+
+    def run(X: Any) -> tuple[Array, Array]:
+        return _compiled(rule.structure, output, traced, rule.leaves, as_floats(X, dtype))
+
+    result, finite = on_mesh(run, X)
+    stays = traced or spans_hosts(result) or is_sparse(result)
+    return result if stays else np.array(result), finite
