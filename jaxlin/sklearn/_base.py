@@ -47,8 +47,8 @@ class Rows(NamedTuple):
 
 
 @cache
-def _defaults(estimator: type) -> dict[str, Any]:
-    return {name: each.default for name, each in inspect.signature(estimator).parameters.items()}
+def _defaults(init: Callable[..., None]) -> dict[str, Any]:
+    return {name: each.default for name, each in inspect.signature(init).parameters.items()}
 
 
 def quietly(function: Callable[..., Any], *arguments: Any, **settings: Any) -> Any:
@@ -77,7 +77,8 @@ class Adapter(BaseEstimator):
 
     def _chosen(self, name: str) -> Any:
         """A parameter's value; `None` if it is at its default, or this version lacks it."""
-        value, default = getattr(self, name, None), _defaults(type(self)).get(name)
+        value: Any = getattr(self, name, None)
+        default = _defaults(type(self).__init__).get(name)
         return None if np.ndim(value) == 0 and value == default else value
 
     def _refuse(self, name: str, reason: str) -> None:

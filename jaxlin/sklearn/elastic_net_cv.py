@@ -52,9 +52,10 @@ class _NetCV(NetFitting, Searching):
         best = np.unravel_index(errors.mean(2).argmin(), grids.shape)
         self.mse_path_, self.alpha_ = errors.squeeze(), grids[best]
         self.alphas_ = grids if len(grids) > 1 and isinstance(self.alphas, Integral) else grids[0]
+        l1_ratio = float(ratios[best[0]])
         if hasattr(self, "l1_ratio"):
-            self.l1_ratio_ = ratios[best[0]]
-        self._keep_net(self._solve(self._squares(self.alpha_, ratios[best[0]]), rows), rows)
+            self.l1_ratio_ = l1_ratio
+        self._keep_net(self._solve(self._squares(self.alpha_, l1_ratio), rows), rows)
         return self
 
 

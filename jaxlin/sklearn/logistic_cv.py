@@ -31,6 +31,8 @@ class LogisticRegressionCV(LogisticFitting, Searching, linear_model.LogisticRegr
 
     C_: Any = _Fitted()
     Cs_: Any = _Fitted()
+    coefs_paths_: Any
+    scores_: Any
 
     def _grid(self) -> np.ndarray:
         """The values of `alpha` if that is the parameter in use, and otherwise of `C`."""
