@@ -212,6 +212,13 @@ def test_a_classifier_offers_probabilities_if_its_model_has_them(model, has_them
 
 
 @pytest.mark.slow
+def test_a_wrapped_pipeline_reads_text_and_gaps():
+    frame = pd.DataFrame({"sign": np.where(VALUES > 0, "+", "-"), "noise": np.r_[np.nan, X[1:, 0]]})
+    model = jl.pipeline(jl.one_hot(), jl.impute(), jl.logistic(l2=0.01))
+    assert ours.Classifier(model).fit(frame, VALUES > 0).score(frame, VALUES > 0) == 1
+
+
+@pytest.mark.slow
 def test_a_wrapped_model_may_be_multiclass_multilabel_or_trained_by_optax():
     paired = ours.Classifier(jl.one_vs_rest(jl.logistic(l2=0.1))).fit(X, LABELS)
     assert_array_equal(paired.decision_function(X) > 0, paired.predict(X))

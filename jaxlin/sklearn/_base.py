@@ -87,18 +87,21 @@ class Adapter(BaseEstimator):
             f"{name}={getattr(self, name)!r}: {reason}"
         )
 
+    def _validated(self, *arrays: Any, **checks: Any) -> Any:
+        return validate_data(self, *arrays, **_FEATURES | checks)
+
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
-        X, y = validate_data(self, X, y, **_FEATURES | checks)
+        X, y = self._validated(X, y, **checks)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(
-                sample_weight, X, dtype=X.dtype, ensure_non_negative=True
+                sample_weight, X, dtype=getattr(X, "dtype", None), ensure_non_negative=True
             )
         return Rows(X, y, sample_weight)
 
     def _read_values(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         rows = self._read(X, y, sample_weight, y_numeric=True, **checks)
         # A float64 target would take a fit to float32 features into float64.
-        return rows._replace(y=rows.y.astype(rows.X.dtype, copy=False))
+        return rows._replace(y=rows.y.astype(getattr(rows.X, "dtype", float), copy=False))
 
     def _read_labels(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         """Also sets `classes_`, to which a row of weight 0 adds nothing."""
@@ -115,7 +118,7 @@ class Adapter(BaseEstimator):
 
     def _read_new(self, X: Any) -> Any:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **_FEATURES)
+        return self._validated(X, reset=False)
 
     def _indexed(self, rows: Rows) -> Rows:
         """A label that has no weight gets an arbitrary position."""

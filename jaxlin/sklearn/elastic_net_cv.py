@@ -7,8 +7,9 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.linear_model._coordinate_descent import _alpha_grid
 
-from jaxlin.sklearn._base import Rows, validating_parameters
-from jaxlin.sklearn._folds import Fold, Searching
+import jaxlin as jl
+from jaxlin.sklearn._base import Rows, quietly, validating_parameters, warn_of
+from jaxlin.sklearn._folds import Searching
 from jaxlin.sklearn.least_squares import NetFitting
 
 
@@ -27,16 +28,6 @@ class _NetCV(NetFitting, Searching):
             positive=self.positive,
         )
 
-    def _errors(self, rows: Rows, folds: list[Fold], l1_ratio: float, alphas: np.ndarray) -> Any:
-        """(alphas, folds): the mean squared error on the held-out rows."""
-        errors = []
-        for fold in folds:
-            path = self._path(self._squares(1.0, l1_ratio), fold.training(rows), alphas)
-            residuals = rows.X[fold.test] @ path.w.T + path.b - rows.y[fold.test, None]
-            weights = None if rows.weights is None else rows.weights[fold.test]
-            errors.append(np.average(residuals**2, 0, weights))
-        return np.transpose(errors)
-
     @validating_parameters
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Finds the penalty of least held-out squared error, and fits all rows with it."""
@@ -46,22 +37,32 @@ class _NetCV(NetFitting, Searching):
         folds = self._folds(rows.X, rows.y, metadata)
         ratios = np.atleast_1d(getattr(self, "l1_ratio", 1.0))
         grids = np.array([self._alphas(rows, ratio) for ratio in ratios])
-        errors = np.array(
-            [self._errors(rows, folds, *each) for each in zip(ratios, grids, strict=True)]
+        settings = [(a, ratio) for ratio, grid in zip(ratios, grids, strict=True) for a in grid]
+        search = quietly(
+            jl.grid_search,
+            lambda index: self._squares(*settings[index]),
+            rows.X,
+            rows.y,
+            {"index": range(len(settings))},
+            folds=folds,
+            metric=jl.metrics.mse,
+            weights=rows.weights,
+            progress=bool(self.verbose),
+            **self._stopping(),
         )
-        best = np.unravel_index(errors.mean(2).argmin(), grids.shape)
-        self.mse_path_, self.alpha_ = errors.squeeze(), grids[best]
-        self.alphas_ = grids if len(grids) > 1 and isinstance(self.alphas, Integral) else grids[0]
-        l1_ratio = float(ratios[best[0]])
+        warn_of(np.append(search.status, search.best.status))
+        self._keep_net(search.best, rows)
+        self.alpha_, l1_ratio = settings[search.index]
         if hasattr(self, "l1_ratio"):
             self.l1_ratio_ = l1_ratio
-        self._keep_net(self._solve(self._squares(self.alpha_, l1_ratio), rows), rows)
+        self.alphas_ = grids if len(grids) > 1 and isinstance(self.alphas, Integral) else grids[0]
+        self.mse_path_ = np.reshape(search.scores, (*grids.shape, -1)).squeeze()
         return self
 
 
 class ElasticNetCV(_NetCV, linear_model.ElasticNetCV):
-    """scikit-learn's `ElasticNetCV`, fitted by jaxlin."""
+    """scikit-learn's `ElasticNetCV`, fitted by `jaxlin.grid_search`."""
 
 
 class LassoCV(_NetCV, linear_model.LassoCV):
-    """scikit-learn's `LassoCV`, fitted by jaxlin."""
+    """scikit-learn's `LassoCV`, fitted by `jaxlin.grid_search`."""

@@ -38,6 +38,13 @@ class _Wrapper(Adapter):
         tags.input_tags.sparse = True
         return tags
 
+    def _validated(self, *arrays: Any, **checks: Any) -> Any:
+        """A frame reaches the model as it is, since `one_hot` reads its names and its text."""
+        if not hasattr(frame := arrays[0], "columns"):
+            return super()._validated(*arrays, **checks)
+        checked = super()._validated(*arrays, dtype=None, **checks)
+        return frame if len(arrays) == 1 else (frame, checked[1])
+
     def _fit_model(self, rows: Rows) -> Self:
         settings = self.get_params(deep=False)
         model, random_state = settings.pop("model"), settings.pop("random_state")
