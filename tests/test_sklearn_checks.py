@@ -18,11 +18,13 @@ ESTIMATORS = [
     ours.ElasticNet(),
     ours.ElasticNetCV(),
     ours.LogisticRegression(),
-    ours.LogisticRegressionCV(),
+    # One check has three rows of each class.
+    ours.LogisticRegressionCV(cv=3),
     ours.LinearDiscriminantAnalysis(),
     ours.LinearSVC(),
-    ours.SVC(),
-    ours.SVR(),
+    # The weight checks compare to 1e-7, which the default tolerance of 1e-3 does not promise.
+    ours.SVC(tol=1e-10),
+    ours.SVR(tol=1e-10),
     ours.Classifier(jl.logistic(l2=0.01)),
     ours.Regressor(jl.ridge(0.01)),
 ]
@@ -32,13 +34,22 @@ def name_of(estimator):
     return type(estimator).__name__
 
 
+@pytest.mark.parametrize(
+    "estimator",
+    [each for each in ESTIMATORS if has_fit_parameter(each, "sample_weight")],
+    ids=name_of,
+)
+def test_a_weight_is_that_many_copies(estimator):
+    check = estimator_checks.check_sample_weight_equivalence_on_dense_data
+    check(name_of(estimator), clone(estimator))
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
 def test_every_check(estimator):
     results = estimator_checks.check_estimator(estimator, on_fail=None)
+    # Each compiled program holds memory mappings, of which a process may have only so many.
     jax.clear_caches()
-    failed = {
-        r["check_name"]: repr(r["exception"])[:600] for r in results if r["status"] == "failed"
-    }
-    assert not failed, "\n".join(f"{k}: {v}" for k, v in failed.items())
+    failed = [f"{r['check_name']}: {r['exception']!r}" for r in results if r["status"] == "failed"]
+    assert not failed, "\n".join(failed)
