@@ -37,17 +37,15 @@ def test_jaxlin_does_not_import_scikit_learn():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
-def test_a_parallel_search_over_a_pipeline():
-    def scores(classifier, jobs):
-        pipeline = make_pipeline(StandardScaler(), classifier)
-        grid = {"logisticregression__C": [0.01, 1]}
-        search = GridSearchCV(
-            pipeline, grid, cv=2, scoring="neg_log_loss", n_jobs=jobs, refit=False
-        )
-        return search.fit(X, LABELS).cv_results_["mean_test_score"]
+def test_a_parallel_search_over_a_pipeline(monkeypatch):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
-    expected = scores(linear_model.LogisticRegression(**PRECISE), None)
-    assert_allclose(scores(ours.LogisticRegression(), 2), expected, atol=1e-7)
+    def scores(ridge, jobs):
+        pipeline, grid = make_pipeline(StandardScaler(), ridge), {"ridge__alpha": [1, 100]}
+        search = GridSearchCV(pipeline, grid, cv=2, n_jobs=jobs, refit=False)
+        return search.fit(X, VALUES).cv_results_["mean_test_score"]
+
+    assert_allclose(scores(ours.Ridge(), 2), scores(linear_model.Ridge(), None))
 
 
 def test_a_search_compiles_nothing_for_new_values():

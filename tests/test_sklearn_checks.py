@@ -28,17 +28,21 @@ ESTIMATORS = [
     ours.Classifier(jl.logistic(l2=0.01)),
     ours.Regressor(jl.ridge(0.01)),
 ]
+SAME_CODE_AS_ANOTHER = ("ElasticNet", "ElasticNetCV", "Classifier", "SGDClassifier")
 
 
 def name_of(estimator):
     return type(estimator).__name__
 
 
-@pytest.mark.parametrize(
-    "estimator",
-    [each for each in ESTIMATORS if has_fit_parameter(each, "sample_weight")],
-    ids=name_of,
-)
+WEIGHTED = [
+    each
+    for each in ESTIMATORS
+    if has_fit_parameter(each, "sample_weight") and name_of(each) not in SAME_CODE_AS_ANOTHER
+]
+
+
+@pytest.mark.parametrize("estimator", WEIGHTED, ids=name_of)
 def test_a_weight_is_that_many_copies(estimator):
     check = estimator_checks.check_sample_weight_equivalence_on_dense_data
     check(name_of(estimator), clone(estimator))
