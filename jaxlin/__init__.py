@@ -1,6 +1,6 @@
 """Linear models and SVMs as pure JAX functions."""
 
-from jaxlin import codes, kernels, losses, metrics, penalties, solvers
+from jaxlin import codes, kernels, losses, metrics, penalties, plots, solvers
 from jaxlin._arrays import sparse
 from jaxlin.collinearity import vif
 from jaxlin.design import Linear
@@ -20,11 +20,13 @@ from jaxlin.models.pca import pca
 from jaxlin.models.thresholded import move_threshold
 from jaxlin.paths import path
 from jaxlin.result import Fit
+from jaxlin.risk import risk_bands, risk_scores
 from jaxlin.selection.cross_validation import cross_validate
 from jaxlin.selection.resampling import resample
 from jaxlin.selection.search import grid_search
 from jaxlin.selection.splitting import train_test_split
 from jaxlin.selection.tuning import tune
+from jaxlin.sharding import shard
 from jaxlin.solvers.base import Status
 from jaxlin.steps.easy_ensemble import easy_ensemble
 from jaxlin.steps.impute import impute
@@ -34,8 +36,13 @@ from jaxlin.steps.polynomial import polynomial
 from jaxlin.steps.samplers import oversample, undersample
 from jaxlin.steps.scalers import min_max, standardize
 from jaxlin.steps.smote import smote
+from jaxlin.storage.files import load, save
+from jaxlin.streaming.exact import fit_stream
+from jaxlin.streaming.online import partial_fit
+from jaxlin.streaming.source import BatchError
 
 __all__ = [
+    "BatchError",
     "ConvergenceWarning",
     "Dual",
     "Fit",
@@ -47,6 +54,7 @@ __all__ = [
     "easy_ensemble",
     "ecoc",
     "fit",
+    "fit_stream",
     "grid_search",
     "impute",
     "kernel_ridge",
@@ -58,6 +66,7 @@ __all__ = [
     "least_squares",
     "linear_model",
     "linear_svm",
+    "load",
     "logistic",
     "losses",
     "metrics",
@@ -70,14 +79,20 @@ __all__ = [
     "one_vs_one",
     "one_vs_rest",
     "oversample",
+    "partial_fit",
     "path",
     "pca",
     "penalties",
     "pipeline",
+    "plots",
     "polynomial",
     "resample",
     "ridge",
     "ridge_loo",
+    "risk_bands",
+    "risk_scores",
+    "save",
+    "shard",
     "smote",
     "solvers",
     "sparse",

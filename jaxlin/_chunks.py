@@ -33,7 +33,7 @@ class Chunks(NamedTuple):
     @classmethod
     def of(cls, values: Any, index: Any, starts: Any) -> "Chunks":
         """From compressed rows or columns."""
-        xp, lines = namespace((values, starts)), len(starts) - 1
+        xp, lines = namespace(values, starts), len(starts) - 1
         width = 32 if len(values) > 96 * lines else 16 if len(values) > 32 * lines else 8
         first = xp.cumulative_sum(-(-xp.diff(starts) // width), include_initial=True)
         first = first.astype("int32")

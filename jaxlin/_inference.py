@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from jaxlin._data import Data
-from jaxlin._products import matmul
 from jaxlin.design import Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.solvers.base import Options
@@ -17,31 +16,28 @@ from jaxlin.solvers.linear_problem import total_loss
 MOST_COEFFICIENTS = 5000
 
 
-class Moments(NamedTuple):
+class Sums(NamedTuple):
     """Sums over the rows. Matrices are over the flattened `theta` of the centred design."""
 
     objective: Array
     loss: Array
     penalty: Array
     centre: Array
-    mean: Array
     information: Array
     score_spread: Array | None
     pearson: Array
     gradient: Array
-    extent: Array
-    """The largest magnitude in each centred column."""
 
 
 @jax.jit(static_argnames=("sandwich", "precisions"))
-def moments(
+def sums(
     model: LinearModel,
     raw: Data,
     params: Linear,
     options: Options,
     sandwich: bool,
     precisions: bool,
-) -> Moments:
+) -> Sums:
     data = model.prepared(model.target.weighted(raw))
     posed = model.plain_problem(data, params, options)
     problem = posed.penalised(None, params)
@@ -72,18 +68,15 @@ def moments(
         spread = blocks.transpose(2, 0, 3, 1).reshape(information.shape)
     penalty = posed.penalty(posed.start) + posed.rough(posed.start)
     objective = posed.misfit(point.scores) + penalty
-    mean = matmul(data.counts, data.X) / data.counts.sum()
-    return Moments(
+    return Sums(
         objective,
         point.value,
         penalty,
         design.centre,
-        mean,
         information,
         spread,
         pearson,
         point.gradient.ravel(),
-        abs(design.dense()).max(0),
     )
 
 

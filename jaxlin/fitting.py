@@ -151,9 +151,10 @@ def _fit(
 
 
 def assembled(fitted: Fitted, given: inputs.Inputs, prints: Any) -> Fit:
-    data, classes = given.data, None if given.classes is None else Classes(given.classes)
+    data = given.data
+    classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and (target := fitted.model.target).has_classes:
-        signed = ((data.y == -1) & (data.counts > 0)).any()
+        signed = ((data.y < 0) & (True if data.weights is None else data.weights > 0)).any()
         classes = jnp.arange(target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
     return Fit(*fitted, classes, given.columns, data.X.shape[1:], prints)
 

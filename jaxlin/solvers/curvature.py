@@ -53,7 +53,7 @@ def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: 
     return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty
 
 
-def _own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array:
+def own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array:
     """Each row's curvature in each score alone, (n, K), or their mean, (n, 1)."""
     n, count = len(problem.mass), point.scores[0].size
     index = jnp.arange(count, dtype=problem.mass.dtype)[None, :]
@@ -74,7 +74,7 @@ def _own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array
 
 
 def diagonal_preconditioner(problem: "LinearProblem", point: Point) -> Any:
-    curvature = _own_curvatures(problem, point, each=False)[:, 0]
+    curvature = own_curvatures(problem, point, each=False)[:, 0]
     return preconditioners.diagonal(
         problem.design, curvature, problem.penalty_diagonal(point.theta)
     )
@@ -86,7 +86,7 @@ def preconditioner(problem: "LinearProblem", point: Point) -> Any:
     if not problem.gram_fits or width > n:
         return diagonal_preconditioner(problem, point)
     each = count <= _MOST_BLOCKS and 2 * count * width**2 * ridge.dtype.itemsize <= problem.memory
-    curvatures = _own_curvatures(problem, point, each)
+    curvatures = own_curvatures(problem, point, each)
     held = ridge > 2 * NEGLIGIBLE * problem.eps * design.pull(curvatures.mean(1), jnp.square)
     return preconditioners.Blocks(
         preconditioners.block_inverses(design, curvatures, ridge),

@@ -69,6 +69,51 @@ def _envelope(
     return level - step * gain + rough, mapping, landed
 
 
+class Stepper(NamedTuple):
+    land: Landscape
+    optimizer: optax.GradientTransformationExtraArgs
+    gain: Array
+    reach: Array
+    """The length of the gradient step inside a proximal map."""
+
+    @classmethod
+    def of(cls, land: Landscape, optimizer: Any, gain: Array, rows: Array | None) -> "Stepper":
+        """With the curvature judged on `rows`."""
+        reach = jnp.ones_like(land.unit)
+        if land.prox is not None:
+            seed = jax.tree.map(
+                lambda leaf: 1 + jnp.cos(jnp.ones_like(leaf).cumsum()).reshape(leaf.shape),
+                land.start,
+            )
+            curvature = largest_curvature(lambda x: land.value(x, rows, gain), land.start, seed)
+            reach /= jnp.maximum(curvature, 1)
+        return cls(land, optax.with_extra_args_support(optimizer), gain, reach)
+
+    def _envelope(self, x: PyTree, rows: Array | None) -> tuple[Array, PyTree, PyTree]:
+        return _envelope(self.land, lambda x: self.land.value(x, rows, self.gain), x, self.reach)
+
+    def step(
+        self, x: PyTree, state: optax.OptState, rows: Array | None
+    ) -> tuple[PyTree, optax.OptState, Array]:
+        """The next point and state, and the value before the step."""
+
+        def searched(x: PyTree) -> Array:
+            return (
+                self._envelope(x, rows)[0]
+                if self.land.prox
+                else self.land.value(x, rows, self.gain)
+            )
+
+        level, gradient, _ = self._envelope(x, rows)
+        updates, state = self.optimizer.update(
+            gradient, state, x, value=level, grad=gradient, value_fn=searched
+        )
+        return optax.apply_updates(x, updates), state, level
+
+    def landed(self, x: PyTree, rows: Array | None) -> PyTree:
+        return self._envelope(x, rows)[2]
+
+
 class Descent(Solver):
     optimizer: Any = static()
     steps: int = static()
@@ -86,49 +131,22 @@ class Descent(Solver):
 
     def solve(self, problem: Any, options: Options, state: State | None) -> Solution:
         land: Landscape = problem.landscape()
-        optimizer = optax.with_extra_args_support(self.optimizer)
         batch_size = self.batch_size if (self.batch_size or 0) < len(land.used) else None
         shuffler = Shuffler(land.used, batch_size, options.key) if batch_size else None
         gain = land.used.sum().astype(land.unit.dtype) / (batch_size or 1)
 
-        def whole(x: PyTree) -> Array:
-            return land.value(x, None, gain)
-
-        reach = jnp.ones_like(land.unit)
-        if land.prox is not None:
-            seed = jax.tree.map(
-                lambda leaf: 1 + jnp.cos(jnp.ones_like(leaf).cumsum()).reshape(leaf.shape),
-                land.start,
-            )
-            reach /= jnp.maximum(largest_curvature(whole, land.start, seed), 1)
+        stepper = Stepper.of(land, self.optimizer, gain, None)
 
         def step(index: Array, state: State) -> State:
             rows, cursor = shuffler.draw(state.cursor) if shuffler else (None, state.cursor)
-
-            def value(x: PyTree) -> Array:
-                return land.value(x, rows, gain)
-
-            def searched(x: PyTree) -> Array:
-                return value(x) if land.prox is None else _envelope(land, value, x, reach)[0]
-
-            level, gradient, _ = _envelope(land, value, state.point, reach)
-            updates, optimizer_state = optimizer.update(
-                gradient,
-                state.optimizer,
-                state.point,
-                value=level,
-                grad=gradient,
-                value_fn=searched,
-            )
+            point, optimizer_state, level = stepper.step(state.point, state.optimizer, rows)
             history = state.history.at[index].set(lax.stop_gradient(land.unit * level))
-            return State(
-                optax.apply_updates(state.point, updates), optimizer_state, cursor, history
-            )
+            return State(point, optimizer_state, cursor, history)
 
         if state is None:
             cursor = Cursor(jnp.uint32(0), jnp.uint32(0))
             history = jnp.zeros(self.steps, land.unit.dtype)
-            state = State(land.start, optimizer.init(land.start), cursor, history)
+            state = State(land.start, stepper.optimizer.init(land.start), cursor, history)
         first: Any = 0
         last: Any = self.steps
         if options.first_step is not None and self._chunk(land) < self.steps:
@@ -136,10 +154,12 @@ class Descent(Solver):
             last = jnp.minimum(first + self._chunk(land), self.steps)
         end: State = lax.fori_loop(first, last, step, state) if self.steps else state
 
-        final = _envelope(land, whole, end.point, reach)[2]
+        final = stepper.landed(end.point, None)
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)
         params, objective, witness, error = problem.certify(land.theta(final), tol)
-        before = whole(land.start) + (land.prox(land.start, 0 * reach)[1] if land.prox else 0)
+        before = land.value(land.start, None, gain) + (
+            land.prox(land.start, 0 * gain)[1] if land.prox else 0
+        )
         before *= land.unit
         status = jnp.where(error <= tol, Status.CONVERGED, Status.MAX_STEPS)
         grew = ~(objective <= before + jnp.abs(before)) & ~(error <= tol)

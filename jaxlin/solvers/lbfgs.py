@@ -14,7 +14,7 @@ from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
 _MOST_PAIRS = 30
 
 
-class _Pair(NamedTuple):
+class Pair(NamedTuple):
     move: Array
     change: Array
     """The change in the gradient over that move."""
@@ -26,7 +26,7 @@ class _State(NamedTuple):
     point: Point
     estimate: Array
     direction: Array
-    pairs: _Pair
+    pairs: Pair
     """Newest first."""
     preconditioner: Any
 
@@ -35,12 +35,12 @@ class _State(NamedTuple):
         return self.point.value
 
 
-def _direction(gradient: Array, pairs: _Pair, preconditioner: Any) -> Array:
-    def backward(q: Array, pair: _Pair) -> tuple[Array, Array]:
+def search_direction(gradient: Array, pairs: Pair, preconditioner: Any) -> Array:
+    def backward(q: Array, pair: Pair) -> tuple[Array, Array]:
         along = pair.weight * jnp.vdot(pair.move, q)
         return q - along * pair.change, along
 
-    def forward(r: Array, entry: tuple[_Pair, Array]) -> tuple[Array, None]:
+    def forward(r: Array, entry: tuple[Pair, Array]) -> tuple[Array, None]:
         pair, along = entry
         return r + (along - pair.weight * jnp.vdot(pair.change, r)) * pair.move, None
 
@@ -48,6 +48,15 @@ def _direction(gradient: Array, pairs: _Pair, preconditioner: Any) -> Array:
     curvature = pairs.weight[0] * jnp.vdot(pairs.change[0], preconditioner.solve(pairs.change[0]))
     r = preconditioner.solve(q) / jnp.where(curvature > 0, curvature, 1)
     return -lax.scan(forward, r, (pairs, alongs), reverse=True)[0]
+
+
+def remembered(pairs: Pair, move: Array, change: Array) -> Pair:
+    curvature = jnp.vdot(move, change)
+    usable = curvature > jnp.finfo(move.dtype).tiny
+    newest = Pair(move, change, jnp.where(usable, 1 / curvature, 0))
+    pairs = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), newest, pairs)
+    # After a failed step the memory is what misled it.
+    return pairs._replace(weight=pairs.weight * usable)
 
 
 class lbfgs(Solver):
@@ -67,21 +76,15 @@ class lbfgs(Solver):
 
         def restart(state: _State) -> _State:
             preconditioner = problem.preconditioner(state.point)
-            direction = _direction(state.point.gradient, state.pairs, preconditioner)
+            direction = search_direction(state.point.gradient, state.pairs, preconditioner)
             return state._replace(direction=direction, preconditioner=preconditioner)
 
         def step(state: _State) -> _State:
             point = line_search(problem, state.point, state.direction, flatness=0.3)
-            move, change = point.theta - state.point.theta, point.gradient - state.point.gradient
-            curvature = jnp.vdot(move, change)
-            usable = curvature > jnp.finfo(theta.dtype).tiny
-            newest = _Pair(move, change, jnp.where(usable, 1 / curvature, 0))
-            pairs = jax.tree.map(
-                lambda new, old: jnp.concatenate([new[None], old[:-1]]), newest, state.pairs
+            pairs = remembered(
+                state.pairs, point.theta - state.point.theta, point.gradient - state.point.gradient
             )
-            # After a failed step the memory is what misled it.
-            pairs = pairs._replace(weight=pairs.weight * usable)
-            direction = _direction(point.gradient, pairs, state.preconditioner)
+            direction = search_direction(point.gradient, pairs, state.preconditioner)
             estimate = problem.estimate(point, direction)
             return _State(point, estimate, direction, pairs, state.preconditioner)
 
@@ -92,7 +95,7 @@ class lbfgs(Solver):
             point,
             jnp.full_like(tol, jnp.inf),
             jnp.zeros_like(theta),
-            _Pair(empty, empty, jnp.zeros(count, theta.dtype)),
+            Pair(empty, empty, jnp.zeros(count, theta.dtype)),
             jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.preconditioner, point)),
         )
         outcome = iterate(

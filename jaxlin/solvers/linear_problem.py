@@ -239,19 +239,23 @@ class LinearProblem(SmoothProblem):
         outlying cell cannot hide the other rows. The floor serves a column whose rows all drop
         out, as does a rare category that holds one class.
         """
-        floor = per_row(self.design.resolution(), sizes) * sizes.sum(0, keepdims=True)
-        terms = per_row(self.design.pull(sizes, jnp.abs) + floor, gradient)
+        terms = per_row(self.term_sizes(sizes), gradient)
         return ratio(abs(gradient), terms + self.held(theta)).max()
 
-    def optimality(self, point: Point, tol: Array) -> Array:
+    def term_sizes(self, sizes: Array) -> Array:
+        floor = per_row(self.design.resolution(), sizes) * sizes.sum(0, keepdims=True)
+        return self.design.pull(sizes, jnp.abs) + floor
+
+    def row_sizes(self, point: Point, tol: Array) -> Array:
         sizes = jnp.abs(point.slopes)
         if self.classifier:
-            sizes = sizes.reshape(len(sizes), -1).mean(1)
-        else:
-            # The residuals of an exact fit are rounding errors, which need not balance.
-            rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs) + self.nudge
-            sizes += jnp.abs(self.bend(point.scores, rounding)) / tol
-        return self.imbalance(point.theta, self.residual(point), sizes)
+            return sizes.reshape(len(sizes), -1).mean(1)
+        # The residuals of an exact fit are rounding errors, which need not balance.
+        rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs) + self.nudge
+        return sizes + jnp.abs(self.bend(point.scores, rounding)) / tol
+
+    def optimality(self, point: Point, tol: Array) -> Array:
+        return self.imbalance(point.theta, self.residual(point), self.row_sizes(point, tol))
 
     def separates(self, point: Point) -> Array:
         if not self.classifier or self.kinks:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._data import per_row
 from jaxlin._products import matmul
 from jaxlin._pytree import in_any_fit
 from jaxlin.solvers.cholesky import factorise
@@ -110,3 +111,31 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
     return lax.while_loop(lambda c: unsettled(c[0]) & (c[1] < _MOST_NEWTON_STEPS), cycle, begin)[
         0
     ].w
+
+
+def with_intercept(
+    H: Array,
+    gradient: Array,
+    theta: Array,
+    features: int,
+    kinks: Kinks,
+    allowed: Array,
+    held: Array | None = None,
+) -> Array:
+    """`minimise`, where a row of `theta` past the features is free, and some features are `held`."""
+    w, g = theta[:features], gradient[:features].ravel()
+    m, intercept = w.size, len(theta) > features
+    if intercept:
+        # Eliminating the intercept centres the features, which decouples them.
+        follow = factorise(H[m:, m:]).solve(jnp.column_stack([H[m:, :m], gradient[-1].ravel()]))
+        g, H = g - matmul(H[:m, m:], follow[:, -1]), H[:m, :m] - matmul(H[:m, m:], follow[:, :-1])
+    if held is not None:
+        still = jnp.repeat(held, m // features)
+        H = jnp.where(still[:, None] | still[None, :], 0, H) + jnp.diag(still * jnp.ones_like(g))
+        g, allowed = jnp.where(still, 0, g), jnp.where(per_row(held, w), jnp.inf, allowed)
+    new = minimise(H, g.reshape(w.shape), w, kinks, allowed)
+    new = new if held is None else jnp.where(per_row(held, w), w, new)
+    if not intercept:
+        return new
+    shift = matmul(follow, jnp.append((new - w).ravel(), 1))
+    return jnp.concatenate([new, theta[-1:] - shift.reshape(theta[-1:].shape)])

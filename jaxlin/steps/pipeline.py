@@ -51,7 +51,7 @@ class Chain(Predictor):
 
 
 @jax.jit
-def _mapped(step: Predictor, X: Any, options: Options) -> Any:
+def mapped(step: Predictor, X: Any, options: Options) -> Any:
     with full_precision():
         return step.transform(X)
 
@@ -64,7 +64,7 @@ def _outline(step: Model, data: Data) -> Data:
     )
 
 
-def _view(model: Model, data: Data) -> Data:
+def view(model: Model, data: Data) -> Data:
     return data.replace(y=None, extras={}) if model.target.kind == "none" else data
 
 
@@ -157,15 +157,15 @@ class Pipeline(Composite):
             if isinstance(step, Sampler):
                 data = step.sampled(data, key)
             else:
-                data = data.replace(X=apply(index, step, _view(step, data)))
-        return _view(self.inner, data)
+                data = data.replace(X=apply(index, step, view(step, data)))
+        return view(self.inner, data)
 
     def _fitted_steps(self, data: Data, options: Options) -> tuple[list[Fitted | None], Data]:
         fits: list[Fitted | None] = [None] * len(self.steps)
 
         def apply(index: int, step: Model, data: Data) -> Any:
             fits[index] = fitted = step.fitted(data, options.exact())
-            return _mapped(fitted.predictor, data.X, options.exact())
+            return mapped(fitted.predictor, data.X, options.exact())
 
         return fits, self._walk(data, options.key, apply)
 
@@ -227,7 +227,7 @@ class Pipeline(Composite):
     def _blanks(self, data: Data) -> Iterator[tuple[Model, Data]]:
         for part, outline in self._outlines(data):
             rows = data.take(jnp.zeros(len(outline), jnp.int32))
-            yield part, _view(part, rows.replace(X=jnp.zeros(outline.X.shape, data.X.dtype)))
+            yield part, view(part, rows.replace(X=jnp.zeros(outline.X.shape, data.X.dtype)))
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
         return [

@@ -24,7 +24,7 @@ class ByClass(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, count: int, key: Any) -> "ByClass":
-        xp = namespace((data.y, data.weights, key))
+        xp = namespace(data.y, data.weights, key)
         y, used = xp.asarray(data.y), xp.ones(len(data), bool)
         used = used if data.weights is None else xp.asarray(data.weights) > 0
         sizes = ((y[None] == xp.arange(count)[:, None]) & used[None]).sum(1, dtype="int32")
@@ -36,7 +36,7 @@ class ByClass(NamedTuple):
 
     def lacking(self, ratio: Any) -> Array:
         """How many rows each class needs to have `ratio` times those of the largest."""
-        xp = namespace((self, ratio))
+        xp = namespace(self, ratio)
         goal = xp.round(ratio * self.sizes.max()).astype("int32")
         return xp.maximum(goal - self.sizes, 0) * (self.sizes > 0)
 
@@ -67,7 +67,7 @@ class Sampler(Model):
 
     def sampled(self, data: Data, key: Any) -> Data:
         groups = ByClass.of(data, self.target.size, key)
-        xp = namespace((groups, self.ratio))
+        xp = namespace(groups, self.ratio)
         groups, y = ByClass(*map(xp.asarray, groups)), xp.asarray(data.y)
         copies = self.copies(groups, y, places(groups.order) - groups.starts[y])
         copies = copies.astype(data.X.dtype)
@@ -84,7 +84,7 @@ class Sampler(Model):
 
 class Undersample(Sampler):
     def copies(self, groups: ByClass, y: Array, rank: Array) -> Array:
-        return rank < namespace((groups, self.ratio)).round(groups.fewest / self.ratio)
+        return rank < namespace(groups, self.ratio).round(groups.fewest / self.ratio)
 
 
 class Oversample(Sampler):

@@ -1,0 +1,1 @@
+"""Fits as safetensors files."""

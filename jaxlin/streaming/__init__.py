@@ -1,0 +1,1 @@
+"""Fits to data that comes a batch at a time."""
