@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.tasks import ours, peer
 
-FOLDS = 5
+FOLDS, EPOCHS = 5, 5
 
 
 def error(predictions, y):
@@ -42,8 +42,8 @@ class Overhead:
         return error(answer, y)
 
 
-class SearchOverhead(Overhead):
-    """`build(jl, X, y)` does the whole search, and returns the last fit."""
+class Procedure(Overhead):
+    """`build(jl, X, y)` makes all the calls, and returns the last fit."""
 
     def direct(self):
         def prepare(X, y):
@@ -96,18 +96,24 @@ def ridge_by_leave_one_out(jl, X, y):
     return jl.fit(jl.ridge(best), X, y)
 
 
-def by_paths(build, strengths):
-    """A path on each fold, and a fit at the strength of least held-out error."""
-
+def by_grid(build, strengths):
     def search(jl, X, y):
-        fold, grid = np.arange(len(X)) * FOLDS // len(X), strengths(X)
-        errors = np.zeros(len(grid))
-        for held in fold == np.arange(FOLDS)[:, None]:
-            fits = jl.path(build(jl, 1.0), X, y, grid, weights=~held).fits
-            errors += [error(each, y[held]) for each in fits.predict(X[held])]
-        return jl.fit(build(jl, grid[errors.argmin()]), X, y)
+        grid, folds = {"a": strengths(X)}, np.arange(len(X)) * FOLDS // len(X)
+        return jl.grid_search(lambda a: build(jl, a), X, y, grid, folds).best
 
     return search
+
+
+def by_epochs(build):
+    def learn(jl, X, y):
+        import jax
+
+        fit = build(jl, jl.penalties.l2(1e-4))
+        for epoch in range(EPOCHS):
+            fit = jl.partial_fit(fit, X, y, key=jax.random.key(epoch))
+        return fit
+
+    return learn
 
 
 def jobs(Job, dataset, synthetic):
@@ -126,11 +132,14 @@ def jobs(Job, dataset, synthetic):
     def squared_hinge(jl, X, y):
         return jl.linear_model(jl.losses.squared_hinge(), jl.penalties.l2(1 / len(X)))
 
-    lasso_search = by_paths(lambda jl, a: jl.lasso(a), lambda X: alphas)
-    net_search = by_paths(lambda jl, a: jl.least_squares(a / 2, a / 2), lambda X: alphas)
-    logistic_search = by_paths(
+    lasso_search = by_grid(lambda jl, a: jl.lasso(a), lambda X: alphas)
+    net_search = by_grid(lambda jl, a: jl.least_squares(a / 2, a / 2), lambda X: alphas)
+    logistic_search = by_grid(
         lambda jl, a: jl.logistic(l2=a), lambda X: np.logspace(4, -4, 10) / len(X)
     )
+    epochs = {"max_iter": EPOCHS, "tol": None, "random_state": 0}
+    online_hinge = by_epochs(lambda jl, penalty: jl.linear_model(jl.losses.hinge(), penalty))
+    online_squares = by_epochs(lambda jl, penalty: jl.linear_model(jl.losses.squared(), penalty))
     tasks = {
         "california": (
             values,
@@ -139,9 +148,10 @@ def jobs(Job, dataset, synthetic):
             Overhead("Lasso", lambda jl, X, y: jl.lasso(0.01), {"alpha": 0.01}),
             Overhead("ElasticNet", lambda jl, X, y: jl.least_squares(0.01, 0.01), {"alpha": 0.02}),
             Overhead("SVR", lambda jl, X, y: jl.kernel_svr(rbf(jl, X))),
-            SearchOverhead("RidgeCV", ridge_by_leave_one_out),
-            SearchOverhead("LassoCV", lasso_search, {"alphas": alphas}),
-            SearchOverhead("ElasticNetCV", net_search, {"alphas": alphas}),
+            Procedure("RidgeCV", ridge_by_leave_one_out),
+            Procedure("LassoCV", lasso_search, {"alphas": alphas}),
+            Procedure("ElasticNetCV", net_search, {"alphas": alphas}),
+            Procedure("SGDRegressor", online_squares, epochs),
             Wrapped("Regressor", ridge),
         ),
         "credit_default": (
@@ -149,7 +159,8 @@ def jobs(Job, dataset, synthetic):
             Overhead("LogisticRegression", logistic),
             Overhead("LinearSVC", squared_hinge),
             Overhead("LinearDiscriminantAnalysis", lambda jl, X, y: jl.lda()),
-            SearchOverhead("LogisticRegressionCV", logistic_search),
+            Procedure("LogisticRegressionCV", logistic_search),
+            Procedure("SGDClassifier", online_hinge, epochs),
             Wrapped("Classifier", logistic),
         ),
         "spam": (spam, Overhead("SVC", lambda jl, X, y: jl.kernel_svm(rbf(jl, X)))),

@@ -25,6 +25,8 @@ ESTIMATORS = [
     # The weight checks compare to 1e-7, which the default tolerance of 1e-3 does not promise.
     ours.SVC(tol=1e-10),
     ours.SVR(tol=1e-10),
+    ours.SGDClassifier(),
+    ours.SGDRegressor(),
     ours.Classifier(jl.logistic(l2=0.01)),
     ours.Regressor(jl.ridge(0.01)),
 ]

@@ -11,6 +11,7 @@ from jaxlin.sklearn.linear_svm import LinearSVC
 from jaxlin.sklearn.logistic import LogisticRegression
 from jaxlin.sklearn.logistic_cv import LogisticRegressionCV
 from jaxlin.sklearn.ridge_cv import RidgeCV
+from jaxlin.sklearn.sgd import SGDClassifier, SGDRegressor
 from jaxlin.sklearn.wrappers import Classifier, Regressor
 
 __all__ = [
@@ -29,4 +30,6 @@ __all__ = [
     "Regressor",
     "Ridge",
     "RidgeCV",
+    "SGDClassifier",
+    "SGDRegressor",
 ]

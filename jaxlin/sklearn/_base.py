@@ -17,6 +17,9 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 import jaxlin as jl
 
+SOLVER = "jaxlin"
+"""What `solver_` holds."""
+
 validating_parameters: Callable[[Callable[..., Any]], Any] = _fit_context(
     prefer_skip_nested_validation=True
 )

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.utils import Tags
 
-from jaxlin.sklearn._base import Rows, validating_parameters
+from jaxlin.sklearn._base import SOLVER, Rows, validating_parameters
 from jaxlin.sklearn._linear import LinearRegressor
 
 
@@ -59,7 +59,7 @@ class Ridge(RidgeFitting, linear_model.Ridge):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimises `sum(sample_weight * (y - X @ w - b)**2) + alpha * |w|**2`."""
         rows = self._read_values(X, y, sample_weight, multi_output=True)
-        self.n_iter_, self.solver_ = self._fit_ridge(rows, self.alpha), "jaxlin"
+        self.n_iter_, self.solver_ = self._fit_ridge(rows, self.alpha), SOLVER
         return self
 
 

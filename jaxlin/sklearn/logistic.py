@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 import jaxlin as jl
-from jaxlin.sklearn._base import Rows, validating_parameters
+from jaxlin.sklearn._base import SOLVER, Rows, validating_parameters
 from jaxlin.sklearn._linear import LinearClassifier, penalty
 
 _L1_RATIOS = {"l1": 1.0, "l2": 0.0}
@@ -51,7 +51,6 @@ class LogisticFitting(LinearClassifier):
     def _fit_logistic(self, rows: Rows, alpha: float, l1_ratio: float, init: Any = None) -> jl.Fit:
         fit = self._solve(self._logistic(alpha / rows.total, l1_ratio), rows, init=init)
         self._keep(fit.params.w.T, fit.params.b, rows.X.dtype)
-        self.solver_ = "jaxlin"
         return fit
 
 
@@ -67,5 +66,5 @@ class LogisticRegression(LogisticFitting, linear_model.LogisticRegression):
         rows = self._class_weighted(self._read_classes(X, y, sample_weight))
         init = self._warm_start((len(self.classes_),) if len(self.classes_) > 2 else ())
         fit = self._fit_logistic(rows, alpha, self._l1_ratio(self.l1_ratio), init)
-        self.n_iter_ = np.array([fit.steps], np.int32)
+        self.n_iter_, self.solver_ = np.array([fit.steps], np.int32), SOLVER
         return self

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.metrics import get_scorer
 
-from jaxlin.sklearn._base import Rows, validating_parameters
+from jaxlin.sklearn._base import SOLVER, Rows, validating_parameters
 from jaxlin.sklearn._folds import Fold, Metadata, Searching
 from jaxlin.sklearn.logistic import LogisticFitting, LogisticRegression
 
@@ -80,6 +80,9 @@ class LogisticRegressionCV(LogisticFitting, Searching, linear_model.LogisticRegr
         self._require_free_intercept()
         metadata = self._metadata(sample_weight, params)
         rows = self._class_weighted(self._read_classes(X, y, sample_weight))
+        if hasattr(self, "alphas") and self._chosen("scoring") is None:
+            # Since scikit-learn 1.10, the default accuracy counts the class weights too.
+            metadata = metadata._replace(for_scorer={"sample_weight": rows.weights})
         grid, by_alpha = self._grid(), self._uses_alpha("alphas", "Cs")
         alphas = grid if by_alpha else _reciprocal(grid)
         ratios = np.array(self._ratios() or [self._l1_ratio(None)])
@@ -107,6 +110,7 @@ class LogisticRegressionCV(LogisticFitting, Searching, linear_model.LogisticRegr
 
         self.coefs_paths_ = paths if self.fit_intercept else paths[..., :-1]
         self.l1_ratios_, self.scores_, self.n_iter_ = ratios, scores, steps
+        self.solver_ = SOLVER
         if self.use_legacy_attributes in (True, "warn"):
             self._use_legacy_layout()
         return self
