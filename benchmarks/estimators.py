@@ -99,7 +99,7 @@ def ridge_by_leave_one_out(jl, X, y):
 def by_grid(build, strengths):
     def search(jl, X, y):
         grid, folds = {"a": strengths(X)}, np.arange(len(X)) * FOLDS // len(X)
-        return jl.grid_search(lambda a: build(jl, a), X, y, grid, folds).best
+        return jl.grid_search(lambda a: build(jl, a), X, y, grid, folds, progress=False).best
 
     return search
 
@@ -147,7 +147,7 @@ def jobs(Job, dataset, synthetic):
             Overhead("Ridge", ridge),
             Overhead("Lasso", lambda jl, X, y: jl.lasso(0.01), {"alpha": 0.01}),
             Overhead("ElasticNet", lambda jl, X, y: jl.least_squares(0.01, 0.01), {"alpha": 0.02}),
-            Overhead("SVR", lambda jl, X, y: jl.kernel_svr(rbf(jl, X))),
+            Overhead("SVR", lambda jl, X, y: jl.kernel_svr(rbf(jl, X)), {"gamma": "auto"}),
             Procedure("RidgeCV", ridge_by_leave_one_out),
             Procedure("LassoCV", lasso_search, {"alphas": alphas}),
             Procedure("ElasticNetCV", net_search, {"alphas": alphas}),
@@ -163,7 +163,10 @@ def jobs(Job, dataset, synthetic):
             Procedure("SGDClassifier", online_hinge, epochs),
             Wrapped("Classifier", logistic),
         ),
-        "spam": (spam, Overhead("SVC", lambda jl, X, y: jl.kernel_svm(rbf(jl, X)))),
+        "spam": (
+            spam,
+            Overhead("SVC", lambda jl, X, y: jl.kernel_svm(rbf(jl, X)), {"gamma": "auto"}),
+        ),
     }
     return {
         **{

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import discriminant_analysis, linear_model, svm
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import TimeSeriesSplit
 
 import jaxlin.sklearn as ours
 from tests.helpers import dataset, standardised
@@ -103,6 +104,7 @@ def test_least_squares(name, kind, settings, weights):
         ("LassoCV", "real", {"alphas": 8, "cv": 3}),
         pytest.param("ElasticNetCV", "real", {"alphas": 8, "l1_ratio": [0.2, 0.7]}, marks=slow),
         pytest.param("ElasticNetCV", "real", {"alphas": [0.01, 1], "positive": True}, marks=slow),
+        pytest.param("LassoCV", "real", {"alphas": 8, "cv": TimeSeriesSplit(3)}, marks=slow),
         pytest.param("Lasso", "targets", {"alpha": 0.02, "positive": True}, marks=slow),
         pytest.param("ElasticNet", "column", {"alpha": 0.1}, marks=slow),
     ],

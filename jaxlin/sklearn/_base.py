@@ -109,7 +109,9 @@ class Adapter(BaseEstimator):
     def _read_labels(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         """Also sets `classes_`, to which a row of weight 0 adds nothing."""
         rows = self._read(X, y, sample_weight, **checks)
-        check_classification_targets(rows.y)
+        # Integers, booleans and text are always labels, and the check would sort them.
+        if rows.y.dtype.kind not in "biuU":
+            check_classification_targets(rows.y)
         self.classes_ = np.unique(rows.y if rows.weights is None else rows.y[rows.weights > 0])
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]}; it needs two")

@@ -51,7 +51,7 @@ class _Online(LinearAdapter):
     def _penalised(self, losses: dict[str, Any], *arguments: Any) -> Any:
         if self.loss not in losses:
             self._refuse("loss", f"use one of {list(losses)}")
-        l1_ratio = {"l2": 0, "l1": 1}.get(self.penalty, self.l1_ratio)
+        l1_ratio: Any = {"l2": 0, "l1": 1}.get(self.penalty, self.l1_ratio)
         shrinking = penalty(self.alpha if self.penalty else 0, l1_ratio)
         return self._linear_model(losses[self.loss](*arguments), shrinking)
 
@@ -113,7 +113,7 @@ class _Online(LinearAdapter):
         while self.n_iter_ < self.max_iter and idle < self.n_iter_no_change:
             fit = self._epoch(fit, rows)
             idle = idle + 1 if self.tol is not None and fit.objective > best - self.tol else 0
-            best, self.n_iter_ = min(best, fit.objective), self.n_iter_ + 1
+            best, self.n_iter_ = min(best, float(fit.objective)), self.n_iter_ + 1
         if self.tol is not None and idle < self.n_iter_no_change:
             message = "the objective was still falling after max_iter epochs"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -129,7 +129,7 @@ class SGDClassifier(_Online, LinearClassifier, linear_model.SGDClassifier):
         return machine if len(self.classes_) == 2 else jl.one_vs_rest(machine)
 
     def _keep_fit(self, rows: Rows) -> None:
-        self._keep(*self._learnt.params, rows.X.dtype)
+        self._keep(self._learnt.params.w, self._learnt.params.b, rows.X.dtype)
 
     @validating_parameters
     def fit(
