@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import scale, studies
+from benchmarks import estimators, scale, studies
 from benchmarks.gradients import Gradient
 from benchmarks.kernels import SVR, Calibrated, CostPath, KernelRidge, Nystroem, OneClass
 from benchmarks.statistics import (
@@ -199,3 +199,4 @@ JOBS = {
         ]
     },
 }
+JOBS |= estimators.jobs(Job, dataset, synthetic)

@@ -75,6 +75,8 @@ class Chunks(NamedTuple):
 
 def _gathered(W: Array, *parts: Array) -> Array:
     chunks = Chunks(*parts[:4])
+    # Pins the layout, so that each gather reads a whole row.
+    W = lax.optimization_barrier(W.ravel()).reshape(W.shape)
     terms = (
         W.at[chunks.place[j]].get(mode="promise_in_bounds", wrap_negative_indices=False)
         * chunks.values[j].reshape(-1, *(1,) * (W.ndim - 1))

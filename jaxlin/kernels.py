@@ -272,6 +272,13 @@ class _Scaled(NamedTuple):
     norms: Array
 
 
+def _from_products(products: Array, a_norms: Array, b_norms: Array) -> Array:
+    """An exponent within its rounding of 0 is 0, so that equal rows have a kernel of exactly 1."""
+    sizes = a_norms[:, None] + b_norms[None, :]
+    exponent = products - sizes
+    return jnp.exp(jnp.where(exponent > -4 * jnp.finfo(sizes.dtype).eps * sizes, 0, exponent))
+
+
 def _far(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) ** -0.5 / 8
 
@@ -295,15 +302,14 @@ class rbf(_Radial):
         norms = rows.mapped(jnp.square) @ jnp.ones_like(origin) / 2
 
         def expanded() -> Array:
-            return jnp.exp(jnp.minimum(rows @ new.rows.T - norms[:, None] - new.norms[None], 0))
+            return _from_products(rows @ new.rows.T, norms, new.norms)
 
         far = jnp.minimum(norms.max(), new.norms.max()) > _far(norms.dtype)
         return lax.cond(in_any_fit(far), lambda: Kernel.across(self, X, B), expanded)
 
     def pairwise(self, A: _Scaled, B: _Scaled) -> Array:
         def expanded() -> Array:
-            exponent = matmul(A.rows, B.rows.T) - A.norms[:, None] - B.norms[None, :]
-            return jnp.exp(jnp.minimum(exponent, 0))
+            return _from_products(matmul(A.rows, B.rows.T), A.norms, B.norms)
 
         def direct(a: Array, _: Array) -> Array:
             return jnp.exp(-((a[None] - B.rows) ** 2).sum(1) / 2)

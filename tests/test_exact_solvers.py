@@ -205,3 +205,13 @@ def test_too_few_steps_warn():
     with pytest.warns(jl.ConvergenceWarning, match="raise max_steps"):
         fit = jl.fit(jl.logistic(), *problem(2), max_steps=1)
     assert (fit.status, fit.steps, fit.converged) == (jl.Status.MAX_STEPS, 1, False)
+
+
+def test_repeated_and_absent_rows_keep_the_minimum_norm():
+    (X, y), counts = problem("real", 15, 30), np.arange(15) % 5
+    used = counts > 0
+    expected = np.linalg.pinv(X[used] - X[used].mean(0), rcond=1e-10) @ (y[used] - y[used].mean())
+    for times in (counts, 2 * counts, counts.clip(0, 1)):
+        weighted = jl.fit(jl.least_squares(), X, y, weights=times)
+        repeated = jl.fit(jl.least_squares(), X.repeat(times, 0), y.repeat(times))
+        assert_allclose([weighted.params.w, repeated.params.w], [expected] * 2, atol=1e-9)

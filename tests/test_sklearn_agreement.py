@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import TimeSeriesSplit
 
 import jaxlin.sklearn as ours
-from tests.helpers import dataset, standardised
+from tests.helpers import dataset, problem, standardised
 
 ROWS, FEATURES = 240, 8
 EXACT = {"tol": 1e-12, "max_iter": 1_000_000}
@@ -247,3 +247,12 @@ def test_sparse_input_gives_the_dense_answer(name, kind):
     dense, thin = (getattr(ours, name)(tol=1e-10).fit(each, y) for each in (X, sparse.csr_array(X)))
     assert_allclose(thin.intercept_, dense.intercept_, atol=1e-6)
     assert thin.score(sparse.csc_array(X), y) == pytest.approx(dense.score(X, y))
+
+
+def test_lda_shrinks_as_scikit_learns_does():
+    X, y = problem(3)
+    X, settings = X * [1, 10, 100, 1], {"solver": "eigen", "shrinkage": 0.3}
+    found = ours.LinearDiscriminantAnalysis(**settings).fit(X, y)
+    theirs = discriminant_analysis.LinearDiscriminantAnalysis(**settings).fit(X, y)
+    assert_allclose(found.predict_proba(X), theirs.predict_proba(X), atol=1e-9)
+    assert_allclose(found.covariance_, theirs.covariance_)

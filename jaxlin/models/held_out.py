@@ -21,7 +21,10 @@ from jaxlin.solvers.executor import execute
 
 
 class Folds(NamedTuple):
-    """How often each fold trains on each row, and tests on it: both (folds, rows)."""
+    """How often each fold trains on each row, and tests on it: both (folds, rows).
+
+    They are boolean if the folds are a partition of the rows.
+    """
 
     train: Any
     test: Any

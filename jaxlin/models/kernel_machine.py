@@ -200,7 +200,11 @@ class KernelMachine(Model):
             return self.predictor(solution, data, options)
         (matrix, shift), (alpha, b) = self.gram, solution.params
         beta = alpha * self.terms(self.target.encoded(self.target.indexed(data))).sign
-        return _Scored(matrix.times(beta) + (b + jnp.vdot(beta, shift)))
+        rows = jnp.arange(len(beta))
+        product = (
+            matrix.times(beta) if options.differentiable else matrix.combine(rows, beta, None)[0]
+        )
+        return _Scored(product + (b + jnp.vdot(beta, shift)))
 
     def row_leaves(self) -> Dual:
         return Dual(True, False)  # type: ignore[arg-type]

@@ -73,6 +73,7 @@ class _Problem(EigenProblem):
         else:
             self.covariance = scatter(data, centre, means, data.y) / data.counts.sum()
             variance = jnp.diagonal(self.covariance)
+        variance = variance.mean() + 0 * variance if model.spherical else variance
         # A feature that is constant within each class has, in effect, a spread of its rounding.
         self.scale = inverse_root(variance + self.eps * matmul(self.priors, apart**2), 0 * self.eps)
         self.between = (
@@ -192,6 +193,7 @@ class LDA(Model):
     priors: Any = number("finite and positive")
     ledoit_wolf: bool = static()
     n_components: int | None = static()
+    spherical: bool = static()
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
         most = min(len(classes) - 1, data.X.shape[1])
@@ -267,6 +269,7 @@ def lda(
     n_components: int | None = None,
     priors: Any = None,
     *,
+    spherical: bool = False,
     n_classes: int | None = None,
     class_weight: Any = None,
 ) -> LDA:
@@ -280,11 +283,19 @@ def lda(
             default 0, or that estimate if there are too few rows for Sw to have full rank.
         n_components: how many directions `transform` keeps. Predictions use all K - 1.
         priors: the classes' probabilities; by default their shares of the rows.
+        spherical: shrinks toward the mean variance times the identity, and not the diagonal.
     """
+    if spherical and (shrinkage is None or isinstance(shrinkage, str)):
+        raise ValueError("spherical needs a number as shrinkage")
     estimated = isinstance(shrinkage, str)
     if estimated and shrinkage != "ledoit_wolf":
         raise ValueError(f"shrinkage must be a number or 'ledoit_wolf', got {shrinkage!r}")
     target = Target.of("logit", n_classes, class_weight)
     return LDA(
-        target, None if estimated else shrinkage, priors, estimated, require_count(n_components)
+        target,
+        None if estimated else shrinkage,
+        priors,
+        estimated,
+        require_count(n_components),
+        spherical,
     )

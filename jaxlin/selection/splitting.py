@@ -47,7 +47,9 @@ def _from_pairs(pairs: list[Any], n: int) -> Folds:
             )
         return np.bincount(rows, minlength=n).astype(np.int16)
 
-    return Folds(*(np.stack([counted(rows) for rows in side]) for side in zip(*pairs, strict=True)))
+    train, test = (np.stack([counted(rows) for rows in side]) for side in zip(*pairs, strict=True))
+    is_partition = (test.sum(0) == 1).all() and (train + test == 1).all()
+    return Folds(train > 0, test > 0) if is_partition else Folds(train, test)
 
 
 def _read(given: Inputs, folds: Any, groups: Any, key: Any, stratify: bool) -> Folds:

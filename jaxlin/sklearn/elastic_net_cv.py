@@ -9,21 +9,8 @@ from sklearn.linear_model._coordinate_descent import _alpha_grid
 
 import jaxlin as jl
 from jaxlin.sklearn._base import Rows, quietly, validating_parameters, warn_of
-from jaxlin.sklearn._folds import Fold, Searching
+from jaxlin.sklearn._folds import Searching
 from jaxlin.sklearn.least_squares import NetFitting
-
-
-def _numbered(folds: list[Fold], count: int) -> Any:
-    """Each row's fold if they are a partition, which lets a search work on moments alone."""
-    numbers = np.full(count, -1)
-    for number, fold in enumerate(folds):
-        numbers[fold.test] = number
-    is_partition = numbers.min() >= 0 and sum(len(fold.test) for fold in folds) == count
-    is_partition = is_partition and all(
-        np.array_equal(fold.train, np.flatnonzero(numbers != number))
-        for number, fold in enumerate(folds)
-    )
-    return numbers if is_partition else folds
 
 
 class _NetCV(NetFitting, Searching):
@@ -57,7 +44,7 @@ class _NetCV(NetFitting, Searching):
             rows.X,
             rows.y,
             {"index": range(len(settings))},
-            folds=_numbered(folds, len(rows.y)),
+            folds=[(fold.train, fold.test) for fold in folds],
             metric=jl.metrics.mse,
             weights=rows.weights,
             progress=bool(self.verbose),

@@ -15,9 +15,13 @@ class LinearDiscriminantAnalysis(
 ):
     """scikit-learn's `LinearDiscriminantAnalysis`, fitted by `jaxlin.lda`."""
 
+    @property
+    def _is_spherical(self) -> bool:
+        return self.shrinkage not in (None, "auto", 0)
+
     def _model(self, rows: Rows) -> Any:
         shrinkage = "ledoit_wolf" if self.shrinkage == "auto" else self.shrinkage
-        model = jl.lda(shrinkage, self.n_components, self.priors)
+        model = jl.lda(shrinkage, self.n_components, self.priors, spherical=self._is_spherical)
         if self.solver == "svd" or self.priors is None:
             return model
         if np.shape(self.priors) != self.classes_.shape:
@@ -25,7 +29,9 @@ class LinearDiscriminantAnalysis(
         # The other solvers pool the classes' covariances by their priors, not by their sizes.
         shares = np.bincount(rows.y) / len(rows.y)
         class_weight = np.divide(self.priors, np.sum(self.priors) * shares)
-        return jl.lda(shrinkage, self.n_components, class_weight=class_weight)
+        return jl.lda(
+            shrinkage, self.n_components, class_weight=class_weight, spherical=self._is_spherical
+        )
 
     @validating_parameters
     def fit(self, X: Any, y: Any) -> Self:
@@ -46,7 +52,12 @@ class LinearDiscriminantAnalysis(
         self.explained_variance_ratio_ = details.explained_variance_ratio[: self._max_components]
         if self.store_covariance or self.solver != "svd":
             pooled = details.within_scatter / details.counts.sum()
-            self.covariance_ = pooled + details.shrinkage * (np.diag(np.diag(pooled)) - pooled)
+            variances = (
+                np.diag(pooled) * 0 + np.diag(pooled).mean()
+                if self._is_spherical
+                else np.diag(pooled)
+            )
+            self.covariance_ = pooled + details.shrinkage * (np.diag(variances) - pooled)
 
         # In the projection the classes are unit spheres, so their scores are linear in it.
         centres = details.means @ w + b

@@ -4,10 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxlin._pytree import in_any_fit
 from jaxlin.solvers import preconditioners
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import NEGLIGIBLE
@@ -17,7 +15,6 @@ if TYPE_CHECKING:
     from jaxlin.solvers.linear_problem import LinearProblem
 
 _MOST_BLOCKS = 100
-_ROWS_A_COLUMN, _LEAST_SAMPLE = 100, 2048
 
 
 def _floored(curvature: Array, slopes: Array, point: Point) -> Array:
@@ -54,25 +51,6 @@ def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: 
         unheld = jnp.arange(len(size)) >= len(design.weights(size))
     blocks += jnp.diag(jnp.where(unheld & problem.shift_free, size / len(blocks), 0))[None, None]
     return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty
-
-
-def sampled_hessian(problem: "LinearProblem", point: Point, exactly: Array) -> Array:
-    """From evenly spaced rows, unless those misjudge some column, as they do a rare category."""
-    design, (n, width) = problem.design, problem.design.shape
-    size = max(_ROWS_A_COLUMN * width, _LEAST_SAMPLE)
-    if point.scores.ndim > 1 or 4 * size > n or not design.can_be_sampled:
-        return problem.hessian(point)
-    curvature = _floored(
-        problem.bend(point.scores, jnp.ones_like(point.scores)), point.slopes, point
-    )
-    rows = np.arange(size) * n // size
-    sampled = design.take(rows).gram(curvature[rows] * (n / size))
-    exact, found = design.pull(curvature, jnp.square), jnp.diagonal(sampled)
-    missed = jnp.maximum(exact / 2 - found, 0)
-    gram = lax.cond(
-        in_any_fit(exactly), lambda: design.gram(curvature), lambda: sampled + jnp.diag(missed)
-    )
-    return gram + problem.penalty_hessian(point.theta)
 
 
 def own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array:

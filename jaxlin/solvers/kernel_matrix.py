@@ -13,7 +13,7 @@ from jaxlin.kernels import Kernel
 
 _TILE_ROWS, _TARGET_ROWS = 128, 4096
 _TILE_ENTRIES = 2**21
-_FEATURES_WORTH_CACHING = 64
+_FEATURES_WORTH_CACHING, _FEATURES_WORTH_GATHERING = 64, 128
 
 
 def _take(embedded: Any, rows: Array) -> Any:
@@ -24,6 +24,8 @@ class Whole(Module):
     """A matrix that is all in memory."""
 
     entries: Array
+    source: "Computed | None" = None
+    """If a large block is computed faster than it is gathered."""
 
     def diagonal(self) -> Array:
         return jnp.abs(jnp.diagonal(self.entries))
@@ -32,7 +34,9 @@ class Whole(Module):
         return matmul(self.entries, vector)
 
     def block(self, rows: Array) -> Array:
-        return self.entries[rows][:, rows]
+        if len(rows) <= _TILE_ROWS:
+            return self.entries[rows][:, rows]
+        return self.source.block(rows) if self.source else self.entries[rows[:, None], rows[None]]
 
     def whole_if_it_fits(self) -> "Whole":
         return self
@@ -212,4 +216,5 @@ class Computed(Module):
         return self.kernel.pairwise(self.embedded, _take(self.embedded, rows))
 
     def whole(self) -> Whole:
-        return Whole(self.kernel.pairwise(self.embedded, self.embedded))
+        cheap = self.kernel.cost(self._leaf.shape[1]) < _FEATURES_WORTH_GATHERING
+        return Whole(self.kernel.pairwise(self.embedded, self.embedded), self if cheap else None)

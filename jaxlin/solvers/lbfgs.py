@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.scipy.linalg import solve_triangular
 
+from jaxlin._products import matmul
 from jaxlin._pytree import PyTree
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.loop import iterate
@@ -14,49 +16,72 @@ from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
 _MOST_PAIRS = 30
 
 
-class Pair(NamedTuple):
-    move: Array
-    change: Array
-    """The change in the gradient over that move."""
-    weight: Array
-    """1 / (move . change), or 0 for a pair to ignore."""
+class History(NamedTuple):
+    """The last few moves and the gradient's changes over them, flattened, in a ring."""
+
+    moves: Array
+    changes: Array
+    overlaps: Array
+    """`moves @ changes.T`, where the move is not the newer of the two."""
+    size: Array
+    """How many were added since the memory last failed."""
+
+    @classmethod
+    def empty(cls, count: int, theta: Array) -> "History":
+        moves = jnp.zeros((count, theta.size), theta.dtype)
+        return cls(moves, moves, jnp.zeros((count, count), theta.dtype), jnp.int32(0))
+
+    def added(self, move: Array, change: Array) -> "History":
+        slot = self.size % len(self.moves)
+        moves, changes = (
+            self.moves.at[slot].set(move.ravel()),
+            self.changes.at[slot].set(change.ravel()),
+        )
+        overlaps = matmul(moves, change.ravel())
+        # After a failed step the memory is what misled it.
+        usable = overlaps[slot] > jnp.finfo(move.dtype).tiny
+        return History(
+            moves, changes, self.overlaps.at[:, slot].set(overlaps), (self.size + 1) * usable
+        )
+
+    def direction(self, gradient: Array, preconditioner: Any) -> Array:
+        """The two loops as triangular solves (Byrd, Nocedal and Schnabel 1994)."""
+        count = len(self.moves)
+        order = (self.size + jnp.arange(count)) % count
+        live = jnp.arange(count) >= count - self.size
+        R = jnp.where(
+            live[:, None] & live[None],
+            self.overlaps[order][:, order],
+            jnp.eye(count, dtype=gradient.dtype),
+        )
+
+        def coordinates(basis: Array, vector: Array) -> Array:
+            return jnp.where(live, matmul(basis, vector.ravel())[order], 0)
+
+        def combined(basis: Array, weights: Array) -> Array:
+            return matmul(jnp.roll(weights, self.size), basis).reshape(gradient.shape)
+
+        back = solve_triangular(R, coordinates(self.moves, gradient))
+        newest = self.changes[order[-1]].reshape(gradient.shape)
+        curvature = live[-1] * jnp.vdot(newest, preconditioner.solve(newest)) / R[-1, -1]
+        plain = preconditioner.solve(gradient - combined(self.changes, back))
+        plain /= jnp.where(curvature > 0, curvature, 1)
+        forth = solve_triangular(
+            R, jnp.diagonal(R) * back - coordinates(self.changes, plain), trans=1
+        )
+        return -plain - combined(self.moves, forth)
 
 
 class _State(NamedTuple):
     point: Point
     estimate: Array
     direction: Array
-    pairs: Pair
-    """Newest first."""
+    history: History
     preconditioner: Any
 
     @property
     def objective(self) -> Array:
         return self.point.value
-
-
-def search_direction(gradient: Array, pairs: Pair, preconditioner: Any) -> Array:
-    def backward(q: Array, pair: Pair) -> tuple[Array, Array]:
-        along = pair.weight * jnp.vdot(pair.move, q)
-        return q - along * pair.change, along
-
-    def forward(r: Array, entry: tuple[Pair, Array]) -> tuple[Array, None]:
-        pair, along = entry
-        return r + (along - pair.weight * jnp.vdot(pair.change, r)) * pair.move, None
-
-    q, alongs = lax.scan(backward, gradient, pairs)
-    curvature = pairs.weight[0] * jnp.vdot(pairs.change[0], preconditioner.solve(pairs.change[0]))
-    r = preconditioner.solve(q) / jnp.where(curvature > 0, curvature, 1)
-    return -lax.scan(forward, r, (pairs, alongs), reverse=True)[0]
-
-
-def remembered(pairs: Pair, move: Array, change: Array) -> Pair:
-    curvature = jnp.vdot(move, change)
-    usable = curvature > jnp.finfo(move.dtype).tiny
-    newest = Pair(move, change, jnp.where(usable, 1 / curvature, 0))
-    pairs = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), newest, pairs)
-    # After a failed step the memory is what misled it.
-    return pairs._replace(weight=pairs.weight * usable)
 
 
 class lbfgs(Solver):
@@ -76,26 +101,30 @@ class lbfgs(Solver):
 
         def restart(state: _State) -> _State:
             preconditioner = problem.preconditioner(state.point)
-            direction = search_direction(state.point.gradient, state.pairs, preconditioner)
+            direction = state.history.direction(state.point.gradient, preconditioner)
             return state._replace(direction=direction, preconditioner=preconditioner)
 
         def step(state: _State) -> _State:
             point = line_search(problem, state.point, state.direction, flatness=0.3)
-            pairs = remembered(
-                state.pairs, point.theta - state.point.theta, point.gradient - state.point.gradient
+            history = state.history.added(
+                point.theta - state.point.theta, point.gradient - state.point.gradient
             )
-            direction = search_direction(point.gradient, pairs, state.preconditioner)
+            direction = history.direction(point.gradient, state.preconditioner)
             estimate = problem.estimate(point, direction)
-            return _State(point, estimate, direction, pairs, state.preconditioner)
+            return _State(point, estimate, direction, history, state.preconditioner)
 
-        count = min(max(options.memory // (4 * theta.size * theta.dtype.itemsize), 3), _MOST_PAIRS)
-        empty = jnp.zeros((count, *theta.shape), theta.dtype)
+        # The memory should not take longer to read than the data does.
+        count = min(
+            options.memory // (4 * theta.size * theta.dtype.itemsize),
+            max(problem.cost, 2**24) // (4 * theta.size),
+        )
+        count = min(max(count, 3), _MOST_PAIRS)
         point = problem.first_point()
         start = _State(
             point,
             jnp.full_like(tol, jnp.inf),
             jnp.zeros_like(theta),
-            Pair(empty, empty, jnp.zeros(count, theta.dtype)),
+            History.empty(count, theta),
             jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.preconditioner, point)),
         )
         outcome = iterate(

@@ -63,6 +63,7 @@ class LinearProblem(SmoothProblem):
     ) -> None:
         self.design, self.data, self.mass, self.loss = design, data, mass, loss
         self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
+        self.cost = design.rows.size * jnp.size(start.b)
         self.piecewise = isinstance(loss, PiecewiseLinear)
         self.shift_free = self._ignores_shifts(jnp.shape(start.b))
         self._penalise(penalty, start)
@@ -159,9 +160,6 @@ class LinearProblem(SmoothProblem):
     def hessian(self, point: Point, rows: Array | None = None, convex: bool = False) -> Array:
         """Over the given rows of `theta`; if `convex`, with each row's curvature made positive."""
         return curvature.hessian(self, point, rows, convex)
-
-    def sampled_hessian(self, point: Point, exactly: Array) -> Array:
-        return curvature.sampled_hessian(self, point, exactly)
 
     def preconditioner(self, point: Point) -> Any:
         return curvature.preconditioner(self, point)

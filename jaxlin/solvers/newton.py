@@ -49,11 +49,7 @@ class newton(Solver):
         most_uses = min(1 + problem.start.size // 8, 6)
 
         def step(state: _State) -> _State:
-            factor = factorise(
-                problem.sampled_hessian(
-                    state.point, state.estimate < float(__import__("os").environ.get("EX", 0))
-                )
-            )
+            factor = factorise(problem.hessian(state.point))
 
             def newton_step(point: Point) -> Array:
                 return -Flat(factor).solve(point.gradient)

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
 from jaxlin._products import matmul
 from jaxlin.design import Design
@@ -19,7 +20,12 @@ def _pseudo_inverse(design: Design, weights: Array, ridge: Array) -> Inverse:
     root = vectors / scale[None, :] * jnp.where(null, 0, 1 / values)[:, None]
     # Rounding in a null vector, on a column of tiny scale, would pass for a way to shrink the norm.
     idle = jnp.where(null[:, None] & (jnp.abs(vectors) > eps**0.5), vectors, 0) / scale[None, :]
-    excess = jnp.linalg.lstsq(design.weights(idle.T), design.weights(root.T), rcond=float(eps))[0]
+    # The unit rows stand in for the vectors that are not null, so that no rank need be guessed.
+    spanning = jnp.concatenate([design.weights(idle.T), jnp.diag(~idle.any(1)).astype(idle.dtype)])
+    order = jnp.argsort(-abs(spanning).max(1))
+    Q, R = jnp.linalg.qr(spanning[order])
+    target = jnp.pad(design.weights(root.T), ((0, len(idle)), (0, 0)))[order]
+    excess = solve_triangular(R + jnp.diag(jnp.diagonal(R) == 0), matmul(Q.T, target))
     return Inverse(root - matmul(excess.T, idle), null.any())
 
 

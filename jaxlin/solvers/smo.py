@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._pytree import PyTree, in_any_fit, select
@@ -130,7 +131,8 @@ class smo(Solver):
     def solve(self, problem: DualProblem, options: Options, state: PyTree) -> Solution:
         matrix, n, dtype = problem.matrix, len(problem.start), problem.start.dtype
         tol = options.tolerance(dtype, 1e-3, 1e-3)
-        size = LARGE_SET
+        # Blocks of a whole matrix cost more than the rows that pass a change on.
+        size = LARGE_SET // 2 if isinstance(matrix, Whole) else LARGE_SET
         while size > SMALL_SET and 4 * size**2 * dtype.itemsize > options.memory:
             size //= 2
         if n <= 2 * size:
@@ -167,9 +169,9 @@ class smo(Solver):
             return described(work._replace(at=at), objective)
 
         def recomputed(beta: Array, cache: Any) -> tuple[Variables, Any]:
-            if isinstance(matrix, Whole):
-                return problem.variables(beta, matrix.times(beta)), cache
-            product, cache = matrix.combine(jnp.arange(n), beta, cache)
+            # In rows sorted by class, the running sums would grow until float32 lost the result.
+            mixed = np.argsort(np.arange(n) * 0.6180339887498949 % 1).astype(np.int32)
+            product, cache = matrix.combine(jnp.asarray(mixed), beta[mixed], cache)
             return problem.variables(beta, product), cache
 
         def prove(state: _State) -> tuple[_State, Array]:

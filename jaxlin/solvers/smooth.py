@@ -34,6 +34,8 @@ class SmoothProblem(Problem):
 
     start: Array
     smooth = True
+    cost = 2**40
+    """Multiplications in an `image`, if that is known."""
 
     @property
     def hessian_is_cheap(self) -> bool:
@@ -55,10 +57,6 @@ class SmoothProblem(Problem):
     def hessian(self, point: Point) -> Array:
         """The second derivative with respect to the flattened `theta`."""
         raise NotImplementedError
-
-    def sampled_hessian(self, point: Point, exactly: Array) -> Array:
-        """A cheaper estimate if there is one, unless `exactly`."""
-        return self.hessian(point)
 
     def preconditioner(self, point: Point) -> Any:
         """A cheap stand-in for the Hessian: a pytree with `solve` and `is_singular`."""

@@ -17,7 +17,19 @@ from jaxlin._sparse import dense
 from jaxlin.folds import draws
 from jaxlin.steps.samplers import CLASSES, ByClass, Sampler
 
-_DISTANCES_AT_ONCE = 2**19
+_DISTANCES_AT_ONCE = 2**20
+_GROUP = 16
+"""It divides every padded size."""
+
+
+def _largest(values: Array, k: int) -> Array:
+    """Where each row's `k` largest are. They lie in the `k` groups of columns with the largest."""
+    groups = values.shape[1] // _GROUP
+    if groups < 2 * k:
+        return lax.top_k(values, k)[1]
+    best = lax.top_k(values.reshape(-1, _GROUP, groups).max(1), k)[1]
+    places = (best[:, :, None] + groups * jnp.arange(_GROUP)[None, None]).reshape(len(values), -1)
+    return jnp.take_along_axis(places, lax.top_k(jnp.take_along_axis(values, places, 1), k)[1], 1)
 
 
 def _neighbours(X: Array, y: Array, k: int) -> Array:
@@ -30,7 +42,7 @@ def _neighbours(X: Array, y: Array, k: int) -> Array:
         closeness = matmul(rows, X.T) - halves[None] - halves[own][:, None]
         eligible = (labels[:, None] == y[None]) & (own[:, None] != index[None])
         # XLA has a fast top_k for float32 only.
-        return lax.top_k(jnp.where(eligible, closeness, -jnp.inf).astype(jnp.float32), k)[1]
+        return _largest(jnp.where(eligible, closeness, -jnp.inf).astype(jnp.float32), k)
 
     return map_blocks(nearest, (X, y, index), max(_DISTANCES_AT_ONCE // len(X), 16))
 

@@ -76,7 +76,9 @@ def _descended(
     _, mean, variance = online.spread
     land = standardised.landscape(problem, mean - problem.design.centre, variance)
     size = min(online.batch_size, len(order))
-    batches = jnp.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
+    # A short last batch is filled up from the first, or its penalty would outweigh its loss.
+    places = jnp.arange(-(-len(order) // size) * size)
+    batches = order[jnp.where(count > size, places % count, places)].reshape(-1, size)
     gain = jnp.maximum(count / size, 1).astype(unit.dtype)
     stepper = Stepper.of(land, online.solver or _adagrad_norm(unit), gain, batches[0])
     leaves, structure = jax.tree.flatten(stepper.optimizer.init(land.start))

@@ -18,7 +18,7 @@ from jaxlin.models.linear import LinearModel
 from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Status, ratio
 from jaxlin.solvers.cholesky import Flat, factorise
-from jaxlin.solvers.lbfgs import Pair, remembered, search_direction
+from jaxlin.solvers.lbfgs import History
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.preconditioners import Diagonal
 
@@ -80,10 +80,9 @@ def _judged(
             )
         diagonal = sums.curvature + problem.penalty_diagonal(theta)
         inverse = Diagonal(0 * diagonal, jnp.where(diagonal > 0, diagonal, 1), jnp.array(False))
-        empty = jnp.zeros((_PAIRS, *theta.shape))
-        before, slope, pairs = last or (theta, gradient, Pair(empty, empty, jnp.zeros(_PAIRS)))
-        pairs = remembered(pairs, theta - before, gradient - slope)
-        step, last = search_direction(gradient, pairs, inverse), (theta, gradient, pairs)
+        before, slope, history = last or (theta, gradient, History.empty(_PAIRS, theta))
+        history = history.added(theta - before, gradient - slope)
+        step, last = history.direction(gradient, inverse), (theta, gradient, history)
     elif not kinks:
         step = -Flat(factorise(sums.curvature + problem.penalty_hessian(theta))).solve(gradient)
     else:
