@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from benchmarks.jobs import JOBS
 
 REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
 ANSWER_SLACK = 0.01
 """A peer whose objective is worse by more than this share counts only if all are."""
-SLOW_SECONDS = 10
+SLOW_SECONDS = 5
 """A peer that takes this long is timed once."""
 
 
@@ -31,9 +32,20 @@ class Timing(NamedTuple):
     answer: object
 
 
+def timed(call, ours, seconds=REPEAT_SECONDS):
+    times = []
+    while not times or (
+        sum(times[ours or times[0] < SLOW_SECONDS :]) < seconds and len(times) <= MOST_REPEATS
+    ):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    return times, result
+
+
 def measure(job_name, contender, folder):
     """The first call, then the median of as many repeats as fit in a second."""
-    if not contender.startswith("jaxlin"):
+    if not (ours := contender.startswith(("jaxlin", "jl."))):
         warnings.simplefilter("ignore")
     with Path(folder, "arrays").open("rb") as file:
         arrays = pickle.load(file)
@@ -45,19 +57,19 @@ def measure(job_name, contender, folder):
             pd.Series(arrays["y"]).map("c{}".format),
         )
     call, read = JOBS[job_name].task.contenders()[contender](**arrays)
-    times = []
-    while not times or (sum(times[1:]) < REPEAT_SECONDS and len(times) <= MOST_REPEATS):
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
-        if times[0] > SLOW_SECONDS and not contender.startswith("jaxlin"):
-            break
+    times, result = timed(call, ours)
+    repeat = statistics.median(times[1:] or times)
+    if not ours and times[0] < SLOW_SECONDS:
+        # On few cores, BLAS's and OpenMP's threads can get in each other's way.
+        with threadpoolctl.threadpool_limits(1):
+            repeat = min(repeat, statistics.median(timed(call, ours, REPEAT_SECONDS / 2)[0]))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    answer = read(result)
     # Workers that joblib keeps would hold this process open.
     for worker in multiprocessing.active_children():
         worker.terminate()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    return Timing(times[0], statistics.median(times[1:] or times), peak, read(result))
+    return Timing(times[0], repeat, peak, answer)
 
 
 def run_job(name, data_folder, pool, arguments):

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.statistics import grid
 from benchmarks.tasks import Logistic, coefficients, indices, installed
@@ -245,7 +246,8 @@ class Probes:
 
             def call():
                 jobs = itertools.product(zip(X, y, strict=True), 1 / self.strengths / X.shape[1])
-                return [coefficients(LogisticRegression(C=C).fit(*rows)) for rows, C in jobs]
+                with threadpool_limits(1):  # Tens of times faster than with more.
+                    return [coefficients(LogisticRegression(C=C).fit(*rows)) for rows, C in jobs]
 
             return call, list
 

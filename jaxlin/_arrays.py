@@ -125,6 +125,8 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, float):
             return np.asarray(leaf, dtype)
+        if type(leaf) is np.ndarray and (leaf.dtype == dtype or leaf.dtype.kind in "biu"):
+            return leaf
         floating = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
         weak = getattr(leaf, "weak_type", False)
         return (leaf.astype(dtype) if weak else as_floats(leaf, dtype)) if floating else leaf
@@ -153,10 +155,10 @@ def require_finite(name: str, array: Any, used: Any = None, columns: Any = None)
         return
     if isinstance(array, Sparse):
         chunks = jax.tree.map(np.asarray, array.by_row)
-        bad = ~np.isfinite(chunks.values) & (True if used is None else used[chunks.line][None])
-        for chunk, slot in np.argwhere(bad.T)[:1]:
-            place = chunks.line[chunk], chunks.place[slot, chunk]
-            raise ValueError(_not_finite(name, chunks.values[slot, chunk], place, columns))
+        bad = ~np.isfinite(chunks.values) & (True if used is None else used[chunks.line][:, None])
+        for chunk, slot in np.argwhere(bad)[:1]:
+            place = chunks.line[chunk], chunks.place[chunk, slot]
+            raise ValueError(_not_finite(name, chunks.values[chunk, slot], place, columns))
         return
     array = np.asarray(array)
     bad = ~np.isfinite(array)

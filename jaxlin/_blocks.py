@@ -15,7 +15,7 @@ from jaxlin._mesh import by_shard, count_shards
 from jaxlin._pytree import PyTree
 from jaxlin._sparse import is_sparse
 
-_MOST_DENSE_ENTRIES = 2**24
+_MOST_DENSE_ENTRIES, _ACCELERATOR_ROWS = 2**24, 2**16
 
 
 def _split(arrays: PyTree, most: int) -> tuple[int, int, int]:
@@ -45,6 +45,9 @@ def reduce_blocks(
     combine: Callable[[Array, Array], Array] = jnp.add,
 ) -> Array:
     """`function(rows, weights)` combined over blocks. Rows that come twice get weight 0."""
+
+    # An accelerator is slowed by many small steps, and has no small cache to stay in.
+    most = most if jax.default_backend() == "cpu" else max(most, _ACCELERATOR_ROWS)
 
     def reduce(rows: PyTree, weights: Array) -> Array:
         n, count, size = _split(rows, most)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxlin._padding import padded
+from jaxlin._padding import aligned, padded
 from jaxlin._pytree import namespace
 
 _CHUNKS_AT_ONCE = 1024
@@ -22,9 +22,9 @@ class Chunks(NamedTuple):
     """The last chunk of a line, and the chunks after the last line, are filled up with zeros."""
 
     values: Array
-    """(width, chunks)"""
+    """(chunks, width)"""
     place: Array
-    """(width, chunks): each value's place in its line."""
+    """(chunks, width): each value's place in its line."""
     line: Array
     """(chunks,)"""
     first: Array
@@ -38,18 +38,28 @@ class Chunks(NamedTuple):
         first = xp.cumulative_sum(-(-xp.diff(starts) // width), include_initial=True)
         first = first.astype("int32")
         count = padded(int(first[-1]) + 1 if xp is np else len(values) // width + lines + 1)
-        chunk = xp.arange(count, dtype="int32")
         line: Any
         if xp is np:
             line = np.repeat(np.arange(lines, dtype="int32"), np.diff(first))
             line = np.pad(line, (0, count - len(line)), constant_values=lines - 1)
         else:
-            line = jnp.minimum(jnp.searchsorted(first, chunk, side="right") - 1, lines - 1)
-        start = (starts[line] + (chunk - first[line]) * width).astype(starts.dtype)
-        places = start[None] + xp.arange(width, dtype=start.dtype)[:, None]
-        places = xp.where(places < starts[line + 1][None], places, len(values))
-        values, index = (xp.take(xp.pad(a, (0, 1)), places) for a in (values, index))
-        return cls(values, index.astype("int32", copy=False), line, first)
+            line = jnp.searchsorted(first, jnp.arange(count), side="right") - 1
+            line = jnp.minimum(line, lines - 1).astype("int32")
+        start = starts[line] + (xp.arange(count) - first[line]) * width
+        real = (
+            xp.arange(width, dtype="int8")[None]
+            < (starts[line + 1] - start).clip(0, width).astype("int8")[:, None]
+        )
+
+        def laid_out(entries: Any) -> Any:
+            if xp is jnp:
+                places = start[:, None] + jnp.arange(width)[None]
+                return jnp.where(real, jnp.pad(entries, (0, 1))[places], 0)
+            result = aligned(real.shape, entries.dtype)
+            result[:], result[real] = 0, entries
+            return result
+
+        return cls(laid_out(values), laid_out(index.astype("int32", copy=False)), line, first)
 
     @property
     def lines(self) -> int:
@@ -65,9 +75,7 @@ class Chunks(NamedTuple):
             place = turn * _CHUNKS_AT_ONCE + jnp.arange(_CHUNKS_AT_ONCE)
             owner = jnp.searchsorted(ends, place, side="right")
             chunk = first[lines[owner] + 1] - (ends[owner] - place)
-            return result.at[owner[None], line_index[:, chunk]].add(
-                line_values[:, chunk], mode="drop"
-            )
+            return result.at[owner[:, None], line_index[chunk]].add(line_values[chunk], mode="drop")
 
         zeros = jnp.zeros((len(lines), length), self.values.dtype)
         return lax.fori_loop(0, -(-ends[-1] // _CHUNKS_AT_ONCE), add, zeros)
@@ -78,9 +86,9 @@ def _gathered(W: Array, *parts: Array) -> Array:
     # Pins the layout, so that each gather reads a whole row.
     W = lax.optimization_barrier(W.ravel()).reshape(W.shape)
     terms = (
-        W.at[chunks.place[j]].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        * chunks.values[j].reshape(-1, *(1,) * (W.ndim - 1))
-        for j in range(len(chunks.values))
+        W.at[chunks.place[:, j]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        * chunks.values[:, j].reshape(-1, *(1,) * (W.ndim - 1))
+        for j in range(chunks.values.shape[1])
     )
     return jax.ops.segment_sum(sum(terms), chunks.line, chunks.lines, indices_are_sorted=True)
 

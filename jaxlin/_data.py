@@ -127,19 +127,24 @@ class Data(Module):
                 if shift is None
                 else lax.stop_gradient(shift)
             )
+        return self.centre_and_spread()[0]
+
+    def centre_and_spread(self) -> Array:
+        """Of dense rows: `centre`, and the range of the middle half of that sample."""
         rows = Data(lax.stop_gradient(self.X), None, self.weights)
         if count_shards(rows) == 1:
-            return rows._median()
-        centres, sizes = by_shard(lambda some: (some._median(), (some.counts > 0).sum()), rows)
-        return take_rows(centres, sizes.argmax())
+            return rows._quartiles()
+        each, sizes = by_shard(lambda some: (some._quartiles(), (some.counts > 0).sum()), rows)
+        return take_rows(each, sizes.argmax())
 
-    def _median(self) -> Array:
+    def _quartiles(self) -> Array:
         where = sample_places(len(self)).astype(np.float32)
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:
             rank = jnp.cumsum(self.weights > 0)
             places = (where * rank[-1]).astype(rank.dtype)
-            method = "compare_all" if len(self) < 2**14 else "scan"
+            method = "compare_all" if len(self) < 512 else "scan"
             rows = jnp.searchsorted(rank, places, side="right", method=method)
-        return lax.sort(take_rows(self.X, rows), dimension=0)[len(where) // 2]
+        ordered, quarter = lax.sort(take_rows(self.X, rows), dimension=0), len(where) // 4
+        return jnp.stack([ordered[len(where) // 2], ordered[-1 - quarter] - ordered[quarter]])

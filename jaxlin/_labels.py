@@ -98,7 +98,7 @@ def to_labels(index: Any, classes: Any) -> Any:
     if not is_traced((index, classes)):
         index, classes = np.asarray(index), np.asarray(classes)
         if (index >= 0).all():
-            return classes[index]
+            return classes.take(index)
         if not numeric:
             return np.where(index >= 0, classes.astype(object)[index], None)
     if not numeric or (not is_traced(classes) and np.abs(classes.astype(float)).max() >= 2**31):

@@ -33,14 +33,20 @@ def by_shard(function: Callable[..., Any], *rows: PyTree) -> Any:
 
 
 def spans_hosts(array: Any) -> bool:
-    return isinstance(array, jax.Array) and not is_traced(array) and not array.is_fully_addressable
+    return not isinstance(array, jax.core.Tracer) and not getattr(
+        array, "is_fully_addressable", True
+    )
 
 
 def on_host(tree: PyTree) -> PyTree:
     """As NumPy arrays, except for what this process holds only a part of."""
 
     def fetch(leaf: Any) -> Any:
-        if not isinstance(leaf, jax.Array) or (spans_hosts(leaf) and not leaf.is_fully_replicated):
+        if (
+            type(leaf) is np.ndarray
+            or not isinstance(leaf, jax.Array)
+            or (spans_hosts(leaf) and not leaf.is_fully_replicated)
+        ):
             return leaf
         return np.asarray(leaf)
 

@@ -26,6 +26,11 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def first_aligned_row(array: np.ndarray) -> int:
+    """Or 0 if there is none."""
+    return int(((array.ctypes.data + array.strides[0] * np.arange(16)) % _ALIGNMENT == 0).argmax())
+
+
 def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
     """Calls `work` on ranges that cover the rows; for a large array, one on each core."""
     if array.nbytes < 2 * _BYTES_A_THREAD:

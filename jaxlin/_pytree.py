@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -14,6 +15,8 @@ PyTree = Any
 
 
 def is_traced(tree: PyTree) -> bool:
+    if tree is None or type(tree) is np.ndarray:
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -112,8 +115,8 @@ def as_part(name: str, value: Any) -> Any:
 
 
 def _as_number(name: str, value: Any, must_be: str) -> Any:
-    if value is None:
-        return None
+    if type(value) is float and _RANGES[must_be](value):
+        return value
     if is_traced(value):
         return jnp.asarray(value) * 1.0
     array = np.asarray(value)
@@ -122,6 +125,9 @@ def _as_number(name: str, value: Any, must_be: str) -> Any:
     if not np.all(_RANGES[must_be](array)):
         raise ValueError(f"{name} must be {must_be}, got {value}")
     return array.astype(np.float64) if array.ndim else float(array)
+
+
+_fields_of: Callable[[Any], tuple[dataclasses.Field[Any], ...]] = cache(dataclasses.fields)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, number, part))
@@ -137,7 +143,8 @@ class Module:
         children = tuple(f.name for f in fields if f.name not in fixed)
 
         def flatten(node: Any) -> Any:
-            return [vars(node)[name] for name in children], tuple(vars(node)[n] for n in fixed)
+            value = vars(node).__getitem__
+            return tuple(map(value, children)), tuple(map(value, fixed))
 
         def flatten_with_keys(node: Any) -> Any:
             values, structure = flatten(node)
@@ -153,14 +160,15 @@ class Module:
 
     def __post_init__(self) -> None:
         for field, value in self._fields():
+            if not field.metadata or value is None:
+                continue
             if "must_be" in field.metadata:
                 vars(self)[field.name] = _as_number(field.name, value, field.metadata["must_be"])
             elif "part" in field.metadata:
                 vars(self)[field.name] = as_part(field.name, value)
 
     def _fields(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            yield field, vars(self)[field.name]
+        return ((field, vars(self)[field.name]) for field in _fields_of(type(self)))
 
     def replace(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
@@ -194,8 +202,10 @@ def is_users(node: Any) -> bool:
 
 
 def holds_users(tree: Any) -> bool:
-    if isinstance(tree, float | np.ndarray | str | int | None):
-        return False
+    if isinstance(tree, Module):
+        return is_users(tree) or holds_users(tuple(vars(tree).values()))
     if isinstance(tree, tuple):
-        return any(map(holds_users, tree))
-    return is_users(tree) or (isinstance(tree, Module) and holds_users(tuple(vars(tree).values())))
+        return any(
+            holds_users(part) for part in tree if callable(part) or isinstance(part, Module | tuple)
+        )
+    return is_users(tree)

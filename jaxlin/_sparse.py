@@ -1,6 +1,7 @@
 """Sparse matrices as pytrees."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
@@ -84,9 +85,9 @@ class Sparse(Matrix):
         """With `new(values, rows, columns)` in place of the stored values."""
         rows, columns = self.by_row, self.by_column
         return self.replace(
-            by_row=rows._replace(values=new(rows.values, rows.line[None], rows.place)),
+            by_row=rows._replace(values=new(rows.values, rows.line[:, None], rows.place)),
             by_column=columns._replace(
-                values=new(columns.values, columns.place, columns.line[None])
+                values=new(columns.values, columns.place, columns.line[:, None])
             ),
         )
 
@@ -112,7 +113,7 @@ class Sparse(Matrix):
     def by_columns(self, reduce: str, values: Array) -> Array:
         """`"min"`, `"max"` or `"sum"` over each column, of values laid out as `by_column`'s."""
         return getattr(jax.ops, f"segment_{reduce}")(
-            getattr(values, reduce)(0), self.by_column.line, self.shape[1], indices_are_sorted=True
+            getattr(values, reduce)(1), self.by_column.line, self.shape[1], indices_are_sorted=True
         )
 
     def extremes(self, used: Array) -> tuple[Array, Array]:
@@ -141,7 +142,7 @@ class Sparse(Matrix):
 
         def filled(chunks: Chunks) -> Chunks:
             more = 0, size(len(chunks.line)) - len(chunks.line)
-            values, index = (np.pad(array, ((0, 0), more)) for array in chunks[:2])
+            values, index = (np.pad(array, (more, (0, 0))) for array in chunks[:2])
             return Chunks(values, index, np.pad(chunks.line, more, "edge"), chunks.first)  # type: ignore[arg-type]
 
         return self.replace(by_row=filled(self.by_row), by_column=filled(self.by_column))
@@ -210,5 +211,8 @@ def from_any(X: Any, dtype: Callable[[Any], Any]) -> Sparse:
     columns, shift = _without_offsets(columns)
     unchanged = X.format == "csr" and shift is None and columns.nnz == X.nnz
     layouts = (X if unchanged else columns.tocsr(), columns)
-    by_row, by_column = (Chunks.of(A.data[: A.nnz], A.indices[: A.nnz], A.indptr) for A in layouts)
+    with ThreadPoolExecutor(2) as pool:
+        by_row, by_column = pool.map(
+            lambda A: Chunks.of(A.data[: A.nnz], A.indices[: A.nnz], A.indptr), layouts
+        )
     return Sparse(by_row, by_column, None, shift)

@@ -12,7 +12,7 @@ from jaxlin._data import Data, per_row
 from jaxlin._matrix import Centred
 from jaxlin._mesh import count_shards
 from jaxlin._products import in_row_order, matmul
-from jaxlin._pytree import Module, static
+from jaxlin._pytree import Module, in_any_fit, static
 from jaxlin._row_space import Basis, row_space
 from jaxlin._sparse import is_sparse
 
@@ -30,20 +30,38 @@ class Linear(NamedTuple):
 
 
 @jax.custom_batching.custom_vmap
-def _shared_centre(X: Array, centre: Array) -> Array:
+def _shared_centre(X: Array, centre: Array, spread: Array) -> tuple[Array, Array]:
     """`centre` or, when `vmap` runs several fits on one `X`, their entries nearest to 0.
 
-    Subtracting those rounds no fit's rows by more than they were rounded already.
+    Subtracting those rounds no fit's rows by more than they were rounded already. The flag tells
+    whether some fit's rows lie too far from them to do without a centre of its own.
     """
-    return centre
+    return centre, jnp.array(False)
 
 
 @_shared_centre.def_vmap
-def _share_centre(size: int, batched: list[bool], X: Array, centre: Array) -> tuple[Array, bool]:
-    if batched[0]:
-        return centre, batched[1]
+def _share_centre(size: int, batched: list[bool], X: Array, centre: Array, spread: Array) -> Any:
+    if batched[0] or not batched[1]:
+        return (centre, jnp.array(False)), (batched[1], False)
     nearest = jnp.take_along_axis(centre, jnp.abs(centre).argmin(0)[None], 0)[0]
-    return _shared_centre(X, nearest), False
+    shared, apart = _shared_centre(X, nearest, spread.min(0))
+    apart |= ~((abs(centre - nearest[None]) <= 4 * spread).all() & (abs(X).max() < 1e15))
+    return (shared, in_any_fit(apart)), (False, False)
+
+
+@jax.custom_batching.custom_vmap
+def _shared_gram(Z: Array, weights: Array) -> Array:
+    """`_gram`, which for many weightings of few columns is one product with the rows' squares."""
+    return _gram(Z, weights)
+
+
+@_shared_gram.def_vmap
+def _share_gram(size: int, batched: list[bool], Z: Array, weights: Array) -> tuple[Array, bool]:
+    width = Z.shape[-1]
+    if batched[0] or size < 16 or width > 64:
+        return jax.vmap(_gram, [0 if flag else None for flag in batched])(Z, weights), True
+    squares = (Z[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
+    return matmul(weights, squares).reshape(size, width, width), True
 
 
 def _pull(Z: Array, values: Array) -> Array:
@@ -56,7 +74,7 @@ def _gram(Z: Array, weights: Array) -> Array:
     """`Z.T @ diag(weights) @ Z`. XLA does not use the symmetry, so a wide one is done in panels."""
     width = Z.shape[1]
     panel = width if width < 2 * _PANEL_COLUMNS else max(_PANEL_COLUMNS, width // 256 * 64)
-    weighted = in_row_order((Z * weights[:, None]).T) if width > 64 else (Z * weights[:, None]).T
+    weighted = in_row_order((Z * weights[:, None]).T) if width >= 128 else (Z * weights[:, None]).T
     if panel == width:
         return matmul(weighted, Z)
     panels = [
@@ -105,6 +123,8 @@ class Design(Module):
     used: Array | None = None
     basis: Basis | None = None
     """If given, `theta` holds the weights' coordinates in these orthonormal columns."""
+    apart: Array | None = None
+    """If false, the offset is 0 in every fit of a batch."""
 
     is_sparse = False
 
@@ -119,13 +139,14 @@ class Design(Module):
             return SparseDesign(rows, centre * intercept, intercept, None, used)
         if not intercept:
             return cls(data.X, jnp.zeros(data.X.shape[1], data.X.dtype), False, None, used)
-        centre = shared = data.centre()
-        offset = None
+        centre, spread = data.centre_and_spread()
+        shared, offset, apart = centre, None, None
         if used is not None:
-            shared = _shared_centre(lax.stop_gradient(data.X), centre)
+            shared, apart = _shared_centre(lax.stop_gradient(data.X), centre, spread)
+            centre = jnp.where(apart, centre, shared)
             offset = jnp.pad(centre - shared, (0, 1))
         rows = jnp.pad(data.X - shared[None], ((0, 0), (0, 1)), constant_values=1)
-        return cls(rows, centre, True, offset, used)
+        return cls(rows, centre, True, offset, used, None, apart)
 
     @classmethod
     def about(cls, data: Data, intercept: bool, centre: Array) -> "Design":
@@ -139,6 +160,13 @@ class Design(Module):
     def _own(self, rows: Array, used: Array | None) -> Array:
         rows = rows if self.offset is None else rows - self.offset[None]
         return rows if used is None else jnp.where(used[:, None], rows, 0)
+
+    def _by_shared_rows(self, compute: Callable[["Design", bool], Array]) -> Array:
+        """`compute(design, shared)`, where rows that are not in use have weight 0 anyway."""
+        if self.apart is None or self.offset is None:
+            return compute(self, False)
+        plain = self.replace(offset=None, used=None)
+        return lax.cond(self.apart, lambda: compute(self, False), lambda: compute(plain, True))
 
     def dense(self) -> Array:
         return self._own(self.rows, self.used)
@@ -164,6 +192,14 @@ class Design(Module):
             rows=jnp.column_stack([rows, Z[:, len(self.centre) :]]), offset=None, basis=basis
         )
 
+    def about_mean(self, weights: Array) -> Self:
+        """A design in its row space, centred on the mean, which decouples the intercept."""
+        if not self.intercept or self.basis is None:
+            return self
+        mean = (self.pull(weights) / weights.sum()).at[-1].set(0)
+        rows = jnp.where(weights[:, None] > 0, self.rows - mean[None], 0)
+        return self.replace(rows=rows, centre=self.centre + self.basis.vector(mean[:-1]))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.rows.shape
@@ -171,10 +207,6 @@ class Design(Module):
     @property
     def can_be_sampled(self) -> bool:
         return not self.is_sparse and count_shards(self.rows) == 1
-
-    def first(self, count: int) -> "Design":
-        used = None if self.used is None else self.used[:count]
-        return self.replace(rows=self.rows[:count], used=used)
 
     def times_in(self, rows: Array, theta: Array) -> Array:
         """`Z[rows] @ theta`."""
@@ -218,7 +250,9 @@ class Design(Module):
     def pull(self, values: Array, entry: Entry | None = None) -> Array:
         """`Z.T @ values`, or `entry(Z).T @ values`. Rows not in use must have the value 0."""
         if entry is not None:
-            return self._reduce(lambda Z, v: _pull(entry(Z), v), values)
+            return self._by_shared_rows(
+                lambda design, _: design._reduce(lambda Z, v: _pull(entry(Z), v), values)
+            )
         pulled = _pull(self.rows, values)
         return (
             pulled if self.offset is None else pulled - per_row(self.offset, pulled) * pulled[-1:]
@@ -226,7 +260,12 @@ class Design(Module):
 
     def gram(self, weights: Array) -> Array:
         """`Z.T @ diag(weights) @ Z`."""
-        return self._reduce(_gram, weights)
+        # A CPU does a narrow block fastest on one core, which XLA uses if it is small.
+        width = self.shape[1]
+        rows = 512 if width < 32 else 256 if width < 128 else _BLOCK_ROWS
+        return self._by_shared_rows(
+            lambda design, shared: design._reduce(_shared_gram if shared else _gram, weights, rows)
+        )
 
     def triangle(self, weights: Array) -> Array:
         """`R` with `R.T @ R == gram(weights)`, by QR, which does not square the conditioning."""

@@ -12,7 +12,7 @@ from jaxlin._arrays import as_floats, without_gaps
 from jaxlin._data import finite_rows, per_row
 from jaxlin._labels import to_labels
 from jaxlin._mesh import on_mesh, spans_hosts
-from jaxlin._padding import lengthened, padded
+from jaxlin._padding import first_aligned_row, lengthened, padded
 from jaxlin._products import full_precision
 from jaxlin._pytree import Module, is_transforming, static
 from jaxlin._sparse import is_sparse
@@ -100,19 +100,25 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
     size, batch = -(-len(X) // count), (slice(None),) * rule.batch_axes
     rows = padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16)
 
+    # From the first row that is aligned, if there is one, XLA can read the pieces in place.
+    skew = first_aligned_row(X) if count > 2 and X.dtype == dtype else 0
+    firsts = [0] * bool(skew) + [*range(skew, len(X), rows)]
+
     def started(first: int) -> tuple[Array, Array]:
-        piece = lengthened(X[first : first + size], rows, dtype)
+        piece = X[first : first + rows]
+        as_it_is = len(piece) == rows and X.dtype == dtype and X.flags.c_contiguous
+        piece = piece if as_it_is and (first or not skew) else lengthened(piece, rows, dtype)
         return _compiled(rule.structure, output, False, rule.leaves, piece)
 
     whole, finite, ahead = None, True, started(0)
-    for first in range(0, len(X), size):
-        # The next piece is copied while this one is computed.
-        (values, checked), ahead = ahead, started(first + size) if first + size < len(X) else ahead
+    for first, following in zip(firsts, [*firsts[1:], None], strict=True):
+        # The next piece is made ready while this one is computed.
+        (values, checked), ahead = ahead, ahead if following is None else started(following)
         piece, finite = np.asarray(values), finite and bool(np.asarray(checked))
         if whole is None:
             shape = piece.shape[: len(batch)], piece.shape[len(batch) + 1 :]
             whole = np.empty((*shape[0], len(X), *shape[1]), piece.dtype)
-        whole[*batch, first : first + size] = piece[*batch, : min(size, len(X) - first)]
+        whole[*batch, first : first + rows] = piece[*batch, : len(X) - first]
     return whole, finite
 
 

@@ -173,7 +173,9 @@ class LinearModel(Model):
         factorises = problem.is_least_squares or problem.piecewise
         factorises |= hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
         if d > n and problem.is_uniform and factorises and not problem.design.is_sparse:
-            return self._posed(problem.design.in_row_space(), data, start, options)
+            return self._posed(
+                problem.design.in_row_space().about_mean(data.counts), data, start, options
+            )
         return self.for_reuse(problem) if problem.kinks else problem
 
     def for_reuse(self, problem: LinearProblem) -> LinearProblem:

@@ -76,27 +76,34 @@ def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
     return problem.evaluate(*select(length > 0.5**_MOST_HALVINGS, reached(length), stay))
 
 
-def _newton_on_face(problem: LinearProblem, kinks: Kinks, state: _State) -> Point:
-    """Moves all free weights at once, for when there are more than a working set holds."""
-    point, features = state.point, len(problem.design.centre)
-    low, high = kinks.face(point.theta[:features])
-    free = jnp.ones(point.theta.shape, bool).at[:features].set(low < high)
+def _newton_on_face(problem: LinearProblem, kinks: Kinks, point: Point, frees: bool) -> Point:
+    """Moves all free weights at once, for when there are more than a working set holds.
 
-    def slope(theta: Array) -> Array:
-        return problem.evaluate(theta, problem.image(theta)).gradient + jax.grad(problem.rough)(
-            theta
-        )
-
-    gradient, bend = jax.linearize(slope, point.theta)
+    If it `frees` the violators too, the face changes so much that a rough step is enough.
+    """
+    features, gradient = len(problem.design.centre), problem.residual(point)
     inverse = curvature.diagonal_preconditioner(problem, point)
+    low, high = kinks.face(point.theta[:features])
+    free, start = jnp.ones(point.theta.shape, bool).at[:features].set(low < high), point.theta
+    if frees:
+        # A hair off its kink, a weight that presses to leave it is free on that side.
+        hair = (problem.nudge + 4 * problem.eps * abs(start)) * jnp.sign(gradient)
+        point, free = point._replace(theta=start - ~free * hair), free | (gradient != 0)
+    on_scores = jax.linearize(jax.grad(problem.misfit), point.scores)[1]
+    on_theta = jax.linearize(
+        jax.grad(lambda t: problem.penalty(t) + problem.rough(t)), point.theta
+    )[1]
+
+    def bend(v: Array) -> Array:
+        return problem.pull(on_scores(problem.image(v))) + on_theta(v)
+
     move = conjugate_gradient(
         lambda v: free * bend(v),
         lambda v: free * inverse.solve(v),
         -(free * gradient),
-        1e-3,
+        0.1 if frees else 1e-3,
         _CG_STEPS,
     )[0]
-
     lengths, weights = kinks.trials(point.theta[:features], move[:features])
     tried = jax.vmap(lambda length, w: (point.theta + length * move).at[:features].set(w))(
         lengths, weights
@@ -104,6 +111,7 @@ def _newton_on_face(problem: LinearProblem, kinks: Kinks, state: _State) -> Poin
     theta = tried[
         best_trial(jax.vmap(lambda t: problem.value(t, problem.image(t)) + problem.rough(t))(tried))
     ]
+    theta = jnp.where(theta == point.theta, start, theta)
     return problem.evaluate(theta, problem.image(theta))
 
 
@@ -123,6 +131,9 @@ class coordinate_descent(Solver):
         tol = options.tolerance(problem.start.dtype, 1e-4, 1e-7)
         size, features = _working_size(problem, kinks), len(design.weights(problem.start))
 
+        # Where products are cheap, a crowded fit needs no working set.
+        frees = design.is_sparse and not kinks.groups
+
         def described(point: Point) -> _State:
             relative = ratio(jnp.abs(problem.residual(point)), problem.yardstick(point))
             violation = relative.reshape(len(relative), -1).max(1)
@@ -130,7 +141,7 @@ class coordinate_descent(Solver):
                 point, violation.max(), point.value + problem.rough(point.theta), violation
             )
 
-        def step(state: _State) -> _State:
+        def on_working_set(state: _State) -> _State:
             theta, gradient = state.point.theta, state.point.gradient
             chosen, movable, rows, own = jnp.arange(features), jnp.ones(features, bool), None, kinks
             if size < features:
@@ -148,16 +159,23 @@ class coordinate_descent(Solver):
             held = ~movable if size < features and kinks.groups else None
             new = quadratic.with_intercept(H, some[1], some[0], size, own, allowed, held)
             target = theta.at[rows_or_all].set(new)
-            state = described(_line_search(problem, state, target))
-            if size == features:
-                return state
+            return described(_line_search(problem, state, target))
+
+        def is_crowded(state: _State) -> Array:
             low, high = kinks.face(state.point.theta[:features])
-            crowded = 8 * (low < high).reshape(features, -1).any(1).sum() > 7 * size
-            return lax.cond(
-                in_any_fit(crowded),
-                lambda: described(_newton_on_face(problem, kinks, state)),
-                lambda: state,
-            )
+            return in_any_fit(8 * (low < high).reshape(features, -1).any(1).sum() > 7 * size)
+
+        def on_face(state: _State) -> _State:
+            return described(_newton_on_face(problem, kinks, state.point, frees))
+
+        def step(state: _State) -> _State:
+            if size == features:
+                return on_working_set(state)
+            if frees:
+                state = lax.cond(is_crowded(state), lambda: state, lambda: on_working_set(state))
+            else:
+                state = on_working_set(state)
+            return lax.cond(is_crowded(state), on_face, lambda state: state, state)
 
         outcome = iterate(
             described(problem.first_point()),

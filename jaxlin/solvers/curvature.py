@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxlin._pytree import in_any_fit
 from jaxlin.solvers import preconditioners
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import NEGLIGIBLE
@@ -14,7 +16,7 @@ from jaxlin.solvers.smooth import Point
 if TYPE_CHECKING:
     from jaxlin.solvers.linear_problem import LinearProblem
 
-_MOST_BLOCKS = 100
+_MOST_BLOCKS, _ROWS_A_COLUMN = 32, 80
 
 
 def _floored(curvature: Array, slopes: Array, point: Point) -> Array:
@@ -51,6 +53,22 @@ def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: 
         unheld = jnp.arange(len(size)) >= len(design.weights(size))
     blocks += jnp.diag(jnp.where(unheld & problem.shift_free, size / len(blocks), 0))[None, None]
     return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty
+
+
+def early_hessian(problem: "LinearProblem", point: Point, early: Array) -> Array:
+    """From evenly spaced rows, unless few of them carry some column, as with a rare category."""
+    design, (n, width) = problem.design, problem.design.shape
+    size = _ROWS_A_COLUMN * width
+    if point.scores.ndim > 1 or width < 32 or 4 * size > n or not design.can_be_sampled:
+        return problem.hessian(point)
+    bent = _floored(problem.bend(point.scores, jnp.ones_like(point.scores)), point.slopes, point)
+    rows = np.arange(size) * n // size
+    some, weights = design.take(rows), bent[rows] * (n / size)
+    shares = weights[:, None] * some.dense() ** 2
+    spread = shares.sum(0) ** 2 > size / 20 * (shares**2).sum(0)
+    exact = in_any_fit(~(early & spread.all()))
+    gram = lax.cond(exact, lambda: design.gram(bent), lambda: some.gram(weights))
+    return gram + problem.penalty_hessian(point.theta)
 
 
 def own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array:

@@ -60,7 +60,7 @@ def _balancing(free: Array, rate: Array, force: Array, guess: Array) -> Array:
 class dual_gradient(Solver):
     """A first-order method for a piecewise-linear loss with an L2 penalty, on many features.
 
-    The default tolerance, on the relative duality gap, is 1e-3 in float32 and 1e-5 in float64,
+    The default tolerance, on the relative duality gap, is 1e-4 in float32 and 1e-5 in float64,
     within 20,000 steps.
     """
 
@@ -72,7 +72,7 @@ class dual_gradient(Solver):
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
         design, mass = problem.design, problem.mass
-        tol = options.tolerance(mass.dtype, 1e-3, 1e-5)
+        tol = options.tolerance(mass.dtype, 1e-4, 1e-5)
         offset, slope = problem.loss.pieces(problem.data.y)
         force, ridge = mass[None] * slope, problem.penalty_diagonal(problem.start)
         ease = jnp.where(ridge > 0, 1 / ridge, 0)

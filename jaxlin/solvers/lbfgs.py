@@ -116,9 +116,9 @@ class lbfgs(Solver):
         # The memory should not take longer to read than the data does.
         count = min(
             options.memory // (4 * theta.size * theta.dtype.itemsize),
-            max(problem.cost, 2**24) // (4 * theta.size),
+            max(problem.cost, 2**24) // (8 * theta.size),
         )
-        count = min(max(count, 3), _MOST_PAIRS)
+        count = min(max(count, 1), _MOST_PAIRS)
         point = problem.first_point()
         start = _State(
             point,

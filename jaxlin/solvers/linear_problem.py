@@ -21,7 +21,7 @@ from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.smooth import Point, SmoothProblem
 
-_HARMLESS_CANCELLATION, _PROOF_ROWS = 100, 2048
+_HARMLESS_CANCELLATION = 100
 MOST_SPARSE_GRAM_COLUMNS = 2048
 
 
@@ -161,6 +161,9 @@ class LinearProblem(SmoothProblem):
         """Over the given rows of `theta`; if `convex`, with each row's curvature made positive."""
         return curvature.hessian(self, point, rows, convex)
 
+    def early_hessian(self, point: Point, early: Array) -> Array:
+        return curvature.early_hessian(self, point, early)
+
     def preconditioner(self, point: Point) -> Any:
         return curvature.preconditioner(self, point)
 
@@ -247,28 +250,26 @@ class LinearProblem(SmoothProblem):
         floor = per_row(self.design.resolution(), sizes) * sizes.sum(0, keepdims=True)
         return self.design.pull(sizes, jnp.abs) + floor
 
-    def row_sizes(self, point: Point, tol: Array) -> Array:
+    def row_sizes(self, point: Point, tol: Array | None) -> Array:
         sizes = jnp.abs(point.slopes)
         if self.classifier:
             return sizes.reshape(len(sizes), -1).mean(1)
+        if tol is None:
+            return sizes
         # The residuals of an exact fit are rounding errors, which need not balance.
         rounding = 2 * self.eps * self.design.times(jnp.abs(point.theta), jnp.abs) + self.nudge
         return sizes + jnp.abs(self.bend(point.scores, rounding)) / tol
 
     def optimality(self, point: Point, tol: Array) -> Array:
-        residual, n = self.residual(point), len(self.mass)
-
-        def in_full() -> Array:
-            return self.imbalance(point.theta, residual, self.row_sizes(point, tol))
-
-        if n < 8 * _PROOF_ROWS or not self.design.can_be_sampled:
-            return in_full()
-        # The terms of some rows alone bound the measure from above, which is often proof enough.
-        sizes = abs(point.slopes[: n // 8])
-        sizes = sizes.reshape(len(sizes), -1).mean(1) if self.classifier else sizes
-        terms = per_row(self.design.first(n // 8).pull(sizes, jnp.abs), residual)
-        bound = ratio(abs(residual), terms + self.held(point.theta)).max()
-        return lax.cond(in_any_fit(~(bound <= tol)), in_full, lambda: bound)
+        residual, sizes = abs(self.residual(point)), self.row_sizes(point, None)
+        terms = per_row(self.design.pull(sizes, jnp.abs), residual) + self.held(point.theta)
+        bound = ratio(residual, terms).max()
+        # The allowances cost passes over the rows, and are seldom needed.
+        return lax.cond(
+            in_any_fit(~(bound <= tol)),
+            lambda: self.imbalance(point.theta, residual, self.row_sizes(point, tol)),
+            lambda: bound,
+        )
 
     def separates(self, point: Point) -> Array:
         if not self.classifier or self.kinks:

@@ -11,11 +11,14 @@ from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
 
+_EARLY_STEPS = 3
+
 
 class _State(NamedTuple):
     point: Point
     estimate: Array
     singular: Array
+    steps: Array
 
     @property
     def objective(self) -> Array:
@@ -49,7 +52,7 @@ class newton(Solver):
         most_uses = min(1 + problem.start.size // 8, 6)
 
         def step(state: _State) -> _State:
-            factor = factorise(problem.hessian(state.point))
+            factor = factorise(problem.early_hessian(state.point, state.steps < _EARLY_STEPS))
 
             def newton_step(point: Point) -> Array:
                 return -Flat(factor).solve(point.gradient)
@@ -74,9 +77,11 @@ class newton(Solver):
             plain = newton_step(state.point)
             first = _Search(state.point, plain, plain, state.estimate, jnp.int32(0))
             last = lax.while_loop(worthwhile, advance, first) if most_uses > 1 else advance(first)
-            return _State(last.point, last.estimate, factor.is_singular)
+            return _State(last.point, last.estimate, factor.is_singular, state.steps + 1)
 
-        start = _State(problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.array(False))
+        start = _State(
+            problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.array(False), jnp.int32(0)
+        )
         outcome = iterate(
             start, step, problem.prover(tol), tol=tol, max_steps=options.step_limit(200), patience=3
         )

@@ -58,6 +58,10 @@ class SmoothProblem(Problem):
         """The second derivative with respect to the flattened `theta`."""
         raise NotImplementedError
 
+    def early_hessian(self, point: Point, early: Array) -> Array:
+        """The Hessian or, if `early`, perhaps a cheaper estimate."""
+        return self.hessian(point)
+
     def preconditioner(self, point: Point) -> Any:
         """A cheap stand-in for the Hessian: a pytree with `solve` and `is_singular`."""
         raise NotImplementedError

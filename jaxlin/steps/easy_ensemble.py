@@ -20,7 +20,7 @@ from jaxlin.models.wrapper import Composite, passing_on
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.executor import Footprint, execute, gathered
 from jaxlin.solvers.shuffle import permuted
-from jaxlin.steps.samplers import ByClass
+from jaxlin.steps.samplers import ByClass, fewest, known_sizes
 
 
 class _Mean(Stacked):
@@ -42,8 +42,7 @@ class EasyEnsemble(Composite):
     def bind(self, classes: np.ndarray, data: Data) -> Self:
         quota = len(data) // 2
         if not is_traced(data.y):
-            known = data.replace(weights=None) if is_traced(data.weights) else data
-            quota = int(ByClass.of(known, len(classes), None).fewest)
+            quota = int(fewest(known_sizes(data, len(classes))))
         bound = self.replace(target=self.target.for_classes(classes), quota=padded(quota))
         return bound.replace(inner=self.inner.bind(classes, bound._outline(data)))
 
@@ -68,7 +67,7 @@ class EasyEnsemble(Composite):
                 start + permuted(place.astype(size.dtype) % size, size, seed).astype(start.dtype)
             ]
 
-        wanted = (place[None] < groups.fewest) & (sizes[:, None] > 0)
+        wanted = (place[None] < fewest(sizes)) & (sizes[:, None] > 0)
         rows = jnp.where(wanted, jax.vmap(of_class)(sizes, starts), len(data)).ravel()
         if not is_sparse(data.X):
             return gathered(data, rows)

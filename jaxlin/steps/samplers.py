@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxlin._data import Data
-from jaxlin._pytree import PyTree, namespace, number
+from jaxlin._pytree import PyTree, is_traced, namespace, number
 from jaxlin._target import Target
 from jaxlin.folds import places, shuffled_rows
 from jaxlin.models.base import Model
@@ -13,6 +14,32 @@ from jaxlin.models.predictor import Fitted
 from jaxlin.solvers.base import Options
 
 CLASSES = Target("logit")
+
+
+def _used(data: Data) -> Any:
+    return np.ones(len(data), bool) if data.weights is None else data.weights > 0
+
+
+def class_sizes(data: Data, count: int) -> Array:
+    """The rows in use of each class."""
+    xp = namespace(data.y, data.weights)
+    member = xp.asarray(data.y)[None] == xp.arange(count)[:, None]
+    return xp.count_nonzero(member & xp.asarray(_used(data))[None], axis=1).astype("int32")
+
+
+def known_sizes(data: Data, count: int) -> Array:
+    """`class_sizes` for concrete labels, of all rows if the weights are traced."""
+    return class_sizes(data.replace(weights=None) if is_traced(data.weights) else data, count)
+
+
+def fewest(sizes: Array) -> Array:
+    return namespace(sizes).where(sizes > 0, sizes, sizes.max()).min()
+
+
+def lacking(sizes: Array, ratio: Any) -> Array:
+    """How many rows each class needs to have `ratio` times those of the largest."""
+    xp = namespace(sizes, ratio)
+    return xp.maximum(xp.round(ratio * sizes.max()).astype("int32") - sizes, 0) * (sizes > 0)
 
 
 class ByClass(NamedTuple):
@@ -24,21 +51,9 @@ class ByClass(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, count: int, key: Any) -> "ByClass":
-        xp = namespace(data.y, data.weights, key)
-        y, used = xp.asarray(data.y), xp.ones(len(data), bool)
-        used = used if data.weights is None else xp.asarray(data.weights) > 0
-        sizes = ((y[None] == xp.arange(count)[:, None]) & used[None]).sum(1, dtype="int32")
-        return cls(shuffled_rows(used, key, y), sizes, xp.cumsum(sizes, dtype="int32") - sizes)
-
-    @property
-    def fewest(self) -> Array:
-        return namespace(self).where(self.sizes > 0, self.sizes, self.sizes.max()).min()
-
-    def lacking(self, ratio: Any) -> Array:
-        """How many rows each class needs to have `ratio` times those of the largest."""
-        xp = namespace(self, ratio)
-        goal = xp.round(ratio * self.sizes.max()).astype("int32")
-        return xp.maximum(goal - self.sizes, 0) * (self.sizes > 0)
+        xp, sizes = namespace(data.y, data.weights, key), class_sizes(data, count)
+        order = shuffled_rows(xp.asarray(_used(data)), key, xp.asarray(data.y))
+        return cls(order, sizes, xp.cumsum(sizes, dtype="int32") - sizes)
 
 
 class Sampler(Model):
@@ -84,12 +99,12 @@ class Sampler(Model):
 
 class Undersample(Sampler):
     def copies(self, groups: ByClass, y: Array, rank: Array) -> Array:
-        return rank < namespace(groups, self.ratio).round(groups.fewest / self.ratio)
+        return rank < namespace(groups, self.ratio).round(fewest(groups.sizes) / self.ratio)
 
 
 class Oversample(Sampler):
     def copies(self, groups: ByClass, y: Array, rank: Array) -> Array:
-        each, rest = divmod(groups.lacking(self.ratio), groups.sizes.clip(1))
+        each, rest = divmod(lacking(groups.sizes, self.ratio), groups.sizes.clip(1))
         return 1 + each[y] + (rank < rest[y])
 
 

@@ -15,17 +15,16 @@ from jaxlin._products import matmul
 from jaxlin._pytree import is_traced, static
 from jaxlin._sparse import dense
 from jaxlin.folds import draws
-from jaxlin.steps.samplers import CLASSES, ByClass, Sampler
+from jaxlin.steps.samplers import CLASSES, ByClass, Sampler, known_sizes, lacking
 
 _DISTANCES_AT_ONCE = 2**20
-_GROUP = 16
-"""It divides every padded size."""
+_GROUP = 32
 
 
 def _largest(values: Array, k: int) -> Array:
     """Where each row's `k` largest are. They lie in the `k` groups of columns with the largest."""
-    groups = values.shape[1] // _GROUP
-    if groups < 2 * k:
+    groups, uneven = divmod(values.shape[1], _GROUP)
+    if uneven or groups < 4 * k:
         return lax.top_k(values, k)[1]
     best = lax.top_k(values.reshape(-1, _GROUP, groups).max(1), k)[1]
     places = (best[:, :, None] + groups * jnp.arange(_GROUP)[None, None]).reshape(len(values), -1)
@@ -57,10 +56,9 @@ class Smote(Sampler):
     def bind(self, classes: np.ndarray, data: Data) -> Self:
         few = room = len(data)
         if not is_traced(data.y):
-            known = data.replace(weights=None) if is_traced(data.weights) else data
-            groups = ByClass.of(known, len(classes), None)
             few = len(data) - int(np.bincount(data.y).max())
-            room = int(groups.lacking(1.0 if is_traced(self.ratio) else self.ratio).sum())
+            ratio = 1.0 if is_traced(self.ratio) else self.ratio
+            room = int(lacking(known_sizes(data, len(classes)), ratio).sum())
         bound = super().bind(classes, data)
         return bound.replace(few=padded(few + 1), room=padded(room + len(classes)))
 
@@ -85,7 +83,7 @@ class Smote(Sampler):
 def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     data = data.replace(X=dense(data.X), weights=data.counts)
     order, sizes, starts = groups
-    largest, lacking = sizes.argmax(), groups.lacking(smote.ratio)
+    largest, needed = sizes.argmax(), lacking(sizes, smote.ratio)
     # The order without the largest class, which never grows.
     place = jnp.arange(smote.few)
     place += (place >= starts[largest]) * sizes[largest]
@@ -94,8 +92,8 @@ def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     near = _neighbours(few.X, jnp.where(place < sizes.sum(), few.y, -1), min(smote.k, smote.few))
 
     # A subset of the rows can need more than there is room for: fewer rows then weigh more.
-    crowding = jnp.maximum(lacking.sum() / smote.room, 1)
-    made = jnp.where(crowding > 1, lacking // crowding, lacking).astype(jnp.int32)
+    crowding = jnp.maximum(needed.sum() / smote.room, 1)
+    made = jnp.where(crowding > 1, needed // crowding, needed).astype(jnp.int32)
     index, ends = jnp.arange(smote.room), jnp.cumsum(made)
     label = jnp.minimum((index[:, None] >= ends[None]).sum(1), len(sizes) - 1)
     size = sizes[label].clip(1)
@@ -113,7 +111,7 @@ def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
         jnp.where(share < 0.5, new.X, other),
         new.X + share * (other - new.X),
     )
-    gain = (lacking / made.clip(1)).astype(other.dtype)[label]
+    gain = (needed / made.clip(1)).astype(other.dtype)[label]
     new = new.replace(X=blended, weights=jnp.where(index < ends[-1], new.counts * gain, 0))
     return jax.tree.map(lambda old, more: jnp.concatenate([old, more]), data, new)
 
