@@ -1,6 +1,9 @@
 """Linear models and SVMs as pure JAX functions."""
 
-from jaxlin import codes, kernels, losses, metrics, penalties, plots, solvers
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxlin import codes, kernels, losses, metrics, penalties, solvers
 from jaxlin._arrays import sparse
 from jaxlin.collinearity import vif
 from jaxlin.design import Linear
@@ -40,6 +43,9 @@ from jaxlin.storage.files import load, save
 from jaxlin.streaming.exact import fit_stream
 from jaxlin.streaming.online import partial_fit
 from jaxlin.streaming.source import BatchError
+
+if TYPE_CHECKING:
+    from jaxlin import plots
 
 __all__ = [
     "BatchError",
@@ -103,3 +109,9 @@ __all__ = [
     "undersample",
     "vif",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plots", "sklearn"):
+        return import_module(f"jaxlin.{name}")
+    raise AttributeError(f"module 'jaxlin' has no attribute {name!r}")

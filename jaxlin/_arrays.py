@@ -138,7 +138,7 @@ def typed_data(data: Data, dtype: np.dtype, real_y: bool) -> Data:
     """The data in `dtype`. Integers stay so in extras, and in `y` unless it is real."""
     X, weights = as_floats(data.X, dtype), as_floats(data.weights, dtype)
     y = as_floats(data.y, dtype) if real_y else data.y
-    return cast(data.replace(X=X, y=y, weights=weights), dtype)
+    return cast(data.replace(X=X, y=y, weights=weights, is_clean=data.is_clean), dtype)
 
 
 def without_gaps(X: Any, gaps: tuple[int, ...] | bool) -> Any:

@@ -12,7 +12,7 @@ from jaxlin._matrix import Centred, is_matrix, sample_places
 from jaxlin._mesh import by_shard, count_shards
 from jaxlin._padding import lengthened
 from jaxlin._products import matmul
-from jaxlin._pytree import Module, PyTree
+from jaxlin._pytree import Module, PyTree, static
 from jaxlin._sparse import is_sparse
 
 
@@ -60,6 +60,12 @@ class Data(Module):
     weights: Any = None
     extras: dict[str, Array] = dataclasses.field(default_factory=dict)
 
+    is_clean: bool = static(default=False)
+    """Whether rows of weight 0 already repeat one that has weight. New weights undo that."""
+
+    def replace(self, **changes: Any) -> Self:
+        return super().replace(**({"is_clean": False} if "weights" in changes else {}) | changes)
+
     def __len__(self) -> int:
         return self.X.shape[0]
 
@@ -82,7 +88,8 @@ class Data(Module):
             X = Centred.of(self.X, None if used.all() else used, rows, dtype)
         else:
             X = lengthened(self.X, rows, dtype)
-        return self.replace(X=X, y=y, weights=weights, extras=extras)
+        is_clean = bool(weights[: len(self)].all())
+        return self.replace(X=X, y=y, weights=weights, extras=extras, is_clean=is_clean)
 
     def is_valid(self) -> Array:
         """Whether the weights are usable and every row that has weight is finite."""
@@ -98,7 +105,7 @@ class Data(Module):
 
         If `shared`, `X` keeps the finite rows that any fit of a batch uses.
         """
-        if self.weights is None:
+        if self.weights is None or self.is_clean:
             return self
 
         def fill(tree: PyTree, keep: Array) -> PyTree:

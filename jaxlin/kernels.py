@@ -226,8 +226,10 @@ class _Numbered(Kernel):
 
 
 @jax.jit
-def _variances(data: Data) -> Array:
-    return Design.of(data.replace(y=None, extras={}).cleaned(), True).moments(data.counts)[1]
+def _default_gamma(kernel: "_Radial", data: Data) -> Array:
+    variances = Design.of(data.cleaned(), True).moments(data.counts)[1]
+    spread = kernel.spread(variances).sum()
+    return 1 / jnp.where(spread > 0, spread, 1)
 
 
 class _Radial(Kernel):
@@ -239,8 +241,7 @@ class _Radial(Kernel):
     def adapted(self, data: Data) -> Self:
         if self.gamma is not None:
             return self
-        spread = self.spread(_variances(data)).sum()
-        return self.replace(gamma=1 / jnp.where(spread > 0, spread, 1))
+        return self.replace(gamma=_default_gamma(self, data.replace(y=None, extras={})))
 
     def _gamma(self, X: Array) -> Array:
         if jnp.shape(self.gamma) not in ((), X.shape[1:]):

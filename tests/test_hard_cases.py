@@ -181,3 +181,16 @@ def test_a_bounded_loss_far_from_zero():
     X, y = problem("real")
     model = jl.linear_model(lambda s, y: 1 - jnp.exp(-((s - y) ** 2) / 9))
     assert_allclose(jl.fit(model, X, y + 100).params.w, jl.fit(model, X, y).params.w, atol=1e-6)
+
+
+def test_an_exact_wide_fit_far_from_the_origin_converges():
+    X, y = problem("real", 24, 60)
+    fit = jl.fit(jl.least_squares(), X + 1000, y)
+    assert fit.converged and abs(fit.predict(X + 1000) - y).max() < 1e-9
+
+
+def test_float32_smo_settles_on_rows_sorted_by_class():
+    spam = dataset("spam")
+    X, model = standardised(spam["X"]).astype(np.float32), jl.kernel_svm(jl.kernels.rbf(0.002), 10)
+    fit = jl.fit(model, X, spam["y"])
+    assert fit.params.alpha.dtype == np.float32 and fit.steps < 30

@@ -15,13 +15,13 @@ from jaxlin._pytree import in_any_fit, is_users
 from jaxlin.design import Design, Linear
 from jaxlin.losses import PiecewiseLinear, cross_entropy, squared
 from jaxlin.solvers import curvature, linear_conditions, standardised
-from jaxlin.solvers.base import Solution, Status, ratio
+from jaxlin.solvers.audit import audited
+from jaxlin.solvers.base import Solution, ratio
 from jaxlin.solvers.descent import Landscape
 from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.smooth import Point, SmoothProblem
 
-_HARMLESS_CANCELLATION = 100
 MOST_SPARSE_GRAM_COLUMNS = 2048
 
 
@@ -190,24 +190,7 @@ class LinearProblem(SmoothProblem):
         return jax.vmap(lambda shift: self.value(theta, scores + shift[None]))(shifts)
 
     def audited(self, solution: Solution) -> Solution:
-        """Far from the origin, `X @ w + b` rounds away what the centred solver could resolve."""
-        w, theta = solution.params.w, self.design.to_theta(solution.params)
-        reach = matmul(abs(self.design.centre), abs(w))
-        size = 1 if self.classifier else matmul(self.mass, abs(self.data.y)) / self.mass.sum()
-        lost = jnp.where(reach > _HARMLESS_CANCELLATION * size, self.eps * reach, 0)
-        lost *= 1 - 2 * (jnp.arange(lost.size) % 2).reshape(lost.shape).astype(lost.dtype)
-
-        def rise() -> Array:
-            values = self.shifted_value(theta, jnp.stack([0 * lost, lost, -lost]))
-            return ratio(values.max() - values[0], abs(solution.objective))
-
-        harm = lax.cond(in_any_fit(lost.any()), rise, lambda: jnp.zeros_like(solution.objective))
-        spoilt = (harm > 1e-3) & (solution.status == Status.CONVERGED)
-        return solution._replace(
-            fragile=solution.fragile | (harm > 1e-6),
-            status=jnp.where(spoilt, Status.STALLED, solution.status),
-            error=jnp.where(spoilt, harm, solution.error),
-        )
+        return audited(self, solution)
 
     def optimum(self, solution: Solution) -> Optimum:
         return linear_conditions.optimum(self, solution)

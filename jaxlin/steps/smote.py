@@ -17,8 +17,8 @@ from jaxlin._sparse import dense
 from jaxlin.folds import draws
 from jaxlin.steps.samplers import CLASSES, ByClass, Sampler, known_sizes, lacking
 
-_DISTANCES_AT_ONCE = 2**20
-_GROUP = 32
+_DISTANCES_AT_ONCE = 2**22
+_GROUP = 16
 
 
 def _largest(values: Array, k: int) -> Array:

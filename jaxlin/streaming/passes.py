@@ -95,6 +95,17 @@ def _judged(
     return value, error, step, last
 
 
+@jax.jit
+def _coordinates(model: LinearModel, example: Data, start: Linear) -> tuple[Array, Array]:
+    design = Design.of(example, model.intercept)
+    return design.centre, design.to_theta(start)
+
+
+@jax.jit
+def _params(model: LinearModel, example: Data, theta: Array) -> Linear:
+    return Design.of(example, model.intercept).to_params(theta)
+
+
 def minimised(
     model: LinearModel,
     one_pass: Callable[[Callable[[Data], None]], None],
@@ -110,13 +121,12 @@ def minimised(
         example: some rows, for their centre and their shapes.
         total: what to divide the sums over the rows by.
     """
-    design = Design.of(example, model.intercept)
-    centre, theta = design.centre, design.to_theta(start)
+    centre, theta = jax.device_get(_coordinates(model, example, start))
     exact = theta.size <= _MOST_NEWTON_PARAMETERS
     options = options.replace(tol=options.tol or (1e-7 if exact else 1e-5))
     limit = (100 if exact else 2000) if options.max_steps is None else options.max_steps
 
-    def summed(theta: Array) -> _Sums:
+    def judged(theta: Array, last: Any) -> Any:
         found: list[Any] = [_Sums(0, 0, 0, 0)]  # type: ignore[arg-type]
 
         def add(piece: Data) -> None:
@@ -126,13 +136,13 @@ def minimised(
             )
 
         one_pass(add)
-        return found[0]
+        return jax.device_get(_judged(model, example, centre, theta, found[0], last, options))
 
-    value, error, step, last = _judged(model, example, centre, theta, summed(theta), None, options)
+    value, error, step, last = judged(theta, None)
     first, length, passes = value, 1.0, 0
     while not error <= options.tol and passes < limit and length > 1e-9:
         moved, passes = theta + length * step, passes + 1
-        tried = _judged(model, example, centre, moved, summed(moved), last, options)
+        tried = judged(moved, last)
         if tried[0] <= value + 1e-13 * abs(value):
             theta, length, (value, error, step, last) = moved, 1.0, tried
         else:
@@ -143,5 +153,5 @@ def minimised(
     else:
         failure = Status.MAX_STEPS if passes == limit else Status.STALLED
         status = Status.CONVERGED if error <= options.tol else failure
-    params = design.to_params(theta)
-    return Solution(params, value, error, jnp.int32(passes), jnp.int32(status), jnp.array(False))
+    counts: Any = np.int32(passes), np.int32(status), np.False_
+    return Solution(_params(model, example, theta), value, error, *counts)

@@ -31,7 +31,8 @@ def pieces(given: Inputs, rows: int, dtype: np.dtype, order: Any = None) -> Iter
     data = given.data
     if is_sparse(data.X):
         data = data.lengthened(max(rows, _power_of_two(len(data))), dtype)
-        yield typed_data(data.replace(X=data.X.with_chunks(_power_of_two)), dtype, given.real_y)
+        data = data.replace(X=data.X.with_chunks(_power_of_two), is_clean=False)
+        yield typed_data(data, dtype, given.real_y)
         return
     data = jax.tree.map(np.asarray, data)
     order = np.flatnonzero(given.used) if order is None and given.used is not None else order

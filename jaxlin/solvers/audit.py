@@ -1,0 +1,46 @@
+"""Whether a linear fit survives the move from centred coordinates to the user's own."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._products import matmul
+from jaxlin._pytree import in_any_fit
+from jaxlin.solvers.base import Solution, Status, ratio
+
+if TYPE_CHECKING:
+    from jaxlin.solvers.linear_problem import LinearProblem
+
+_HARMLESS_CANCELLATION = 100
+
+
+def _negligible(problem: "LinearProblem") -> Any:
+    """An objective under which a fit to a real target counts as exact."""
+    if problem.classifier:
+        return 0
+    y, mass = problem.data.y, problem.mass
+    return problem.eps * matmul(mass, (y - jnp.average(y, 0, mass)[None]) ** 2).sum()
+
+
+def audited(problem: "LinearProblem", solution: Solution) -> Solution:
+    """Far from the origin, `X @ w + b` rounds away what the centred solver could resolve."""
+    w, theta = solution.params.w, problem.design.to_theta(solution.params)
+    reach = matmul(abs(problem.design.centre), abs(w))
+    size = (
+        1 if problem.classifier else matmul(problem.mass, abs(problem.data.y)) / problem.mass.sum()
+    )
+    lost = jnp.where(reach > _HARMLESS_CANCELLATION * size, problem.eps * reach, 0)
+    lost *= 1 - 2 * (jnp.arange(lost.size) % 2).reshape(lost.shape).astype(lost.dtype)
+
+    def rise() -> Array:
+        values = problem.shifted_value(theta, jnp.stack([0 * lost, lost, -lost]))
+        return ratio(values.max() - values[0], abs(solution.objective) + _negligible(problem))
+
+    harm = lax.cond(in_any_fit(lost.any()), rise, lambda: jnp.zeros_like(solution.objective))
+    spoilt = (harm > 1e-3) & (solution.status == Status.CONVERGED)
+    return solution._replace(
+        fragile=solution.fragile | (harm > 1e-6),
+        status=jnp.where(spoilt, Status.STALLED, solution.status),
+        error=jnp.where(spoilt, harm, solution.error),
+    )
