@@ -20,7 +20,7 @@ from benchmarks.jobs import JOBS
 
 REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
 ANSWER_SLACK = 0.01
-"""A peer whose objective is worse by more than this share counts only if all are."""
+"""A peer whose objective is worse by more than this share counts only if it is the best."""
 SLOW_SECONDS = 5
 """A peer that takes this long is timed once."""
 
@@ -90,17 +90,22 @@ def run_job(name, data_folder, pool, arguments):
     peers = [c for c in contenders if not c.startswith("jaxlin")]
     scores = {c: job.task.objective(timings[c].answer, **exact) for c in contenders}
     bar = scores[contenders[0]] + ANSWER_SLACK * abs(scores[contenders[0]])
-    sound = [c for c in peers if scores[c] <= bar] or peers
+    sound = [c for c in peers if scores[c] <= bar] or sorted(peers, key=scores.get)[:1]
     fastest = min(sound, key=lambda c: timings[c].repeat, default=contenders[0])
     for contender, timing in timings.items():
-        if arguments.every_peer or contender not in peers or contender == fastest:
-            print(
-                f"| {name} | {contender} | {timing.repeat:.3g} "
-                f"| {timings[fastest].repeat / timing.repeat:.2f} | {timing.first:.3g} "
-                f"| {scores[contender]:.8g} "
-                f"| {timing.peak_bytes / 2**20:.0f} |",
-                flush=True,
-            )
+        if arguments.every_peer or contender not in peers:
+            excess = (scores[contender] - scores[fastest]) / (abs(scores[fastest]) or 1)
+            cells = [
+                name if contender == "jaxlin" else f"{name}; {contender.removeprefix('jaxlin ')}",
+                f"{timing.repeat:.3g}",
+                fastest,
+                f"{timings[fastest].repeat:.3g}",
+                f"{timings[fastest].repeat / timing.repeat:.2f}",
+                f"{excess:+.0e}",
+                f"{timing.first:.2g}",
+                f"{timing.peak_bytes / 2**20:.0f}",
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main():
@@ -111,8 +116,8 @@ def main():
     parser.add_argument("--every-peer", action="store_true", help="also print the slower peers")
     parser.add_argument("--without", nargs="+", default=[], help="parts of peers' names")
     arguments = parser.parse_args()
-    print("| job | by | seconds | speed-up | first call | objective | peak MiB |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print("| job | seconds | beside | its seconds | speed-up | excess | first call | peak MiB |")
+    print("| --- " * 8 + "|")
     # A process that is spawned directly would inherit this one's peak memory.
     context = multiprocessing.get_context("forkserver")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

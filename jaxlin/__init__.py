@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxlin import codes, kernels, losses, metrics, penalties, solvers
-from jaxlin._arrays import sparse
-from jaxlin.collinearity import vif
+from jaxlin._base.arrays import sparse
 from jaxlin.design import Linear
-from jaxlin.explanation import summary
+from jaxlin.explanation.collinearity import vif
+from jaxlin.explanation.risk import risk_bands, risk_scores
+from jaxlin.explanation.summary import summary
 from jaxlin.fitting import ConvergenceWarning, fit
 from jaxlin.leave_one_out import ridge_loo
 from jaxlin.models.calibrated import calibrated
@@ -23,7 +24,6 @@ from jaxlin.models.pca import pca
 from jaxlin.models.thresholded import move_threshold
 from jaxlin.paths import path
 from jaxlin.result import Fit
-from jaxlin.risk import risk_bands, risk_scores
 from jaxlin.selection.cross_validation import cross_validate
 from jaxlin.selection.resampling import resample
 from jaxlin.selection.search import grid_search

@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._blocks import map_blocks, reduce_blocks
-from jaxlin._data import Data, per_row
-from jaxlin._matrix import Centred
-from jaxlin._mesh import count_shards
-from jaxlin._products import in_row_order, matmul
-from jaxlin._pytree import Module, in_any_fit, static
-from jaxlin._row_space import Basis, row_space
-from jaxlin._sparse import is_sparse
+from jaxlin._base.blocks import map_blocks, reduce_blocks
+from jaxlin._base.data import Data, per_row
+from jaxlin._base.gram import BLOCK_ROWS, gram, pulled, shared_gram
+from jaxlin._base.matrix import Centred
+from jaxlin._base.mesh import count_shards
+from jaxlin._base.products import in_row_order, matmul
+from jaxlin._base.pytree import Module, in_any_fit, static
+from jaxlin._base.row_space import Basis, row_space
+from jaxlin._base.sparse import is_sparse
 
-_BLOCK_ROWS, _PANEL_COLUMNS, _SPARSE_PANEL_COLUMNS = 2048, 128, 32
+_SPARSE_PANEL_COLUMNS = 32
 
 Entry = Callable[[Array], Array]
 """A function of each entry that keeps zeros, such as `abs` or `square`."""
@@ -47,62 +48,6 @@ def _share_centre(size: int, batched: list[bool], X: Array, centre: Array, sprea
     shared, apart = _shared_centre(X, nearest, spread.min(0))
     apart |= ~((abs(centre - nearest[None]) <= 4 * spread).all() & (abs(X).max() < 1e15))
     return (shared, in_any_fit(apart)), (False, False)
-
-
-@jax.custom_batching.custom_vmap
-def _shared_gram(Z: Array, weights: Array) -> Array:
-    """`_gram`, which for many weightings of few columns is one product with the rows' squares."""
-    return _gram(Z, weights)
-
-
-@_shared_gram.def_vmap
-def _share_gram(size: int, batched: list[bool], Z: Array, weights: Array) -> tuple[Array, bool]:
-    width = Z.shape[-1]
-    if batched[0] or size < 16 or width > 64:
-        return jax.vmap(_gram, [0 if flag else None for flag in batched])(Z, weights), True
-    squares = (Z[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
-    return matmul(weights, squares).reshape(size, width, width), True
-
-
-def _pull(Z: Array, values: Array) -> Array:
-    if values.ndim == 1:
-        return matmul(values, Z)
-    return in_row_order(matmul(in_row_order(values.T), Z)).T
-
-
-def _gram(Z: Array, weights: Array) -> Array:
-    """`Z.T @ diag(weights) @ Z`. XLA does not use the symmetry, so a wide one is done in panels."""
-    width = Z.shape[1]
-    panel = width if width < 2 * _PANEL_COLUMNS else max(_PANEL_COLUMNS, width // 256 * 64)
-    weighted = in_row_order((Z * weights[:, None]).T) if width >= 128 else (Z * weights[:, None]).T
-    if panel == width:
-        return matmul(weighted, Z)
-    panels = [
-        jnp.pad(matmul(weighted[j:], Z[:, j : j + panel]), ((j, 0), (0, 0)))
-        for j in range(0, width, panel)
-    ]
-    lower = jnp.tril(jnp.concatenate(panels, axis=1))
-    return lower + jnp.tril(lower, -1).T
-
-
-def scatter(data: Data, centre: Array, means: Array, groups: Array) -> Array:
-    """The weighted sum of squares and products of each row about `centre + means[group]`."""
-
-    def on_block(block: tuple[Array, Array], weights: Array) -> Array:
-        return _gram(block[0] - centre[None] - means[block[1]], weights)
-
-    return reduce_blocks(on_block, (data.X, groups), data.counts, _BLOCK_ROWS)
-
-
-def group_means(data: Data, centre: Array, groups: Array, count: int) -> Array:
-    """Each group's weighted mean less `centre`, or 0 for an empty group."""
-
-    def on_block(block: tuple[Array, Array], weights: Array) -> Array:
-        members = (block[1][None, :] == jnp.arange(count)[:, None]) * weights[None, :]
-        return jnp.column_stack([matmul(members, block[0] - centre[None]), members.sum(1)])
-
-    sums = reduce_blocks(on_block, (data.X, groups), data.counts, _BLOCK_ROWS)
-    return sums[:, :-1] / jnp.where(sums[:, -1:] > 0, sums[:, -1:], 1)
 
 
 class Design(Module):
@@ -175,7 +120,7 @@ class Design(Module):
         self,
         function: Callable[[Array, Array], Array],
         weights: Array,
-        most: int = _BLOCK_ROWS,
+        most: int = BLOCK_ROWS,
         combine: Callable[[Array, Array], Array] = jnp.add,
     ) -> Array:
         def on_block(block: tuple[Array, Array | None], weights: Array) -> Array:
@@ -241,7 +186,7 @@ class Design(Module):
         """`Z @ theta`, or `entry(Z) @ theta`."""
         if entry is not None:
             blocks = self.rows, self.used
-            return map_blocks(lambda b: matmul(entry(self._own(*b)), theta), blocks, _BLOCK_ROWS)
+            return map_blocks(lambda b: matmul(entry(self._own(*b)), theta), blocks, BLOCK_ROWS)
         if self.offset is not None:
             theta = theta.at[-1].add(-matmul(self.offset, theta))
         scores = matmul(self.rows, theta)
@@ -251,20 +196,18 @@ class Design(Module):
         """`Z.T @ values`, or `entry(Z).T @ values`. Rows not in use must have the value 0."""
         if entry is not None:
             return self._by_shared_rows(
-                lambda design, _: design._reduce(lambda Z, v: _pull(entry(Z), v), values)
+                lambda design, _: design._reduce(lambda Z, v: pulled(entry(Z), v), values)
             )
-        pulled = _pull(self.rows, values)
-        return (
-            pulled if self.offset is None else pulled - per_row(self.offset, pulled) * pulled[-1:]
-        )
+        sums = pulled(self.rows, values)
+        return sums if self.offset is None else sums - per_row(self.offset, sums) * sums[-1:]
 
     def gram(self, weights: Array) -> Array:
         """`Z.T @ diag(weights) @ Z`."""
         # A CPU does a narrow block fastest on one core, which XLA uses if it is small.
         width = self.shape[1]
-        rows = 512 if width < 32 else 256 if width < 128 else _BLOCK_ROWS
+        rows = 512 if width < 32 else 256 if width < 128 else BLOCK_ROWS
         return self._by_shared_rows(
-            lambda design, shared: design._reduce(_shared_gram if shared else _gram, weights, rows)
+            lambda design, shared: design._reduce(shared_gram if shared else gram, weights, rows)
         )
 
     def triangle(self, weights: Array) -> Array:
@@ -278,7 +221,7 @@ class Design(Module):
         return self._reduce(
             lambda Z, w: upper(in_row_order(Z * jnp.sqrt(w)[:, None])),
             weights,
-            max(_BLOCK_ROWS, 8 * width),
+            max(BLOCK_ROWS, 8 * width),
             lambda R, more: upper(jnp.concatenate([R, more])),
         )
 
@@ -333,15 +276,15 @@ class SparseDesign(Design):
         return scores if self.used is None else jnp.where(per_row(self.used, scores), scores, 0)
 
     def pull(self, values: Array, entry: Entry | None = None) -> Array:
-        pulled = matmul(values.T, self.rows if entry is None else self.rows.mapped(entry)).T
-        return jnp.concatenate([pulled, values.sum(0)[None]]) if self.intercept else pulled
+        sums = matmul(values.T, self.rows if entry is None else self.rows.mapped(entry)).T
+        return jnp.concatenate([sums, values.sum(0)[None]]) if self.intercept else sums
 
     def gram(self, weights: Array) -> Array:
         def panel(chosen: Array) -> Array:
             return self.pull(weights[:, None] * self.rows.columns(chosen)).T
 
-        gram = map_blocks(panel, jnp.arange(self.rows.shape[1]), _SPARSE_PANEL_COLUMNS)
-        return jnp.concatenate([gram, self.pull(weights)[None]]) if self.intercept else gram
+        top = map_blocks(panel, jnp.arange(self.rows.shape[1]), _SPARSE_PANEL_COLUMNS)
+        return jnp.concatenate([top, self.pull(weights)[None]]) if self.intercept else top
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         share = weights / weights.sum()

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._arrays import cast, typed_data
-from jaxlin._data import Data
-from jaxlin._fingerprint import fingerprint
-from jaxlin._float64 import computed_in
-from jaxlin._labels import Classes
-from jaxlin._matrix import Centred
-from jaxlin._mesh import is_split, on_host, on_mesh
-from jaxlin._padding import padded
-from jaxlin._pytree import PyTree, Static, is_transforming
+from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import computed_in
+from jaxlin._base.labels import Classes
+from jaxlin._base.matrix import Centred
+from jaxlin._base.mesh import is_split, on_host, on_mesh
+from jaxlin._base.padding import padded
+from jaxlin._base.pytree import PyTree, Static, is_transforming
+from jaxlin.fingerprint import fingerprint
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Fitted

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 import optax
 
-from jaxlin._arrays import as_numbers, float_dtype, require_finite, without_gaps
-from jaxlin._columns import Columns, find_columns, read_features
-from jaxlin._data import Data
-from jaxlin._labels import as_labels, find_classes
-from jaxlin._mesh import spans_hosts
-from jaxlin._pytree import PyTree, is_traced
-from jaxlin._sparse import is_sparse
+from jaxlin._base.arrays import as_numbers, float_dtype, require_finite, without_gaps
+from jaxlin._base.columns import Columns, find_columns, read_features
+from jaxlin._base.data import Data
+from jaxlin._base.labels import as_labels, find_classes
+from jaxlin._base.mesh import spans_hosts
+from jaxlin._base.pytree import PyTree, is_traced
+from jaxlin._base.sparse import is_sparse
 from jaxlin.models.bare import Bare
 from jaxlin.models.base import Model
 from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver

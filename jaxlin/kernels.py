@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data
-from jaxlin._products import matmul
-from jaxlin._pytree import Module, as_part, in_any_fit, namespace, number, part, static
-from jaxlin._sparse import Sparse, densified, is_sparse
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import Module, as_part, in_any_fit, namespace, number, part, static
+from jaxlin._base.sparse import Sparse, densified, is_sparse
 from jaxlin.design import Design
 
 __all__ = ["Kernel", "laplacian", "linear", "polynomial", "precomputed", "rbf", "sigmoid"]

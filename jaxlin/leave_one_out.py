@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxlin import inputs, penalties
-from jaxlin._arrays import cast, typed_data
-from jaxlin._data import Data
-from jaxlin._float64 import computed_in, readable
-from jaxlin._products import matmul
-from jaxlin._pytree import is_traced, is_transforming
-from jaxlin._sparse import dense
+from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import is_traced, is_transforming
+from jaxlin._base.sparse import dense
 from jaxlin.design import Design
 from jaxlin.models.linear import least_squares
 from jaxlin.solvers.eigen import inverse_root, principal_axes

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
 
-from jaxlin._data import per_row
-from jaxlin._pytree import Module, number
+from jaxlin._base.data import per_row
+from jaxlin._base.pytree import Module, number
 
 __all__ = [
     "Loss",

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin import penalties
-from jaxlin._data import Data
-from jaxlin._float64 import readable
-from jaxlin._products import full_precision
-from jaxlin._pytree import PyTree, static
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import readable
+from jaxlin._base.products import full_precision
+from jaxlin._base.pytree import PyTree, static
 from jaxlin.design import Linear
 from jaxlin.fitting import fit
 from jaxlin.inputs import grid_size

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import per_row
-from jaxlin._pytree import Module, as_part, is_traced, number, static
+from jaxlin._base.data import per_row
+from jaxlin._base.pytree import Module, as_part, is_traced, number, static
 
 __all__ = [
     "NonSmooth",

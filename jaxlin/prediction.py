@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import as_floats, without_gaps
-from jaxlin._data import finite_rows, per_row
-from jaxlin._labels import to_labels
-from jaxlin._mesh import on_mesh, spans_hosts
-from jaxlin._padding import first_aligned_row, lengthened, padded
-from jaxlin._products import full_precision
-from jaxlin._pytree import Module, is_transforming, static
-from jaxlin._sparse import is_sparse
+from jaxlin._base.arrays import as_floats, without_gaps
+from jaxlin._base.data import finite_rows, per_row
+from jaxlin._base.labels import to_labels
+from jaxlin._base.mesh import on_mesh, spans_hosts
+from jaxlin._base.padding import first_aligned_row, lengthened, padded
+from jaxlin._base.products import full_precision
+from jaxlin._base.pytree import Module, is_transforming, static
+from jaxlin._base.sparse import is_sparse
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Status

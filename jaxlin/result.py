@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import cast, float_dtype, require_finite, without_gaps
-from jaxlin._columns import Columns, read_features
-from jaxlin._float64 import computed_in, readable
-from jaxlin._labels import Classes, to_labels
-from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, static
-from jaxlin._table import feature_names
+from jaxlin._base.arrays import cast, float_dtype, require_finite, without_gaps
+from jaxlin._base.columns import Columns, read_features
+from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.labels import Classes, to_labels
+from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, static
+from jaxlin._base.table import feature_names
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.prediction import FlatRule, Output, Rule, applied

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxlin._arrays import as_array, as_numbers, float_dtype
-from jaxlin._padding import lengthened
+from jaxlin._base.arrays import as_array, as_numbers, float_dtype
+from jaxlin._base.padding import lengthened
 
 
 class Sharded(NamedTuple):

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -227,3 +228,44 @@ def test_an_optimizer_sees_the_current_value_of_what_it_closes_over():
     fast = jl.fit(MODEL, X, Y, solver=sgd, max_steps=5).objective
     rate[0] = 1e-4
     assert jl.fit(MODEL, X, Y, solver=sgd, max_steps=5).objective > 1.05 * fast
+
+
+def test_near_sizes_share_a_program():
+    X, y = problem(2, 1000)
+    model = jl.kernel_svm(jl.kernels.rbf(0.3))
+    jl.fit(model, X, y).predict(X[:200])
+    with counting_compiles() as compiles:
+        fit = jl.fit(model, X[:997], y[:997])
+        assert len(fit.params.alpha) == len(fit.details.slacks) == 997
+        assert len(fit.predict(X[:203])) == 203
+    assert not compiles
+
+
+def test_a_large_prediction_in_pieces_is_the_product():
+    X, y = problem("real", 70_001, 50)
+    fit = jl.fit(jl.ridge(0.1), X[:90], y[:90])
+    for rows in (X, X[1:], np.asfortranarray(X)):
+        np.testing.assert_allclose(
+            fit.predict(rows), rows @ fit.params.w + fit.params.b, atol=1e-12
+        )
+    X[-1, 3] = np.nan
+    with pytest.raises(ValueError, match="row 70000, column 3"):
+        fit.predict(X)
+
+
+def test_the_persistent_cache_spares_a_new_process_every_compilation(tmp_path):
+    script = """import jax, jaxlin as jl
+jax.monitoring.register_event_listener(lambda event, **_: print(event))
+jl.fit(jl.logistic(l2=1), [[0], [1]], [0, 1]).predict([[2]])"""
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | settings, text=True
+        )
+        for _ in range(2)
+    )
+    assert first.count("cache_misses") == second.count("cache_hits") == 2
+    assert "cache_misses" not in second

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._arrays import as_numbers
-from jaxlin._pytree import is_traced, namespace
+from jaxlin._base.arrays import as_numbers
+from jaxlin._base.pytree import is_traced, namespace
 from jaxlin.metrics._concrete_labels import INVALID, Labels, read_classes, settle_classes
 from jaxlin.metrics._rows import Given, Rows, as_real, whole_rows
 

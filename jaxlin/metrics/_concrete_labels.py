@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._arrays import as_array
-from jaxlin._labels import is_missing
-from jaxlin._pytree import is_traced
+from jaxlin._base.arrays import as_array
+from jaxlin._base.labels import is_missing
+from jaxlin._base.pytree import is_traced
 from jaxlin.metrics._rows import Given
 
 INVALID = int(np.iinfo(np.int32).min)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._arrays import as_array, as_floats, as_numbers, require_finite
-from jaxlin._data import per_row
-from jaxlin._pytree import is_traced, namespace
+from jaxlin._base.arrays import as_array, as_floats, as_numbers, require_finite
+from jaxlin._base.data import per_row
+from jaxlin._base.pytree import is_traced, namespace
 
 MOST_COMPARED = 32
 """Up to this many classes, comparing each row with each class beats a scatter."""

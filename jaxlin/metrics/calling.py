@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from jaxlin._pytree import Function
+from jaxlin._base.pytree import Function
 
 
 def unwrapped(metric: Any) -> Any:

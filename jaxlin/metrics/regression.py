@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._arrays import require_finite
-from jaxlin._pytree import is_traced, namespace
+from jaxlin._base.arrays import require_finite
+from jaxlin._base.pytree import is_traced, namespace
 from jaxlin.metrics._rows import Given, Rows, as_real, ratio, whole_rows
 from jaxlin.metrics.marking import metric
 

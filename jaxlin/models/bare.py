@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._pytree import Function, PyTree, part
-from jaxlin._sparse import dense
-from jaxlin._target import Target
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import Function, PyTree, part
+from jaxlin._base.sparse import dense
+from jaxlin._base.target import Target
 from jaxlin.models.base import Model
 
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import as_numbers, cast, float_dtype, typed_data
-from jaxlin._columns import Columns, find_columns, read_features
-from jaxlin._data import Data
-from jaxlin._float64 import computed_in, readable
-from jaxlin._labels import as_labels, find_classes, require_stable
-from jaxlin._pytree import Module, PyTree, is_traced, is_transforming
-from jaxlin._sparse import densified, is_sparse
-from jaxlin._target import Target
+from jaxlin._base.arrays import as_numbers, cast, float_dtype, typed_data
+from jaxlin._base.columns import Columns, find_columns, read_features
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.labels import as_labels, find_classes, require_stable
+from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming
+from jaxlin._base.sparse import densified, is_sparse
+from jaxlin._base.target import Target
 from jaxlin.losses import cross_entropy, squared
 from jaxlin.models import running, training
 from jaxlin.models.predictor import Fitted, Predictor, Scorer, Trials

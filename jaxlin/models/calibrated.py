@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxlin import codes, losses, penalties
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data
-from jaxlin._mesh import on_host
-from jaxlin._pytree import Module, PyTree, is_transforming, static
-from jaxlin._target import Target
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data
+from jaxlin._base.mesh import on_host
+from jaxlin._base.pytree import Module, PyTree, is_transforming, static
+from jaxlin._base.target import Target
 from jaxlin.models.bare import as_model
 from jaxlin.models.held_out import out_of_fold, require_two_rows_a_class
 from jaxlin.models.linear import LinearModel

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._blocks import map_blocks
-from jaxlin._products import matmul
-from jaxlin._pytree import is_transforming, static
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import is_transforming, static
 from jaxlin.kernels import Kernel
 from jaxlin.models.predictor import Predictor
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._data import Data, per_row
-from jaxlin._mesh import on_host
-from jaxlin._products import full_precision
-from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, namespace, static
-from jaxlin._sparse import is_sparse
-from jaxlin.folds import deal
+from jaxlin._base.data import Data, per_row
+from jaxlin._base.mesh import on_host
+from jaxlin._base.products import full_precision
+from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
+from jaxlin._base.shuffling import deal
+from jaxlin._base.sparse import is_sparse
 from jaxlin.models.base import Model
 from jaxlin.solvers.base import Options, Status
 from jaxlin.solvers.descent import Descent

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._products import full_precision, matmul
-from jaxlin._pytree import PyTree, is_transforming
-from jaxlin._sparse import is_sparse
+from jaxlin._base.data import Data
+from jaxlin._base.products import full_precision, matmul
+from jaxlin._base.pytree import PyTree, is_transforming
+from jaxlin._base.sparse import is_sparse
 from jaxlin.codes import Code
 from jaxlin.kernels import Kernel, linear, precomputed
 from jaxlin.models import support

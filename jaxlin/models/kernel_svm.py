@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._pytree import PyTree, number
-from jaxlin._target import Target
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import PyTree, number
+from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel
 from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
 from jaxlin.solvers.base import Solver

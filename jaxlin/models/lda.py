@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data
-from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, in_any_fit, number, static
-from jaxlin._target import Target
-from jaxlin.design import Linear, group_means, scatter
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data
+from jaxlin._base.gram import group_means, scatter
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree, in_any_fit, number, static
+from jaxlin._base.target import Target
+from jaxlin.design import Linear
 from jaxlin.losses import cross_entropy
 from jaxlin.models.base import Model
 from jaxlin.models.pca import require_count

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import losses, penalties
-from jaxlin._data import Data
-from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, holds_users, is_users, part, static
-from jaxlin._sparse import is_sparse
-from jaxlin._target import Target
+from jaxlin._base.data import Data
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree, holds_users, is_users, part, static
+from jaxlin._base.sparse import is_sparse
+from jaxlin._base.target import Target
 from jaxlin.design import Design, Linear
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor, Trials

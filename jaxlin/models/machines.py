@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data, per_row
-from jaxlin._pytree import Module, PyTree, static
+from jaxlin._base.data import Data, per_row
+from jaxlin._base.pytree import Module, PyTree, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.training import invalidated, validated

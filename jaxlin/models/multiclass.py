@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin import _decoding, codes
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data
-from jaxlin._mesh import spans_hosts
-from jaxlin._padding import padded
-from jaxlin._pytree import PyTree, as_part, is_traced, static
-from jaxlin._target import Target
+from jaxlin import codes
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data
+from jaxlin._base.mesh import spans_hosts
+from jaxlin._base.padding import padded
+from jaxlin._base.pytree import PyTree, as_part, is_traced, static
+from jaxlin._base.target import Target
+from jaxlin.models import decoding as decodings
 from jaxlin.models.machines import Machines, binary, one_score
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Options, Solution
@@ -85,8 +86,8 @@ class Multiclass(Machines):
                 )
             return -distances
         if self.decoding == "loss":
-            return -_decoding.by_loss(scores, code, self.inner.margin_loss)
-        return scores if self.decoding is None else -getattr(_decoding, self.decoding)(scores, code)
+            return -decodings.by_loss(scores, code, self.inner.margin_loss)
+        return scores if self.decoding is None else -getattr(decodings, self.decoding)(scores, code)
 
     def link(self, scores: Array) -> Array:
         if self.decoding is not None or self.distance is not None:
@@ -173,9 +174,9 @@ def ecoc(
         raise ValueError(f"code must be a matrix or one of {list(_NAMED_CODES)}; got {code!r}")
     if not isinstance(decoding, str):
         decoding, distance = "", as_part("decoding", decoding)
-    elif decoding not in _decoding.NAMES:
+    elif decoding not in decodings.NAMES:
         raise ValueError(
-            f"decoding must be a function or one of {_decoding.NAMES}; got {decoding!r}"
+            f"decoding must be a function or one of {decodings.NAMES}; got {decoding!r}"
         )
     target = Target.of("class", n_classes, class_weight)
     return Multiclass(target, binary(model), "ecoc", named, decoding, distance, given)

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._target import Target
+from jaxlin._base.data import Data
+from jaxlin._base.target import Target
 from jaxlin.models.machines import Machines, binary, one_score
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Options, Solution

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data, take_rows
-from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, static
-from jaxlin._target import Target
-from jaxlin.folds import shuffled_rows
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data, take_rows
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree, static
+from jaxlin._base.shuffling import shuffled_rows
+from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel, precomputed
 from jaxlin.models.base import Model
 from jaxlin.models.pca import require_count

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, static
-from jaxlin._target import Target
-from jaxlin.design import Linear, group_means, scatter
+from jaxlin._base.data import Data
+from jaxlin._base.gram import group_means, scatter
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree, static
+from jaxlin._base.target import Target
+from jaxlin.design import Linear
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Projection, first_directions
 from jaxlin.solvers.base import Options, Solution, Solver, ratio

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._products import matmul
-from jaxlin._pytree import Module, PyTree, static
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import Module, PyTree, static
 from jaxlin.design import Linear
 from jaxlin.solvers.base import Solution
 

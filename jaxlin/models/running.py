@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxlin._data import Data
-from jaxlin._mesh import on_host
-from jaxlin._progress import progress_bar
-from jaxlin._pytree import PyTree, holds_users, is_transforming
+from jaxlin._base.data import Data
+from jaxlin._base.mesh import on_host
+from jaxlin._base.progress import progress_bar
+from jaxlin._base.pytree import PyTree, holds_users, is_transforming
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.descent import Descent
 

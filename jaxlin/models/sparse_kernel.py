@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, jit
 
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data
-from jaxlin._sparse import Sparse
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data
+from jaxlin._base.sparse import Sparse
 from jaxlin.kernels import Kernel
 
 _ROWS_AT_ONCE = 32

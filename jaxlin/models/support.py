@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._matrix import is_matrix
-from jaxlin._mesh import spans_hosts
+from jaxlin._base.matrix import is_matrix
+from jaxlin._base.mesh import spans_hosts
 from jaxlin.solvers.dual_problem import Witness
 
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._data import Data
-from jaxlin._pytree import Module, PyTree, is_traced, part, static
-from jaxlin._target import Target
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import Module, PyTree, is_traced, part, static
+from jaxlin._base.target import Target
 from jaxlin.losses import cross_entropy
 from jaxlin.metrics.calling import measured, trait
 from jaxlin.models.bare import as_model

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._arrays import without_gaps
-from jaxlin._data import Data
-from jaxlin._products import full_precision
-from jaxlin._pytree import PyTree
+from jaxlin._base.arrays import without_gaps
+from jaxlin._base.data import Data
+from jaxlin._base.products import full_precision
+from jaxlin._base.pytree import PyTree
 from jaxlin.solvers.base import Options, Problem, Solution, Status
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.implicit import differentiated

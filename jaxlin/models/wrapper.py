@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlin._columns import Columns
-from jaxlin._data import Data
-from jaxlin._pytree import PyTree
-from jaxlin._target import Target
+from jaxlin._base.columns import Columns
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import PyTree
+from jaxlin._base.target import Target
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor, Trials
 from jaxlin.solvers.base import Options, Solution

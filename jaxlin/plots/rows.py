@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._arrays import as_matrix, require_finite
-from jaxlin._table import feature_names
+from jaxlin._base.arrays import as_matrix, require_finite
+from jaxlin._base.table import feature_names
 from jaxlin.metrics._classes import with_scores
 from jaxlin.metrics._rows import Given
 from jaxlin.models.wrapper import Composite

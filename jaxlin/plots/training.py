@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxlin._table import feature_names
+from jaxlin._base.table import feature_names
 from jaxlin.paths import Path
 from jaxlin.plots._canvas import GUIDE, Axes, axes, colours, legend, literal, require_single
 from jaxlin.result import Fit

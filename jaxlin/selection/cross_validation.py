@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._labels import Classes, to_labels
-from jaxlin._pytree import Module, is_traced, namespace, static
-from jaxlin._table import Table
+from jaxlin._base.labels import Classes, to_labels
+from jaxlin._base.pytree import Module, is_traced, namespace, static
+from jaxlin._base.table import Table
 from jaxlin.models.bare import as_model
 from jaxlin.selection.scoring import read_metrics, scoring
 from jaxlin.selection.splitting import read_folds

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._arrays import cast, typed_data
-from jaxlin._float64 import computed_in, readable
-from jaxlin._labels import to_labels
-from jaxlin._pytree import is_traced, is_transforming
-from jaxlin._sparse import dense
+from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.labels import to_labels
+from jaxlin._base.pytree import is_traced, is_transforming
+from jaxlin._base.sparse import dense
 from jaxlin.steps.samplers import Sampler
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxlin import metrics
-from jaxlin._data import Data
-from jaxlin._labels import to_labels
-from jaxlin._pytree import Function, Module, is_transforming, is_users, static
+from jaxlin._base.data import Data
+from jaxlin._base.labels import to_labels
+from jaxlin._base.pytree import Function, Module, is_transforming, is_users, static
 from jaxlin.inputs import Inputs
 from jaxlin.metrics.calling import measured, trait
 from jaxlin.models.base import Model

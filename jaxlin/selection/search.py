@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from jaxlin import inputs, metrics
-from jaxlin._data import Data
-from jaxlin._float64 import computed_in
-from jaxlin._moments import Moments
-from jaxlin._padding import aligned, padded
-from jaxlin._pytree import Static, is_traced, is_transforming, namespace, static
-from jaxlin._table import Table
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import computed_in
+from jaxlin._base.padding import aligned, padded
+from jaxlin._base.pytree import Static, is_traced, is_transforming, namespace, static
+from jaxlin._base.table import Table
 from jaxlin.fitting import fit_inputs
 from jaxlin.metrics.calling import trait
 from jaxlin.models.bare import as_model
 from jaxlin.models.held_out import Folds
+from jaxlin.moments import Moments
 from jaxlin.result import Fit
 from jaxlin.selection.cross_validation import Scores
 from jaxlin.selection.scoring import read_metrics, scoring

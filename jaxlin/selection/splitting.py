@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._arrays import as_array
-from jaxlin._labels import as_labels, find_classes
-from jaxlin._pytree import is_traced, namespace
-from jaxlin.folds import deal, places, shuffled_rows
+from jaxlin._base.arrays import as_array
+from jaxlin._base.labels import as_labels, find_classes
+from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.shuffling import deal, places, shuffled_rows
 from jaxlin.inputs import Inputs
 from jaxlin.models.held_out import Folds
 

@@ -11,9 +11,9 @@ import optax
 from jax import Array
 
 from jaxlin import inputs
-from jaxlin._arrays import as_floats, cast
-from jaxlin._data import Data
-from jaxlin._pytree import Module, PyTree, part
+from jaxlin._base.arrays import as_floats, cast
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import Module, PyTree, part
 from jaxlin.fitting import ConvergenceWarning, fit
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model

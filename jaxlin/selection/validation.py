@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._data import Data
-from jaxlin._progress import progress_bar
-from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, namespace, static
+from jaxlin._base.data import Data
+from jaxlin._base.progress import progress_bar
+from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
 from jaxlin.fitting import fit_inputs
 from jaxlin.inputs import Inputs
 from jaxlin.models.base import Model

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._products import matmul
-from jaxlin._pytree import in_any_fit
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import in_any_fit
 from jaxlin.solvers.base import Solution, Status, ratio
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._pytree import Module, PyTree, static
+from jaxlin._base.pytree import Module, PyTree, static
 
 DEFAULT_MEMORY = 2**30
 

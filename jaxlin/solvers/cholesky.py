@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxlin._data import per_row
-from jaxlin._products import matmul
+from jaxlin._base.data import per_row
+from jaxlin._base.products import matmul
 
 NEGLIGIBLE = 64
 """Curvature under this many `eps` of the diagonal is lost in rounding."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import select
+from jaxlin._base.pytree import select
 
 Operator = Callable[[Array], Array]
 

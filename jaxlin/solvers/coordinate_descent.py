@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._padding import padded
-from jaxlin._pytree import PyTree, in_any_fit, select
+from jaxlin._base.padding import padded
+from jaxlin._base.pytree import PyTree, in_any_fit, select
 from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient

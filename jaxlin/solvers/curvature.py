@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._pytree import in_any_fit
+from jaxlin._base.pytree import in_any_fit
 from jaxlin.solvers import preconditioners
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import NEGLIGIBLE
@@ -62,7 +62,7 @@ def early_hessian(problem: "LinearProblem", point: Point, early: Array) -> Array
     if point.scores.ndim > 1 or width < 32 or 4 * size > n or not design.can_be_sampled:
         return problem.hessian(point)
     bent = _floored(problem.bend(point.scores, jnp.ones_like(point.scores)), point.slopes, point)
-    rows = np.arange(size) * n // size
+    rows: Any = np.arange(size) * n // size
     some, weights = design.take(rows), bent[rows] * (n / size)
     shares = weights[:, None] * some.dense() ** 2
     spread = shares.sum(0) ** 2 > size / 20 * (shares**2).sum(0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree, static
+from jaxlin._base.pytree import PyTree, static
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.shuffle import Cursor, Shuffler
 

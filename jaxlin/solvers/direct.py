@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._pytree import PyTree
+from jaxlin._base.pytree import PyTree
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate

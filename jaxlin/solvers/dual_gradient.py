@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree, select
+from jaxlin._base.pytree import PyTree, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.linear_conditions import Barrier, Multipliers
 from jaxlin.solvers.linear_problem import LinearProblem

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree, in_any_fit
+from jaxlin._base.pytree import PyTree, in_any_fit
 from jaxlin.solvers import kernel_inverses
 from jaxlin.solvers.base import Problem, Solution, ratio
 from jaxlin.solvers.descent import Landscape, largest_curvature

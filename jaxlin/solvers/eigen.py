@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._products import matmul
-from jaxlin._pytree import PyTree, in_any_fit
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree, in_any_fit
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.function_problem import FunctionProblem

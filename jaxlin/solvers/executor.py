@@ -15,11 +15,11 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
-from jaxlin._data import Data
-from jaxlin._mesh import count_devices, on_host, replicated
-from jaxlin._padding import padded
-from jaxlin._pytree import PyTree, is_transforming
-from jaxlin._sparse import is_sparse
+from jaxlin._base.data import Data
+from jaxlin._base.mesh import count_devices, on_host, replicated
+from jaxlin._base.padding import padded
+from jaxlin._base.pytree import PyTree, is_transforming
+from jaxlin._base.sparse import is_sparse
 from jaxlin.solvers.base import Options
 
 _CHUNKS_PER_THREAD = 8

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlin._data import Data
-from jaxlin._pytree import PyTree
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import PyTree
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.descent import Landscape
 from jaxlin.solvers.smooth import Point, SmoothProblem

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._products import matmul
+from jaxlin._base.products import matmul
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.smooth import Point

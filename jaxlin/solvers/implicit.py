@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin._pytree import PyTree, is_traced, select
+from jaxlin._base.pytree import PyTree, is_traced, select
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 
 _MOST_STEPS = 2000

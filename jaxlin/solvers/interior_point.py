@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._pytree import PyTree, select
+from jaxlin._base.pytree import PyTree, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.linear_conditions import Barrier, Multipliers

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin._products import matmul
+from jaxlin._base.products import matmul
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import Factor, factorise
 from jaxlin.solvers.kernel_matrix import Computed

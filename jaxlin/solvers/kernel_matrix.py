@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._blocks import map_blocks
-from jaxlin._products import matmul
-from jaxlin._pytree import Module, in_any_fit, static
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import Module, in_any_fit, static
 from jaxlin.kernels import Kernel
 
 _TILE_ROWS, _TARGET_ROWS = 128, 4096

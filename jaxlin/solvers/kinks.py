@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._data import per_row
-from jaxlin._pytree import Module
+from jaxlin._base.data import per_row
+from jaxlin._base.pytree import Module
 from jaxlin.penalties import GroupLasso, NonSmooth, bounds
 
 

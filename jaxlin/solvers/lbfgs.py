@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin._products import matmul
-from jaxlin._pytree import PyTree
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point, SmoothProblem, line_search

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import penalties
-from jaxlin._data import Data, per_row
-from jaxlin._products import matmul
-from jaxlin._pytree import in_any_fit, is_users
+from jaxlin._base.data import Data, per_row
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import in_any_fit, is_users
 from jaxlin.design import Design, Linear
 from jaxlin.losses import PiecewiseLinear, cross_entropy, squared
 from jaxlin.solvers import curvature, linear_conditions, standardised

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree
+from jaxlin._base.pytree import PyTree
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.loop import iterate

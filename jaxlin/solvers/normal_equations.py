@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin._products import matmul
+from jaxlin._base.products import matmul
 from jaxlin.design import Design
 from jaxlin.solvers.cholesky import Inverse, factorise
 

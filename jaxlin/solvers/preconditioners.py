@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._data import per_row
+from jaxlin._base.data import per_row
 from jaxlin.design import Design
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import Inverse, factorise

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._data import per_row
-from jaxlin._products import matmul
-from jaxlin._pytree import in_any_fit
+from jaxlin._base.data import per_row
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import in_any_fit
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial

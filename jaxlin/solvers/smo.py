@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree, in_any_fit, select
+from jaxlin._base.pytree import PyTree, in_any_fit, select
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.dual_variables import Variables

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._pytree import PyTree, select
+from jaxlin._base.pytree import PyTree, select
 from jaxlin.solvers.base import Problem, Solution, Status, ratio
 from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.implicit import Optimum

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._data import per_row
-from jaxlin._products import matmul
+from jaxlin._base.data import per_row
+from jaxlin._base.products import matmul
 from jaxlin.design import Linear
 from jaxlin.solvers.descent import Landscape
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._arrays import without_gaps
-from jaxlin._data import Data
-from jaxlin._pytree import PyTree
-from jaxlin._target import Target
+from jaxlin._base.arrays import without_gaps
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import PyTree
+from jaxlin._base.target import Target
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.models.training import invalidated

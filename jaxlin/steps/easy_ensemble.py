@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._padding import padded
-from jaxlin._pytree import Module, PyTree, is_traced, static
-from jaxlin._sparse import is_sparse
-from jaxlin.folds import draws
+from jaxlin._base.data import Data
+from jaxlin._base.padding import padded
+from jaxlin._base.pytree import Module, PyTree, is_traced, static
+from jaxlin._base.shuffling import draws
+from jaxlin._base.sparse import is_sparse
 from jaxlin.models.bare import as_model
 from jaxlin.models.predictor import Fitted, Predictor, Stacked
 from jaxlin.models.training import invalidated, validated

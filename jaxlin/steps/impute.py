@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._data import Data
-from jaxlin._pytree import number, static
-from jaxlin._sparse import dense
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import number, static
+from jaxlin._base.sparse import dense
 from jaxlin.steps.base import NO_TARGET, Step
 
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._columns import Categories, Columns
-from jaxlin._data import Data
-from jaxlin._pytree import static
-from jaxlin._sparse import dense, require_room
+from jaxlin._base.columns import Categories, Columns
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import static
+from jaxlin._base.sparse import dense, require_room
 from jaxlin.steps.base import NO_TARGET, Step
 
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._columns import Columns
-from jaxlin._data import Data
-from jaxlin._products import full_precision
-from jaxlin._pytree import PyTree, is_traced, is_transforming, static
+from jaxlin._base.columns import Columns
+from jaxlin._base.data import Data
+from jaxlin._base.products import full_precision
+from jaxlin._base.pytree import PyTree, is_traced, is_transforming, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Fitted, Predictor, Trials

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._pytree import PyTree, is_traced, namespace, number
-from jaxlin._target import Target
-from jaxlin.folds import places, shuffled_rows
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import PyTree, is_traced, namespace, number
+from jaxlin._base.shuffling import places, shuffled_rows
+from jaxlin._base.target import Target
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Fitted
 from jaxlin.solvers.base import Options

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._pytree import is_traced, number, static
-from jaxlin._sparse import is_sparse
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import is_traced, number, static
+from jaxlin._base.sparse import is_sparse
 from jaxlin.design import Design
 from jaxlin.steps.base import NO_TARGET, Step
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._blocks import map_blocks
-from jaxlin._data import Data, take_rows
-from jaxlin._padding import padded
-from jaxlin._products import matmul
-from jaxlin._pytree import is_traced, static
-from jaxlin._sparse import dense
-from jaxlin.folds import draws
+from jaxlin._base.blocks import map_blocks
+from jaxlin._base.data import Data, take_rows
+from jaxlin._base.padding import padded
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import is_traced, static
+from jaxlin._base.shuffling import draws
+from jaxlin._base.sparse import dense
 from jaxlin.steps.samplers import CLASSES, ByClass, Sampler, known_sizes, lacking
 
 _DISTANCES_AT_ONCE = 2**22

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 
 from jaxlin import codes, metrics
-from jaxlin._labels import Classes
-from jaxlin._pytree import Function, Module
+from jaxlin._base.labels import Classes
+from jaxlin._base.pytree import Function, Module
 from jaxlin.streaming.online import NOT_SAVED
 
 _NOT_STORED = ("jaxlin.solvers.", "jaxlin.selection.", "jaxlin.metrics.")

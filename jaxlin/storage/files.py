@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._pytree import is_traced
+from jaxlin._base.pytree import is_traced
 from jaxlin.result import Fit
 from jaxlin.storage.encoding import Encoder, decoded
 

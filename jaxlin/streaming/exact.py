@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from jaxlin import inputs, losses
-from jaxlin._arrays import cast
-from jaxlin._columns import Columns
-from jaxlin._data import Data
-from jaxlin._fingerprint import fingerprint
-from jaxlin._mesh import on_host
+from jaxlin._base.arrays import cast
+from jaxlin._base.columns import Columns
+from jaxlin._base.data import Data
+from jaxlin._base.mesh import on_host
+from jaxlin.fingerprint import fingerprint
 from jaxlin.fitting import assembled, report
 from jaxlin.models.base import Model
 from jaxlin.models.lda import LDA

@@ -10,18 +10,18 @@ import optax
 from jax import Array, lax
 
 from jaxlin import inputs
-from jaxlin._arrays import cast, typed_data
-from jaxlin._data import Data
-from jaxlin._fingerprint import fingerprint
-from jaxlin._float64 import computed_in
-from jaxlin._labels import as_labels, find_classes
-from jaxlin._mesh import on_host
-from jaxlin._products import full_precision
-from jaxlin._pytree import Module, PyTree, is_traced, is_transforming, select, static
-from jaxlin._sparse import is_sparse
+from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import computed_in
+from jaxlin._base.labels import as_labels, find_classes
+from jaxlin._base.mesh import on_host
+from jaxlin._base.products import full_precision
+from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, select, static
+from jaxlin._base.shuffling import shuffled_rows
+from jaxlin._base.sparse import is_sparse
 from jaxlin.design import Design, Linear
+from jaxlin.fingerprint import fingerprint
 from jaxlin.fitting import assembled
-from jaxlin.folds import shuffled_rows
 from jaxlin.models.base import Model
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.machines import Machines

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data, per_row
-from jaxlin._products import full_precision
+from jaxlin._base.data import Data, per_row
+from jaxlin._base.products import full_precision
 from jaxlin.design import Design, Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.solvers import curvature, quadratic

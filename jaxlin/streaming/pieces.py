@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._arrays import typed_data
-from jaxlin._data import Data
-from jaxlin._sparse import is_sparse
+from jaxlin._base.arrays import typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.sparse import is_sparse
 from jaxlin.design import Design
 from jaxlin.inputs import Inputs
 

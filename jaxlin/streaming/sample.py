@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._arrays import typed_data
-from jaxlin._data import Data
-from jaxlin._sparse import is_sparse
+from jaxlin._base.arrays import typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.sparse import is_sparse
 from jaxlin.inputs import Inputs
 
 _MOST_ENTRIES = 2**21

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._columns import Columns
-from jaxlin._progress import progress_bar
+from jaxlin._base.columns import Columns
+from jaxlin._base.progress import progress_bar
 from jaxlin.models.base import Model
 from jaxlin.result import Fit
 

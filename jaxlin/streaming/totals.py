@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._float64 import computed_in
-from jaxlin._moments import Moments
-from jaxlin._pytree import Module, static
-from jaxlin._sparse import dense, is_sparse
+from jaxlin._base.data import Data
+from jaxlin._base.float64 import computed_in
+from jaxlin._base.pytree import Module, static
+from jaxlin._base.sparse import dense, is_sparse
 from jaxlin.design import Design
 from jaxlin.inputs import Inputs
+from jaxlin.moments import Moments
 from jaxlin.streaming.pieces import Spread, piece_rows, pieces
 
 MOST_MOMENT_COLUMNS = 8192

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._matrix import Centred, is_matrix, sample_places
-from jaxlin._mesh import by_shard, count_shards
-from jaxlin._padding import lengthened
-from jaxlin._products import matmul
-from jaxlin._pytree import Module, PyTree, static
-from jaxlin._sparse import is_sparse
+from jaxlin._base.matrix import Centred, is_matrix, sample_places
+from jaxlin._base.mesh import by_shard, count_shards
+from jaxlin._base.padding import lengthened
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import Module, PyTree, static
+from jaxlin._base.sparse import is_sparse
 
 
 def per_row(vector: Array, like: Array) -> Array:
@@ -146,6 +146,7 @@ class Data(Module):
 
     def _quartiles(self) -> Array:
         where = sample_places(len(self)).astype(np.float32)
+        rows: Any
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:

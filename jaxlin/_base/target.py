@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
-from jaxlin._pytree import Module, number, static
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import Module, number, static
 
 KINDS = ("real", "sign", "binary", "class", "logit")
 

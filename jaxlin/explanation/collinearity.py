@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._arrays import typed_data
-from jaxlin._data import Data
-from jaxlin._inference import MOST_COEFFICIENTS, pseudo_inverse
-from jaxlin._table import Table, feature_names
+from jaxlin._base.arrays import typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.table import Table, feature_names
 from jaxlin.design import Design
+from jaxlin.explanation.inference import MOST_COEFFICIENTS, pseudo_inverse
 from jaxlin.models.pca import pca
 
 HIGH_INFLATION = 10

@@ -13,8 +13,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxlin._mesh import on_host
-from jaxlin._pytree import is_traced, is_transforming
+from jaxlin._base.mesh import on_host
+from jaxlin._base.pytree import is_traced, is_transforming
 
 Run = Callable[..., Sequence[Any]]
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin._arrays import as_matrix, cast
-from jaxlin._sparse import dense
-from jaxlin._table import feature_names
+from jaxlin._base.arrays import as_matrix, cast
+from jaxlin._base.sparse import dense
+from jaxlin._base.table import feature_names
 from jaxlin.design import Linear
 from jaxlin.models.lda import LDA
 from jaxlin.models.pca import PCA

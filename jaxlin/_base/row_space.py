@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin._products import matmul
-from jaxlin._pytree import in_any_fit
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import in_any_fit
 
 
 class Basis(NamedTuple):

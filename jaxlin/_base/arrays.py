@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._data import Data
-from jaxlin._mesh import spans_hosts
-from jaxlin._pytree import is_traced, namespace
-from jaxlin._sparse import Sparse, from_any, require_room
+from jaxlin._base.data import Data
+from jaxlin._base.mesh import spans_hosts
+from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.sparse import Sparse, from_any, require_room
 
 
 def as_native(value: Any) -> Any:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._mesh import count_devices
-from jaxlin._sparse import is_sparse
+from jaxlin._base.mesh import count_devices
+from jaxlin._base.sparse import is_sparse
 
 
 def matmul(a: Any, b: Any) -> Array:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._arrays import as_numbers, float_dtype
-from jaxlin._labels import to_labels
-from jaxlin._pytree import is_traced, namespace
-from jaxlin._table import Table
+from jaxlin._base.arrays import as_numbers, float_dtype
+from jaxlin._base.labels import to_labels
+from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.table import Table
 from jaxlin.metrics._averages import chosen_class, positive_index
 from jaxlin.metrics._classes import with_scores
 from jaxlin.metrics._rows import Given, as_rows, ratio

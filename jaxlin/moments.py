@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
+from jaxlin._base.data import Data
 from jaxlin.design import Design
 
 

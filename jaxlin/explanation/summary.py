@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jaxlin import inputs, losses, penalties
-from jaxlin._arrays import cast, typed_data
-from jaxlin._data import Data
-from jaxlin._inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
-from jaxlin._table import Table
-from jaxlin._units import Units
+from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.data import Data
+from jaxlin._base.table import Table
+from jaxlin.explanation.inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
+from jaxlin.explanation.units import Units
 from jaxlin.models.lda import LDA
 from jaxlin.models.linear import LinearModel
 from jaxlin.result import Fit

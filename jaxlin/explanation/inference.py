@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._data import Data
+from jaxlin._base.data import Data
 from jaxlin.design import Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.solvers.base import Options

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._chunks import Chunks, product
-from jaxlin._matrix import Matrix
-from jaxlin._pytree import is_traced, namespace
+from jaxlin._base.chunks import Chunks, product
+from jaxlin._base.matrix import Matrix
+from jaxlin._base.pytree import is_traced, namespace
 
 MOST_DENSE_BYTES = 2**32
 

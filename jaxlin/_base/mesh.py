@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxlin._pytree import PyTree, is_traced, is_transforming
-from jaxlin._sparse import is_sparse
+from jaxlin._base.pytree import PyTree, is_traced, is_transforming
+from jaxlin._base.sparse import is_sparse
 
 
 def count_devices() -> int:

@@ -12,8 +12,8 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxlin._padding import aligned, padded
-from jaxlin._pytree import namespace
+from jaxlin._base.padding import aligned, padded
+from jaxlin._base.pytree import namespace
 
 _CHUNKS_AT_ONCE = 1024
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._arrays import as_array, require_finite
-from jaxlin._pytree import is_traced
+from jaxlin._base.arrays import as_array, require_finite
+from jaxlin._base.pytree import is_traced
 
 
 def as_labels(y: Any) -> Any:

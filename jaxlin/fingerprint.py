@@ -14,8 +14,8 @@ import numpy as np
 import optax
 from jax.extend import core
 
-from jaxlin._data import Data
-from jaxlin._pytree import PyTree, holds_users, is_traced
+from jaxlin._base.data import Data
+from jaxlin._base.pytree import PyTree, holds_users, is_traced
 from jaxlin.solvers.descent import Descent
 
 

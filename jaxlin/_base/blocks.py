@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._data import per_row
-from jaxlin._mesh import by_shard, count_shards
-from jaxlin._pytree import PyTree
-from jaxlin._sparse import is_sparse
+from jaxlin._base.data import per_row
+from jaxlin._base.mesh import by_shard, count_shards
+from jaxlin._base.pytree import PyTree
+from jaxlin._base.sparse import is_sparse
 
 _MOST_DENSE_ENTRIES, _ACCELERATOR_ROWS = 2**24, 2**16
 

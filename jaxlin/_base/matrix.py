@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._padding import aligned, in_parts
-from jaxlin._pytree import Module
+from jaxlin._base.padding import aligned, in_parts
+from jaxlin._base.pytree import Module
 
 
 class Matrix(Module):

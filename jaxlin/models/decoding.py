@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._products import matmul
+from jaxlin._base.products import matmul
 
 NAMES = ("hamming", "euclidean", "loss")
 

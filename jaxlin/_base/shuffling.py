@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._pytree import is_traced, namespace
+from jaxlin._base.pytree import is_traced, namespace
 
 
 def mixed(x: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Pytrees, and the forms that rows take on their way from the user to a product."""

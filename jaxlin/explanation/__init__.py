@@ -1,0 +1,1 @@
+"""What a fit means: coefficient tables, collinearity and risk scores."""
