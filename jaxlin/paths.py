@@ -11,7 +11,7 @@ from jaxlin import penalties
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import readable
 from jaxlin._base.products import full_precision
-from jaxlin._base.pytree import PyTree, static
+from jaxlin._base.pytree import PyTree, as_number, static
 from jaxlin.design import Linear
 from jaxlin.fitting import fit
 from jaxlin.inputs import grid_size
@@ -143,9 +143,8 @@ def path(
             f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
         )
     count = grid_size(strengths)
-    wrapped = _PathModel(
-        model.target, model, None if count else penalties.l2(strengths).strength, count
-    )
+    grid = None if count else as_number("strengths", strengths, "finite and non-negative")
+    wrapped = _PathModel(model.target, model, grid, count)
     whole = fit(
         wrapped, X, y, weights=weights, extras=extras, tol=tol, max_steps=max_steps, memory=memory
     )

@@ -26,7 +26,8 @@ class Fit(Module):
     """A trained model, and how its training ended. It is a pytree.
 
     A direct call holds and returns NumPy arrays, which keep float64 whole. A batch of fits that
-    comes out of `vmap` predicts with the batch's axes first.
+    comes out of `vmap` predicts with the batch's axes first. `model` is the model as it was
+    fitted, with its number of classes and any default that came from the data.
     """
 
     model: Model

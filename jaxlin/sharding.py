@@ -27,6 +27,8 @@ def shard(X: Any, y: Any = None, weights: Any = None, *, mesh: Any = None) -> Sh
     """
     from jax.experimental.multihost_utils import process_allgather
 
+    if hasattr(X, "columns"):
+        raise TypeError("a sharded array has no column names to match later: pass X.to_numpy()")
     mesh = mesh or jax.make_mesh((jax.device_count(),), ("rows",), (AxisType.Auto,))
     X, devices = as_numbers("X", X), len(mesh.local_devices)
     y = None if y is None else np.asarray(as_array("y", y))

@@ -3,7 +3,7 @@ import gc
 import jax
 import pytest
 
-LONG_RUNS = ("test_docs", "test_hard_cases", "test_known_answers")
+LONG_RUNS = ("test_hard_cases", "test_known_answers")
 
 # Tracing makes many short-lived objects, and the default threshold collects far too often.
 gc.set_threshold(100_000)

@@ -40,7 +40,7 @@ def fits():
         "one_class": jl.fit(jl.one_class_svm(kernels.sigmoid(0.1)), X),
         "kernel_ridge": jl.fit(jl.kernel_ridge(kernels.linear(), 0.1), X, REAL),
         "pipeline": jl.fit(
-            jl.pipeline(*steps, jl.move_threshold(ridge, metric=jl.metrics.f1)), FRAME, BINARY
+            jl.move_threshold(jl.pipeline(*steps, ridge), metric=jl.metrics.f1), FRAME, BINARY
         ),
         "ensemble": jl.fit(
             jl.pipeline(

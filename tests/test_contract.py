@@ -77,7 +77,23 @@ TIGHT = 1e-9
 ROWS = 90
 
 
-@pytest.fixture(params=CASES, scope="module")
+# The default run has a model for each solver, and for the commonest wrappers.
+QUICK = [
+    "ridge",
+    "own loss",
+    "softmax",
+    "lasso",
+    "LDA",
+    "linear SVM",
+    "RBF SVM",
+    "kernel ridge",
+    "one-vs-one",
+    "pipeline",
+]
+NAMES = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in CASES]
+
+
+@pytest.fixture(params=NAMES, scope="module")
 def case(request):
     yield CASES[request.param]
     jax.clear_caches()

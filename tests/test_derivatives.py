@@ -102,6 +102,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_reverse_mode_matches_differences(name):
     with jax.enable_x64(True):
         both = jax.jit(jax.value_and_grad(FUNCTIONS[name]))

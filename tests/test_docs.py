@@ -49,6 +49,7 @@ def test_multiclass_example_names_a_bad_cell_in_the_users_file(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("name", ["feature_widths.py", "flipped_labels.py", "few_shot.py"])
+@pytest.mark.slow
 def test_a_gradient_beats_the_plain_way(name, monkeypatch, capsys):
     output = run_example(name, monkeypatch, capsys)
     plain, by_gradient = re.search(r"plain (\S+), by gradient (\S+)", output).groups()
@@ -67,6 +68,7 @@ def numbers(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_iris_overfits_at_a_large_gamma(numbers):
     linear, smooth, tight = numbers("iris")
     assert min(linear[-1], smooth[-1]) > 0.9 > tight[-1] and tight[-2] > 0.98
@@ -78,11 +80,13 @@ def test_lagrange_has_the_known_answers(numbers):
     assert hard == [0.5, 0.5, 0.25, 0.25] and soft[0][-1] > soft[1][-1] > soft[2][-1]
 
 
+@pytest.mark.slow
 def test_descent_nears_the_closed_form(numbers):
     best, *runs, stochastic, decayed = (line[-1] for line in numbers("descent"))
     assert best < min(runs) < 1.01 * best and decayed < stochastic
 
 
+@pytest.mark.slow
 def test_collinearity_is_tamed(numbers):
     lines = numbers("collinearity")
     assert lines[6][0] > 50 and abs(lines[-1][-1]) < abs(lines[-3][-1]) / 5
@@ -91,19 +95,22 @@ def test_collinearity_is_tamed(numbers):
 def test_the_scorecard_finds_the_true_odds_and_rising_rates(numbers):
     lines = numbers("scorecard")
     assert lines[5][0] == pytest.approx(0.9, abs=0.1)
-    assert lines[-3][-1] < 0.2 < lines[-2][-1] < 0.5 < lines[-1][-1]
+    assert lines[-4][-1] < 0.2 < lines[-3][-1] < 0.5 < lines[-2][-1]
 
 
+@pytest.mark.slow
 def test_every_way_with_imbalance_raises_the_recall(numbers):
     _, plain, *others = numbers("imbalance")
     assert len(others) == 8 and min(line[1] for line in others) > 2 * plain[1]
 
 
+@pytest.mark.slow
 def test_lda_projects_better_than_pca(numbers):
     (by_pca,), (by_lda,) = numbers("projection")
     assert by_lda > by_pca > 0.9
 
 
+@pytest.mark.slow
 def test_probes_peak_in_the_middle(numbers):
     accuracies = [line[0] for line in numbers("probes")[:-1]]
     assert np.argmax(accuracies) == 3 and accuracies[0] < 0.6

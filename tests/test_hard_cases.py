@@ -112,6 +112,7 @@ def kkt_violation(X, y, alpha, C, gamma):
     return residual[rising].max() - residual[falling].min()
 
 
+@pytest.mark.slow
 def test_no_false_success_at_large_c_in_float32():
     X, y = binary("spam")
     X, model = standardised(X).astype(np.float32), jl.kernel_svm(kernels.rbf(1e-3), C=1e5)

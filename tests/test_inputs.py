@@ -105,7 +105,7 @@ BAD_CALLS = [
     ({"X": X[:, :0]}, "X has no columns"),
     ({"X": [[1, 2], [3]]}, "not rectangular"),
     ({"X": X + 1j}, "real numbers"),
-    ({"X": scipy.sparse.csr_array((10**6, 10**6))}, "GiB as a dense array"),
+    ({"model": jl.lda(), "X": scipy.sparse.csr_array((90, 10**7))}, "dense X.* GiB"),
     ({"y": None}, "y is missing"),
     ({"y": np.ones(len(X))}, "only one class, 1.0"),
     ({"weights": Y}, "only one class, 1,"),

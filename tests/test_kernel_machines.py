@@ -166,6 +166,7 @@ def test_optax_reaches_smos_solution(model):
 
 
 @pytest.mark.parametrize("C", [0.1, 1, 10])
+@pytest.mark.slow
 def test_the_penalised_dual_in_a_users_own_loop(C):
     X, y = problem(2, 200)
     X, model = X.astype(np.float32), jl.kernel_svm(RBF, C)
@@ -229,6 +230,7 @@ def test_calibration_follows_the_real_class_ratio():
 
 
 @pytest.mark.parametrize("wrap", [jl.one_vs_one, jl.one_vs_rest])
+@pytest.mark.slow
 def test_multiclass_probabilities_are_as_good_as_libsvms(wrap):
     X, y = problem(4, 1200)
     fit = jl.fit(jl.calibrated(wrap(jl.kernel_svm(kernels.rbf(0.1)))), X[:600], y[:600])
@@ -245,6 +247,7 @@ def test_multiclass_probabilities_are_as_good_as_libsvms(wrap):
     assert log_loss(y[600:], ours) < 1.15 * log_loss(y[600:], theirs)
 
 
+@pytest.mark.slow
 def test_calibration_uses_scores_from_outside_the_fold():
     X, noise = problem(2, 400, 30)[0], np.random.default_rng(5).integers(0, 2, 400)
     inner = jl.kernel_svm(kernels.rbf(), 100)

@@ -57,6 +57,7 @@ def test_heart_scale():
     ("name", "C", "gamma", "right", "supports"),
     [("dna", 8, 1 / 64, 1133, 952), ("satimage", 16, 1, 1828, 1610), ("letter", 16, 4, 4885, 8718)],
 )
+@pytest.mark.slow
 def test_one_vs_one_rbf(name, C, gamma, right, supports, dtype):
     data = dataset(name)
     X, X_test = data["X"], data["X_test"]

@@ -62,7 +62,8 @@ DISTANCES = {
 def test_decoding(decoding):
     fit = jl.fit(jl.ecoc(jl.logistic(l2=0.01), CODE, decoding), X, Y)
     distances = DISTANCES[decoding](fit.column_scores(X), CODE)
-    assert_array_equal(fit.predict(X), distances.argmin(1))
+    # Some Manhattan distances are tied, so the class itself is up to rounding.
+    assert_allclose(distances[np.arange(len(X)), fit.predict(X)], distances.min(1), rtol=1e-13)
 
 
 def test_tied_votes_are_decided_by_margin():

@@ -1,5 +1,7 @@
 """Folds, cross-validation and grid search, against separate fits and scikit-learn."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -187,3 +189,42 @@ def test_a_split_keeps_rows_together_and_shares_equal():
 def test_mistakes_are_named(arguments, words):
     with pytest.raises((TypeError, ValueError), match=words):
         jl.cross_validate(**{"model": LOGISTIC, "X": X, "y": Y} | arguments)
+
+
+def test_a_ridge_search_is_separate_cross_validations():
+    X, y = problem("real")
+    found = jl.grid_search(jl.ridge, X, y, {"l2": [1.0, 0.1, np.full(4, 0.1)]}, FOLDS)
+    expected = jl.cross_validate(jl.ridge(0.1), X, y, FOLDS, metrics.mean_squared_error).scores
+    assert_allclose(found.scores[1:], [expected] * 2)
+    assert (
+        jl.grid_search(jl.ridge, X, y, {"l2": [1.0, 0.1]}, FOLDS, metrics.mean_squared_error).index
+        == 1
+    )
+
+
+def test_a_metrics_positive_class_is_a_label():
+    asked = [
+        partial(jl.metrics.recall, positive=1),
+        partial(jl.metrics.average_precision, positive=1),
+    ]
+    found = jl.cross_validate(LOGISTIC, X, Y + 1, FOLDS, asked[:1])
+    expected = jl.cross_validate(
+        LOGISTIC, X, 1 - Y, FOLDS, [metrics.recall_score, metrics.average_precision_score]
+    )
+    assert_allclose(found.scores, expected.scores)
+    assert_allclose(
+        jl.cross_validate(LOGISTIC, X, Y + 1, FOLDS, asked[1]).scores,
+        expected["average_precision_score"],
+    )
+
+
+def test_a_category_that_only_a_test_fold_holds_changes_nothing():
+    frame = pd.DataFrame({"x": X[:, 0], "kind": np.array(["b", "c"])[np.arange(90) % 2]})
+    frame.loc[3, "kind"] = "a"
+    model = jl.pipeline(jl.one_hot(drop_first=True), LOGISTIC)
+    alone = jl.fit(model, frame[FOLDS > 0], Y[FOLDS > 0]).decision_function(frame[FOLDS == 0])
+    assert_allclose(
+        jl.cross_validate(model, frame, Y, FOLDS).out_of_fold[FOLDS == 0], alone, atol=1e-7
+    )
+    with pytest.raises(ValueError, match="agree on one_hot"):
+        jl.grid_search(lambda model: model, frame, Y, {"model": [model, LOGISTIC]})

@@ -145,6 +145,11 @@ def test_gradients_flow_through_imputation_and_expansion():
         (lambda: jl.pipeline(jl.smote(), jl.ridge(1)), "need classes"),
         (lambda: jl.pipeline(jl.pca(), jl.impute(), jl.ridge(1)), "must come before pca"),
         (lambda: jl.pipeline(jl.smote(), jl.one_hot(), jl.logistic()), "must come before smote"),
+        (lambda: jl.pipeline(jl.smote(), jl.calibrated(jl.logistic())), "resampled rows"),
+        (
+            lambda: jl.pipeline(jl.impute(), jl.calibrated(jl.pipeline(jl.one_hot(), jl.lda()))),
+            "outermost",
+        ),
         (lambda: jl.one_vs_rest(jl.pipeline(jl.pca(), jl.logistic())), "inside it"),
         (lambda: jl.fit(jl.logistic(), FRAME, Y), r"'colour'.*one_hot"),
         (lambda: jl.fit(jl.one_hot("height"), FRAME), "'height', which X lacks"),
@@ -168,3 +173,20 @@ def test_adult_from_a_csv_to_a_saved_model(tmp_path):
     search = jl.grid_search(build, train, y, {"l2": [1e-2, 1e-4]}, 3, jl.metrics.auc)
     jl.save(search.best, tmp_path / "adult")
     assert jl.metrics.auc(y_test, jl.load(tmp_path / "adult").decision_function(test)) > 0.90
+
+
+def test_categories_keep_their_order_and_their_kind(tmp_path):
+    frame = pd.DataFrame(
+        {"band": pd.cut(X[:, 1], [0, 95, 105, 200]), "share": np.arange(90) % 2 / 10}
+    )
+    jl.save(jl.fit(jl.one_hot("share", drop_first=True), frame), tmp_path / "fit")
+    coder = jl.load(tmp_path / "fit")
+    assert coder.transformed_names == ["band=(95, 105]", "band=(105, 200]", "share=0.1"]
+    assert_array_equal(coder.transform(frame.astype({"share": "float32"}))[:, 2], np.arange(90) % 2)
+    with pytest.raises(TypeError, match="'band' of X holds 1"):
+        coder.transform(frame.assign(band=1))
+
+
+def test_one_hot_passes_missing_numbers_on_to_impute():
+    features = jl.fit(jl.pipeline(jl.one_hot(), jl.impute()), HOLED).transform(HOLED)
+    assert_allclose(features, impute.SimpleImputer().fit_transform(HOLED))

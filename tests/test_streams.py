@@ -139,3 +139,9 @@ def test_online_learning_scans_under_jit_and_takes_sparse_rows():
     assert_allclose(
         scanned(X.reshape(4, 128, 4), y.reshape(4, 128)).params.w, direct.params.w, rtol=1e-3
     )
+
+
+def test_a_resumed_stream_may_bring_a_new_class():
+    X, y = raw(3)
+    fit = jl.fit_stream(jl.fit_stream(jl.lda(), [(X[y < 2], y[y < 2])]), [(X[y == 2], y[y == 2])])
+    assert_allclose(fit.predict_proba(X), jl.fit(jl.lda(), X, y).predict_proba(X), atol=1e-7)

@@ -1,5 +1,6 @@
 """The names of the input's columns, and the categories of those that hold categories."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -43,6 +44,23 @@ def _holds_labels(vector: Any) -> bool:
     return values.dtype.kind in "OSU" and any(isinstance(value, str) for value in values)
 
 
+def _values(vector: Any) -> list[Any]:
+    """With labels such as dates and intervals as their text."""
+    values = np.asarray(as_array("X", vector)).tolist()
+    odd = {
+        value: value.item() if isinstance(value, np.number | np.bool_) else str(value)
+        for value in set(values)
+        if not isinstance(value, str | int | float) and not is_missing(value)
+    }
+    return [odd.get(value, value) for value in values] if odd else values
+
+
+def _in_order(labels: set[Any], vector: Any) -> tuple[Any, ...]:
+    declared = getattr(vector.dtype, "categories", ())
+    place = {v: k for k, v in enumerate(_values(np.array(declared, object)))}
+    return tuple(sorted(labels, key=lambda v: (place.get(v, 0), type(v) is str, v)))
+
+
 def find_columns(X: Any, named: Any, used: np.ndarray | None) -> Columns:
     """With the categories of every text or categorical column, and of those that are `named`."""
     vectors, names = _vectors(X, None)
@@ -58,19 +76,23 @@ def find_columns(X: Any, named: Any, used: np.ndarray | None) -> Columns:
             continue
         if is_traced(vector):
             raise ValueError("a traced X needs its categories: one_hot({column: [0, 1, 2]})")
-        values = np.asarray(as_array("X", vector))
-        distinct = set((values if used is None else values[used]).tolist())
-        labels = sorted(
-            (v for v in distinct if not is_missing(v)), key=lambda v: (type(v) is str, v)
+        distinct = set(
+            _values(vector) if used is None else itertools.compress(_values(vector), used)
         )
-        found.append(Categories(position, tuple(labels), coded, len(labels) < len(distinct)))
+        labels = _in_order({value for value in distinct if not is_missing(value)}, vector)
+        found.append(Categories(position, labels, coded, len(labels) < len(distinct)))
     return Columns(names, tuple(found))
 
 
-def _codes(vector: Any, labels: tuple[Any, ...]) -> np.ndarray:
+def _codes(name: str, vector: Any, labels: tuple[Any, ...]) -> np.ndarray:
     """Each value's index among the labels; -1 if it is not one, and NaN if it is missing."""
-    values = as_array("X", vector).tolist()
+    values = _values(vector)
     index = {value: np.nan if is_missing(value) else -1 for value in set(values)}
+    kinds = {isinstance(label, str) for label in labels}
+    for value in (
+        v for v, code in index.items() if code < 0 and kinds and isinstance(v, str) not in kinds
+    ):
+        raise TypeError(f"{name} holds {value!r}, but its categories are like {labels[0]!r}")
     index |= {label: code for code, label in enumerate(labels)}
     return np.fromiter(map(index.__getitem__, values), np.float32, len(values))
 
@@ -82,10 +104,9 @@ def read_features(X: Any, columns: Columns) -> tuple[Any, Columns]:
         X, names = as_matrix("X", X, columns.names)
         return X, columns._replace(names=names)
     vectors, names = _vectors(X, columns.names)
+    titles = [f"column {name!r} of X" for name in names or range(len(vectors))]
     numbers = [
-        _codes(vector, coded[j])
-        if j in coded
-        else as_numbers(f"column {j if names is None else names[j]!r} of X", vector)
+        _codes(titles[j], vector, coded[j]) if j in coded else as_numbers(titles[j], vector)
         for j, vector in enumerate(vectors)
     ]
     return stacked_columns(numbers), columns._replace(names=names)

@@ -105,6 +105,11 @@ class Static:
     value: Any
 
 
+def shown_value(value: Any) -> str:
+    is_scalar = isinstance(value, np.ndarray | np.generic | Array) and not value.ndim
+    return f"{value:.6g}" if is_scalar and not is_traced(value) else repr(value)
+
+
 def as_part(name: str, value: Any) -> Any:
     if isinstance(value, type):
         raise TypeError(f"{name} is the class {value.__name__}: call it, as {value.__name__}(...)")
@@ -114,7 +119,7 @@ def as_part(name: str, value: Any) -> Any:
     return value if is_pytree else Function(value)
 
 
-def _as_number(name: str, value: Any, must_be: str) -> Any:
+def as_number(name: str, value: Any, must_be: str) -> Any:
     if type(value) is float and _RANGES[must_be](value):
         return value
     if is_traced(value):
@@ -163,7 +168,7 @@ class Module:
             if not field.metadata or value is None:
                 continue
             if "must_be" in field.metadata:
-                vars(self)[field.name] = _as_number(field.name, value, field.metadata["must_be"])
+                vars(self)[field.name] = as_number(field.name, value, field.metadata["must_be"])
             elif "part" in field.metadata:
                 vars(self)[field.name] = as_part(field.name, value)
 
@@ -188,7 +193,7 @@ class Module:
 
     def __repr__(self) -> str:
         shown = (
-            f"{field.name}={value!r}"
+            f"{field.name}={shown_value(value)}"
             for field, value in self._fields()
             if field.repr and value is not None and value is not field.default
         )

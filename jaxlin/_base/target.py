@@ -75,7 +75,7 @@ class Target(Module):
             xp = np if isinstance(self.class_weight, np.ndarray) else jnp
             order = [labels.index(name) if name in labels else -1 for name in names]
             in_order = xp.append(self.class_weight, 1.0)[np.array(order)]
-            return bound.replace(weighted_labels=None, class_weight=in_order)
+            return bound.replace(weighted_labels=tuple(names), class_weight=in_order)
         if self.class_weight is not None and jnp.shape(self.class_weight) != (len(classes),):
             raise ValueError(
                 f"class_weight needs one entry for each of the {len(classes)} classes, "

@@ -152,10 +152,12 @@ def risk_bands(
     count = rows.class_totals(in_band, len(tops))
     lows = np.append(1, tops[:-1] + 1)
     columns = {"from": lows, "to": tops, "count": count, "share": count / rows.mass}
+    notes = []
     if y is not None:
         if (chosen := chosen_class(data, "auto", positive)) is None:
             raise ValueError(f"say which of {data.classes} is the risk with positive=")
         events = rows.class_totals(np.where(rows.y == chosen, in_band, len(tops)), len(tops))
         columns["observed rate"] = ratio(events, count, np.nan)
+        notes = [f"The observed rate is that of {data.classes[chosen]}."]
     names = list(map(str, bands))
-    return RiskBands(to_labels(index, np.array(names)), Table("Risk bands", names, columns))
+    return RiskBands(to_labels(index, np.array(names)), Table("Risk bands", names, columns, notes))

@@ -86,7 +86,8 @@ class Summary:
         names = self.names
         columns = {"coef": self.coef, **self._inference}
         if hasattr(self, "odds_ratio"):
-            columns["odds ratio"] = self.odds_ratio
+            unknown = False if self.refusal else np.isnan(self.stderr)
+            columns["odds ratio"] = np.where(unknown, np.nan, self.odds_ratio)
         columns = {
             name: np.reshape(values, self.coef.shape).T.ravel() for name, values in columns.items()
         }

@@ -12,6 +12,7 @@ from jaxlin import codes, losses, penalties
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
 from jaxlin._base.mesh import on_host
+from jaxlin._base.products import full_precision
 from jaxlin._base.pytree import Module, PyTree, is_transforming, static
 from jaxlin._base.target import Target
 from jaxlin.models.bare import as_model
@@ -151,7 +152,8 @@ def _scaled(
         softened = jnp.where(signs > 0, side + 1, 1) / (side + 2)
         return platt.train(Data(scores[:, None], softened, weights), exact, None, None)
 
-    each = jax.vmap(fit_column, 1)(scores, model.signs(data))
+    with full_precision():
+        each = jax.vmap(fit_column, 1)(scores, model.signs(data))
     slope, offset = (
         jnp.where(each.status == Status.INVALID, 0, leaf.ravel()) for leaf in each.params
     )

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxlin import losses, penalties
 from jaxlin._base.data import Data
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, holds_users, is_users, part, static
+from jaxlin._base.pytree import PyTree, holds_users, is_users, part, shown_value, static
 from jaxlin._base.sparse import is_sparse
 from jaxlin._base.target import Target
 from jaxlin.design import Design, Linear
@@ -34,6 +34,10 @@ from jaxlin.solvers.linear_problem import (
 )
 from jaxlin.solvers.newton import newton
 
+_PRESETS: dict[Any, str] = {
+    (losses.squared, "real"): "least_squares",
+    (losses.cross_entropy, "logit"): "logistic",
+}
 _PROBE_ROWS = 16
 _MOST_GRAM_FEATURES = 2048
 
@@ -206,6 +210,17 @@ class LinearModel(Model):
         return Footprint(data.X.dtype.itemsize * (24 * rows + own_rows * d + 4 * min(d, rows) ** 2))
 
     def __repr__(self) -> str:
+        terms = {type(t).__name__: t for t in penalties.terms(self.penalty)}
+        preset = _PRESETS.get((type(self.loss), self.target.kind))
+        plain = (
+            self.intercept
+            and not self.inverse_link
+            and len(terms) == len(penalties.terms(self.penalty))
+        )
+        if preset and plain and set(terms) <= {"l1", "l2"}:
+            return (
+                f"{preset}({', '.join(f'{k}={shown_value(t.strength)}' for k, t in terms.items())})"
+            )
         parts = {"penalty": self.penalty, "link": self.inverse_link}
         shown = "".join(f", {name}={value}" for name, value in parts.items() if value is not None)
         return f"linear_model({self.loss!r}{shown}{'' if self.intercept else ', intercept=False'})"

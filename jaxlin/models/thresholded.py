@@ -1,7 +1,7 @@
 """A classifier whose decision threshold is moved, while its probabilities stay as they are."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data
-from jaxlin._base.pytree import Module, PyTree, is_traced, part, static
+from jaxlin._base.pytree import Module, PyTree, is_traced, static
 from jaxlin._base.target import Target
 from jaxlin.losses import cross_entropy
-from jaxlin.metrics.calling import measured, trait
+from jaxlin.metrics.calling import Measure
 from jaxlin.models.bare import as_model
 from jaxlin.models.held_out import out_of_fold, require_two_rows_a_class
 from jaxlin.models.predictor import Fitted, Predictor
@@ -40,7 +40,7 @@ class _Scores(Module):
 class Thresholded(Composite):
     costs: Target
     """Its class weights are the costs, or are balanced."""
-    metric: Callable[..., Array] | None = part()
+    metric: Measure | None
     count: int = static()
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
@@ -48,11 +48,12 @@ class Thresholded(Composite):
             if len(classes) > 2:
                 raise ValueError(f"a tuned threshold is for two classes, but y has {len(classes)}")
             require_two_rows_a_class(self, classes, data)
+        bound = super().bind(classes, data)
         try:
-            return super().bind(classes, data).replace(costs=self.costs.for_classes(classes))
+            costs = self.costs.for_classes(classes)
         except ValueError as error:
-            self.inner.bind(classes, data)
             raise ValueError(str(error).replace("class_weight", "costs")) from None
+        return bound.replace(costs=costs, metric=self.metric and self.metric.for_classes(classes))
 
     def link(self, scores: Array) -> Array:
         if self.metric is None:
@@ -73,7 +74,7 @@ class Thresholded(Composite):
         return Moved(self.inner.row_leaves(), False)  # type: ignore[arg-type]
 
     def exercise(self, data: Data, params: PyTree) -> PyTree:
-        value = self.metric and measured(self.metric, data.y, data.y, data.counts, 2)
+        value = self.metric and self.metric(data.y, data.y, data.counts, 2)
         return super().exercise(data, params), value
 
     def fitted(
@@ -93,7 +94,7 @@ class Thresholded(Composite):
         return f"move_threshold({self.inner!r}{rule})"
 
 
-def _best_threshold(model: Thresholded, data: Data, scores: Array) -> Array:
+def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
     """Just under the score of a positive row, since passing a negative one gains nothing."""
     counted = jnp.where(data.counts > 0, scores, jnp.inf), data.counts * data.y
     ordered, weights = lax.sort(counted, num_keys=1)
@@ -101,11 +102,11 @@ def _best_threshold(model: Thresholded, data: Data, scores: Array) -> Array:
     above = ordered[jnp.searchsorted(ladder, rungs * ladder[-1])]
     place = jnp.searchsorted(ordered, above)
     candidates = jnp.where(place > 0, (ordered[place - 1] + above) / 2, above - 1)
-    sign = 1 if trait(model.metric, "greater_is_better", True) else -1
+    sign = 1 if metric.greater_is_better else -1
 
     def merit(threshold: Array) -> Array:
         decided = (scores > threshold).astype(jnp.int32)
-        return sign * measured(model.metric, data.y, decided, data.counts, 2)
+        return sign * metric(data.y, decided, data.counts, 2)
 
     merits = lax.map(merit, candidates, batch_size=16)
     best = merits == jnp.nanmax(merits)
@@ -117,7 +118,7 @@ def _moved(
     model: Thresholded, data: Data, whole: Solution, folds: Any, options: Options
 ) -> Solution:
     data = model.target.indexed(data)
-    if folds is None:
+    if model.metric is None:
         totals = model.target.class_totals(data)
         costs = (
             1 / jnp.where(totals > 0, totals, 1)
@@ -128,7 +129,7 @@ def _moved(
         shift = shift - shift.mean() if len(shift) > 2 else shift[1] - shift[0]
     else:
         scores, statuses, fragile = folds
-        shift = -_best_threshold(model, data, lax.stop_gradient(scores))
+        shift = -_best_threshold(model.metric, data, lax.stop_gradient(scores))
         status = jnp.maximum(whole.status, statuses.max())
         whole = whole._replace(status=status, fragile=whole.fragile | fragile.any())
     valid = (whole.status != Status.INVALID) & jnp.isfinite(shift).all()
@@ -152,7 +153,7 @@ class _Shifted(Predictor):
 
 
 def move_threshold(
-    model: Any, *, costs: Any = None, metric: Callable[..., Any] | None = None, folds: int = 5
+    model: Any, *, costs: Any = None, metric: Any = None, folds: int = 5
 ) -> Thresholded:
     """`model`, deciding at another threshold. Its probabilities do not change.
 
@@ -170,7 +171,8 @@ def move_threshold(
         raise TypeError(f"move_threshold needs a classifier at its own threshold, got {model!r}")
     if costs is not None and metric is not None:
         raise ValueError("give costs or a metric, not both")
-    if getattr(metric, "needs", "prediction") != "prediction":
+    metric = None if metric is None else Measure.of(metric)
+    if metric and metric.needs != "prediction":
         raise ValueError("that metric does not depend on the threshold: choose one of predictions")
     if metric is None and model.is_rebalanced:
         raise ValueError(

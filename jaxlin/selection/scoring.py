@@ -1,6 +1,7 @@
 """Metrics on the training and the test rows of each fold."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,38 +12,26 @@ from jax import Array
 from jaxlin import metrics
 from jaxlin._base.data import Data
 from jaxlin._base.labels import to_labels
-from jaxlin._base.pytree import Function, Module, is_transforming, is_users, static
+from jaxlin._base.pytree import Function, Module, is_transforming, static
 from jaxlin.inputs import Inputs
-from jaxlin.metrics.calling import measured, trait
+from jaxlin.metrics.calling import Measure
 from jaxlin.models.base import Model
 from jaxlin.models.held_out import Folds
 from jaxlin.models.predictor import Predictor
 
 
-def read_metrics(metric: Any, model: Model) -> dict[str, Function]:
+def read_metrics(metric: Any, model: Model) -> dict[str, Measure]:
     """By name. The first is the one that decides."""
     if model.target.kind == "none":
         raise TypeError(f"{model!r} predicts no target, so there is nothing to validate")
-    if metric is None:
+    if metric is None or metric == {}:
         metric = metrics.mse if model.target.kind == "real" else metrics.accuracy
-    listed = metric.values() if isinstance(metric, Mapping) else metric
-    listed = list(listed) if isinstance(metric, Mapping | list | tuple) else [metric]
-    found: list[Any] = [
-        getattr(metrics, each, each) if isinstance(each, str) else each for each in listed
-    ]
-    for each in found or [None]:
-        if not callable(each) or (not is_users(Function(each)) and not hasattr(each, "needs")):
-            raise TypeError(
-                f"a metric is a function that gives one number, such as metrics.f1; got {each!r}"
-            )
-    names = (
-        metric
-        if isinstance(metric, Mapping)
-        else [trait(each, "__name__", "metric") for each in found]
-    )
-    if len(set(names)) < len(found):
+    if isinstance(metric, Mapping):
+        return {name: Measure.of(each) for name, each in metric.items()}
+    found = [*map(Measure.of, metric if isinstance(metric, list | tuple) and metric else [metric])]
+    if len({each.name for each in found}) < len(found):
         raise ValueError("two metrics have one name: pass a dict from names to metrics")
-    return {name: Function(each) for name, each in zip(names, found, strict=True)}
+    return {each.name: each for each in found}
 
 
 def outputs(model: Model, predictor: Predictor, X: Any, needs: tuple[str, ...]) -> dict[str, Array]:
@@ -64,18 +53,18 @@ class Verdict(NamedTuple):
 class Scoring(Module):
     """A judge. It measures in the compiled program, or leaves that to `on_host`."""
 
-    metrics: tuple[Function, ...]
+    metrics: tuple[Measure, ...]
     kept: tuple[str, ...] = static()
     """Outputs to give for each row."""
 
     def __call__(self, model: Model, predictor: Predictor, data: Data, fold: Folds) -> Verdict:
-        needs = tuple(trait(metric, "needs", "prediction") for metric in self.metrics)
+        needs = tuple(metric.needs for metric in self.metrics)
         found = outputs(model, predictor, data.X, needs + self.kept)
         classes = model.target.size if model.target.has_classes else None
 
         def measure(rows: Array) -> Array:
             values = [
-                measured(metric, data.y, found[need], data.counts * rows, classes)
+                metric(data.y, found[need], data.counts * rows, classes)
                 for metric, need in zip(self.metrics, needs, strict=True)
             ]
             return jnp.array(values, data.X.dtype)
@@ -85,28 +74,32 @@ class Scoring(Module):
 
 
 def scoring(
-    named: dict[str, Function], given: Inputs, folds: Folds, kept: tuple[str, ...]
+    named: dict[str, Measure], given: Inputs, folds: Folds, kept: tuple[str, ...]
 ) -> tuple[Scoring, Any]:
     """The judge, and what finishes its verdicts on the host, if anything has to.
 
     A direct call runs a user's metrics there, on their own labels and only the fold's rows. It runs
     metrics that sort there too, because NumPy sorts far faster than XLA.
     """
-    functions = tuple(named.values())
-    needs = tuple(trait(metric, "needs", "prediction") for metric in functions)
-    if is_transforming() or not (any(map(is_users, functions)) or "score" in needs):
-        return Scoring(functions, kept), None
+    functions = tuple(each.for_classes(given.classes) for each in named.values())
+    needs = tuple(metric.needs for metric in functions)
+    if is_transforming() or not (any(not each.is_ours for each in functions) or "score" in needs):
+        # As a new function, a user's is traced afresh, with whatever it closes over now.
+        fresh = (
+            m if m.is_ours else m.replace(function=Function(partial(m.plain))) for m in functions
+        )
+        return Scoring(tuple(fresh), kept), None
     data, classes = jax.tree.map(np.asarray, given.data.replace(X=None)), given.classes
 
-    def measure(metric: Function, need: str, output: np.ndarray, times: np.ndarray) -> float:
+    def measure(metric: Measure, need: str, output: np.ndarray, times: np.ndarray) -> float:
         weights = times if data.weights is None else times * data.weights
         rows = np.flatnonzero(weights)
         y, output, weights = data.y[rows], output[rows], weights[rows]
         weights = None if (weights == 1).all() else weights
-        if classes is None or not is_users(metric):
-            return measured(metric, y, output, weights, None if classes is None else len(classes))
+        if classes is None or metric.is_ours:
+            return metric(y, output, weights, None if classes is None else len(classes))
         output = to_labels(output, classes) if need == "prediction" else output
-        return measured(metric, classes[y], output, weights, None)
+        return metric(classes[y], output, weights, None)
 
     def finish(verdicts: Verdict, fold: int) -> Verdict:
         scores = [

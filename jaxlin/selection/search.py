@@ -8,14 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import inputs, metrics
+from jaxlin import inputs
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import computed_in
 from jaxlin._base.padding import aligned, padded
 from jaxlin._base.pytree import Static, is_traced, is_transforming, namespace, static
 from jaxlin._base.table import Table
 from jaxlin.fitting import fit_inputs
-from jaxlin.metrics.calling import trait
 from jaxlin.models.bare import as_model
 from jaxlin.models.held_out import Folds
 from jaxlin.moments import Moments
@@ -87,11 +86,12 @@ def _read_grid(grid: Any) -> dict[str, list[Any]]:
 
 def _held(values: list[Any]) -> Any:
     numeric = all(isinstance(v, int | float | np.number | np.ndarray | jax.Array) for v in values)
+    numeric = numeric and len(set(map(np.shape, values))) == 1
     return namespace(values).asarray(values) if numeric else Static(tuple(values))
 
 
 def _moments_suffice(models: list[Any], named: dict[str, Any]) -> bool:
-    squares = all(each.function in (metrics.mse, metrics.r2) for each in named.values())
+    squares = all(each.is_ours and each.name in ("mse", "r2") for each in named.values())
     linear = squares and not is_transforming() and models[0].target.kind == "real"
     return linear and all(m.needs_only_moments and not m.last.inverse_link for m in models)
 
@@ -161,6 +161,8 @@ def grid_search(
         for setting in itertools.product(*values.values())
     ]
     named, options = read_metrics(metric, models[0]), inputs.settings(key=key, **settings)
+    if any(model.categorical != models[0].categorical for model in models):
+        raise ValueError("the settings must agree on one_hot and its columns: search each apart")
     given = inputs.read(models[0], X, y, weights, extras)
     split = read_folds(given, folds, groups, key, stratify and models[0].target.has_classes)
     if options.solver is None and _moments_suffice(models, named):
@@ -169,7 +171,7 @@ def grid_search(
     outcome = validate(models, given, split, judge, options, progress, finish)
     scores, xp = outcome.verdict.scores, namespace(outcome)
     name, deciding = next(iter(named.items()))
-    merit = scores[:, :, 0, 1].mean(1) * (1 if trait(deciding, "greater_is_better", True) else -1)
+    merit = scores[:, :, 0, 1].mean(1) * (1 if deciding.greater_is_better else -1)
     if not is_traced(merit) and np.isnan(merit).all():
         raise ValueError(f"{name} is undefined on some fold, as when it lacks a class: use fewer")
     index = xp.where(xp.isnan(merit), -np.inf, merit).argmax()

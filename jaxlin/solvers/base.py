@@ -43,7 +43,7 @@ _MESSAGES = {
     ),
     Status.INSEPARABLE: "no plane separates the classes, to within rounding: give a finite C",
     Status.DIVERGED: "the objective grew: lower the learning rate",
-    Status.INVALID: "the data, the labels or a hyperparameter is invalid",
+    Status.INVALID: "the data or a hyperparameter is invalid, or a label is not below n_classes",
 }
 
 

@@ -28,6 +28,9 @@ class GramProblem(LinearProblem):
     def image(self, theta: Array) -> Array:
         return theta[:0]
 
+    def pull(self, slopes: Array) -> Array:
+        return jnp.zeros_like(self.start)
+
     def _misfit_and_slope(self, theta: Array) -> tuple[Array, Array]:
         offset = theta - self.origin
         bent = matmul(self.gram, offset)

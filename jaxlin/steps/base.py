@@ -19,6 +19,8 @@ NO_TARGET = Target("none")
 class Step(Model):
     """A subclass defines `learn` and `transform`. Autodiff follows both as they are."""
 
+    takes_gaps = False
+
     def learn(self, data: Data) -> PyTree:
         raise NotImplementedError
 
@@ -49,7 +51,7 @@ def _learnt(step: Step, data: Data) -> Solution:
     zero, status = jnp.zeros((), data.X.dtype), jnp.int32(Status.CONVERGED)
     solution = Solution(step.zeros(data), zero, zero, jnp.int32(0), status, jnp.array(False))
     # What follows a step that takes missing values will find any that are left.
-    known = data.replace(X=without_gaps(data.X, bool(step.gaps)))
+    known = data.replace(X=without_gaps(data.X, step.takes_gaps))
     return invalidated(solution, step.in_range() & known.is_valid())
 
 

@@ -23,6 +23,8 @@ class Impute(Step):
     statistic: str | None = static()
     value: Any = number("finite")
 
+    takes_gaps = True
+
     @property
     def gaps(self) -> bool:
         return True

@@ -26,6 +26,8 @@ class OneHot(Step):
     drop_first: bool = static()
     categories: tuple[Categories, ...] = static(default=())
 
+    takes_gaps = True
+
     @property
     def categorical(self) -> Any:
         return dict(self.named)
@@ -70,20 +72,31 @@ class OneHot(Step):
         values = np.array([each.value or 0 for each in outputs], X.dtype)[None]
         sources = X[:, np.array([each.source for each in outputs], np.int32)]
         matches = (sources == values) | (jnp.isnan(sources) & np.isnan(values))
+        if (values != values.round()).any():
+            # A fraction is the same category in float32 as in float64.
+            single = sources.astype(np.float32) == values.astype(np.float32)
+            matches |= single & (values != values.round())
         return jnp.where(passes, sources, matches.astype(X.dtype))
 
     def learn(self, data: Data) -> Array:
         """0 for a category that only rows of weight 0 hold, such as those of a validation fold."""
-        indicators = np.isin(
-            np.arange(self.width(data.X.shape[1])), self.indicators(data.X.shape[1])
-        )
-        return ((self._coded(data.X) != 0).any(0) | ~indicators).astype(data.X.dtype)
+        coded, outputs = self._coded(data.X) != 0, self._outputs(data.X.shape[1])
+        kept = coded.any(0) | np.array([each.value is None for each in outputs])
+        for position in self.gaps if self.drop_first else ():
+            # If no row holds the category that was left out, the next one takes its place.
+            if (own := np.flatnonzero([each.source == position for each in outputs])).size:
+                first = jnp.asarray(own)[kept[own].argmax()]
+                kept = kept.at[first].set(kept[first] & ~coded[:, own].any(1).all())
+        return kept.astype(data.X.dtype)
 
     def transform(self, params: Array, X: Array) -> Array:
         return self._coded(dense(X)) * params[None]
 
     def __repr__(self) -> str:
-        return f"one_hot({'drop_first=True' * self.drop_first})"
+        shown = [str([*self.categorical])] * bool(self.named) + [
+            "drop_first=True"
+        ] * self.drop_first
+        return f"one_hot({', '.join(shown)})"
 
 
 def one_hot(columns: Any = (), *, drop_first: bool = False) -> OneHot:
@@ -95,8 +108,8 @@ def one_hot(columns: Any = (), *, drop_first: bool = False) -> OneHot:
     Args:
         columns: further columns to treat as categories, by name or position. A dict from each to
             its categories fixes their order, and is needed if `X` is traced.
-        drop_first: leaves out each first category, which an unpenalised model needs for its
-            coefficients to be determined.
+        drop_first: leaves out each first category (in sorted or declared order), which an
+            unpenalised model needs for its coefficients to be determined.
     """
     if not isinstance(columns, Mapping):
         columns = dict.fromkeys([columns] if isinstance(columns, str | int) else columns)

@@ -14,7 +14,9 @@ from jaxlin._base.products import full_precision
 from jaxlin._base.pytree import PyTree, is_traced, is_transforming, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
+from jaxlin.models.calibrated import Calibrated
 from jaxlin.models.predictor import Fitted, Predictor, Trials
+from jaxlin.models.thresholded import Thresholded
 from jaxlin.models.training import invalidated
 from jaxlin.models.wrapper import Composite, passing_on
 from jaxlin.solvers.base import Options, Solution
@@ -261,6 +263,11 @@ def _joined(steps: list[Solution | None], last: Solution) -> Solution:
 
 def _require_order(parts: list[Model]) -> None:
     """What takes text or missing values comes before anything that does arithmetic."""
+    *steps, last = parts
+    if steps and isinstance(last, Composite) and last.categorical is not None:
+        raise ValueError("one_hot must be in the outermost pipeline, where the frame comes in")
+    if isinstance(last, Calibrated | Thresholded) and any(isinstance(s, Sampler) for s in steps):
+        raise ValueError(f"{last!r} would see the resampled rows: put the whole pipeline inside it")
     for index, part in enumerate(parts):
         allowed = {OneHot: Scaler | Impute | Sampler, Impute: OneHot | Sampler}.get(type(part))
         for earlier in parts[:index] if allowed else ():

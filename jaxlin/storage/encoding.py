@@ -1,6 +1,7 @@
 """A fit as JSON and named arrays, and back. Reading builds only this package's own data types."""
 
 import dataclasses
+import itertools
 import sys
 from functools import cache
 from typing import Any
@@ -14,7 +15,8 @@ from jaxlin._base.labels import Classes
 from jaxlin._base.pytree import Function, Module
 from jaxlin.streaming.online import NOT_SAVED
 
-_NOT_STORED = ("jaxlin.solvers.", "jaxlin.selection.", "jaxlin.metrics.")
+_PLACES = "_base design kernels losses metrics.calling models moments penalties result solvers.base"
+_STORED = tuple(f"jaxlin.{place}" for place in (*_PLACES.split(), "steps", "streaming"))
 _VAGUE_FIELDS = ("function", "terms", "inner", "left", "right")
 
 
@@ -27,16 +29,13 @@ def _field_names(kind: type) -> list[str] | None:
 @cache
 def _types() -> dict[str, type]:
     """By their bare names, so that a type can move between modules."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_STORED)]
     return {
         kind.__name__: kind
-        for name, module in list(sys.modules.items())
-        if name.startswith("jaxlin.")
-        and (not name.startswith(_NOT_STORED) or name.endswith(".base"))
+        for module in modules
         for kind in vars(module).values()
-        if isinstance(kind, type)
-        and kind.__module__ == name
-        and kind is not Module
-        and _field_names(kind) is not None
+        if isinstance(kind, type) and kind.__module__ == module.__name__ and kind is not Module
+        if _field_names(kind) is not None
     }
 
 
@@ -65,8 +64,8 @@ class Encoder:
     def _named(self, identity: Any, own: str, role: str) -> str:
         if identity not in self.users:
             name = own if own.isidentifier() else role
-            clashes = sum(other.rstrip("_0123456789") == name for other in self.users.values())
-            self.users[identity] = f"{name}_{clashes + 1}" if clashes else name
+            names = (f"{name}_{n}" if n > 1 else name for n in itertools.count(1))
+            self.users[identity] = next(each for each in names if each not in self.users.values())
         return self.users[identity]
 
     def __call__(self, value: Any, role: str = "model") -> Any:

@@ -52,7 +52,7 @@ def _planned(model: Any) -> tuple[Totals, bool]:
             "fit_stream takes a linear model with a smooth loss, lda, pca, a scaler, or a pipeline "
             f"of those; got {model!r}. For a hinge loss, use partial_fit"
         )
-    return Totals(scaled, bool(rest)), again
+    return Totals(model, scaled, bool(rest)), again
 
 
 def _fixed_weights(model: Any, totals: Totals, classes: np.ndarray | None) -> tuple[Any, float]:
@@ -159,9 +159,10 @@ def fit_stream(
             several passes, one that can be read again, or a function that gives a fresh one.
     """
     earlier = model if isinstance(model, Fit) else None
-    totals, again = _planned(model := earlier.model if earlier else model)
-    if earlier and not isinstance(totals := earlier._solution.state, Totals):
+    totals, again = (earlier._solution.state, False) if earlier else _planned(model)
+    if not isinstance(totals, Totals):
         raise TypeError("only a one-pass fit from fit_stream can take more batches")
+    model = totals.model
     source, options = (
         Source(model, batches, earlier, progress),
         inputs.settings(tol=tol, max_steps=max_steps),

@@ -34,7 +34,7 @@ from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.descent import Stepper
 from jaxlin.streaming.pieces import Spread, piece_rows, pieces
 
-DEFAULT_BATCH_SIZE = 64
+DEFAULT_BATCH_SIZE, _STEPS_BEHIND_A_FIT = 64, 1000
 NOT_SAVED = "not saved"
 """In place of the optimizer of a fit that was loaded."""
 
@@ -48,11 +48,13 @@ class Online(Module):
     """Of the optimizer's state, whose structure the optimizer tells again."""
 
 
-def _adagrad_norm(unit: Array) -> optax.GradientTransformation:
+def _adagrad_norm(unit: Array, fresh: Array) -> optax.GradientTransformation:
     """Steps of `unit * gradient / sqrt(sum of squared norms so far)` (Ward, Wu and Bottou 2019)."""
 
     def update(gradient: PyTree, total: Array, params: PyTree = None) -> tuple[PyTree, Array]:
-        total += optax.tree.norm(gradient, squared=True)
+        # Parameters that are already fitted take the short steps of one that has come far.
+        head_start = jnp.where((total == 0) & ~fresh, _STEPS_BEHIND_A_FIT, 1)
+        total += head_start * optax.tree.norm(gradient, squared=True)
         return optax.tree.scale(-unit * lax.rsqrt(jnp.where(total > 0, total, 1)), gradient), total
 
     return optax.GradientTransformation(lambda _: jnp.zeros_like(unit), update)
@@ -63,7 +65,7 @@ def _descended(
 ) -> tuple[Linear, list[Array], Array]:
     """One model's parameters, optimizer state and mean objective, after the first `count` rows."""
     assert online.spread is not None
-    idle = ~data.counts.any()
+    idle, fresh = ~data.counts.any(), ~params.w.any() & ~params.b.any()
     data = model.prepared(data.replace(weights=jnp.where(idle, 1, data.counts)))
     problem, unit = model.plain_problem(data, params, Options()), jnp.ones((), data.X.dtype)
     if model.target.kind == "real" and not (model.inverse_link or hasattr(model.loss, "link")):
@@ -71,7 +73,6 @@ def _descended(
         level = jnp.average(data.y, 0, data.counts) * model.intercept
         unit = jnp.sqrt(jnp.average((data.y - level[None]) ** 2, 0, data.counts).max())
         unit = jnp.where(unit > 0, unit, abs(level).max() + ~level.any())
-        fresh = ~params.w.any() & ~params.b.any()
         problem = problem.penalised(model.penalty, params._replace(b=params.b + fresh * level))
     _, mean, variance = online.spread
     land = standardised.landscape(problem, mean - problem.design.centre, variance)
@@ -80,7 +81,7 @@ def _descended(
     places = jnp.arange(-(-len(order) // size) * size)
     batches = order[jnp.where(count > size, places % count, places)].reshape(-1, size)
     gain = jnp.maximum(count / size, 1).astype(unit.dtype)
-    stepper = Stepper.of(land, online.solver or _adagrad_norm(unit), gain, batches[0])
+    stepper = Stepper.of(land, online.solver or _adagrad_norm(unit, fresh), gain, batches[0])
     leaves, structure = jax.tree.flatten(stepper.optimizer.init(land.start))
     if online.leaves is not None:
         if [*map(jnp.shape, leaves)] != [*map(jnp.shape, online.leaves)]:

@@ -13,6 +13,7 @@ from jaxlin._base.pytree import Module, static
 from jaxlin._base.sparse import dense, is_sparse
 from jaxlin.design import Design
 from jaxlin.inputs import Inputs
+from jaxlin.models.base import Model
 from jaxlin.moments import Moments
 from jaxlin.streaming.pieces import Spread, piece_rows, pieces
 
@@ -38,6 +39,8 @@ def _beside_targets(data: Data) -> Data:
 class Totals(Module):
     """On the host, in float64."""
 
+    model: Model
+    """As it was given, before any classes were known."""
     wants_ranges: bool = static()
     wants_moments: bool = static()
     rows: int = static(default=0)
