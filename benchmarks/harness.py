@@ -22,7 +22,7 @@ REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
 ANSWER_SLACK = 0.01
 """A peer whose objective is worse by more than this share counts only if it is the best."""
 SLOW_SECONDS = 5
-"""A peer that takes this long is timed once."""
+"""A peer that takes this long is timed once, and so is jaxlin at six times as long."""
 
 
 class Timing(NamedTuple):
@@ -40,6 +40,8 @@ def timed(call, ours, seconds=REPEAT_SECONDS):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
+        if times[0] > 6 * SLOW_SECONDS:
+            break
     return times, result
 
 

@@ -55,30 +55,36 @@ class SparseLasso:
 class Stream:
     """Least squares on 500 batches of 100,000 x 100 in float32, each the data plus a new offset.
 
-    The target is exactly linear, so the objective is the largest error in a coefficient. The other
-    contender only makes the batches.
+    The peer sums the normal equations in float64, and times include making the batches. The
+    objective is the sum of the coefficients' sizes, so that its excess shows the two to agree.
     """
 
-    def batches(self, X):
+    def batches(self, X, y):
         for offset in np.random.default_rng(0).normal(size=(500, X.shape[1])).astype(X.dtype):
-            batch = X + offset
-            yield batch, batch @ np.linspace(-1, 1, X.shape[1], dtype=X.dtype) + 3
+            yield X + offset, y + offset[0]
 
     def contenders(self):
         def streamed(X, y):
             import jaxlin as jl
 
             return lambda: jl.fit_stream(
-                jl.least_squares(), self.batches(X), progress=False
+                jl.least_squares(), self.batches(X, y), progress=False
             ), lambda fit: fit.params.w
 
-        def generated(X, y):
-            return lambda: sum(len(y) for _, y in self.batches(X)), lambda _: np.zeros(X.shape[1])
+        def summed(X, y):
+            def call():
+                gram = 0
+                for rows, values in self.batches(X, y):
+                    both = np.column_stack([rows, np.ones(len(rows)), values])
+                    gram = gram + both.T @ both
+                return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])[:-1]
 
-        return {"jaxlin": streamed, "making the batches": generated}
+            return call, np.asarray
+
+        return {"jaxlin": streamed, "NumPy": summed}
 
     def objective(self, w, X, y):
-        return abs(w - np.linspace(-1, 1, len(w))).max()
+        return abs(w).sum()
 
 
 class Online:
