@@ -101,18 +101,13 @@ def _resized(params: PyTree, rows: int, by_row: PyTree) -> PyTree:
     """With what has an entry for each training row cut, or filled with zeros, to `rows`."""
 
     def resize(leaf: Any) -> Any:
-        missing = rows - leaf.shape[-1]
-        return (
-            leaf[..., :rows]
-            if missing <= 0
-            else np.pad(leaf, [(0, 0)] * (leaf.ndim - 1) + [(0, missing)])
-        )
+        resized = np.zeros((*leaf.shape[:-1], rows), leaf.dtype)
+        resized[..., : leaf.shape[-1]] = leaf[..., :rows]
+        return resized
 
-    return (
-        params
-        if params is None or by_row is False
-        else map_rows(by_row, resize, lambda a: a, params)
-    )
+    if params is None or by_row is False:
+        return params
+    return map_rows(by_row, resize, lambda leaf: leaf, params)
 
 
 def _fit(
@@ -125,8 +120,9 @@ def _fit(
 ) -> Fit:
     data, direct, split = given.data, not is_transforming(), is_split(given.data.X)
     # Near sizes share a program. An array that is already on a device stays as it is.
-    pads = direct and not isinstance(options.solver, Descent) and model.pads(data)
-    if pads := pads and not isinstance(data.X, jax.Array):
+    movable = direct and not isinstance(data.X, jax.Array)
+    pads = movable and not isinstance(options.solver, Descent) and model.pads(data)
+    if pads:
         data = data.lengthened(padded(len(data)), dtype, model.takes_centred(data, options))
         start = _resized(start, len(data), model.row_leaves())
 

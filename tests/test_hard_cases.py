@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.special import expit
@@ -195,3 +196,35 @@ def test_float32_smo_settles_on_rows_sorted_by_class():
     X, model = standardised(spam["X"]).astype(np.float32), jl.kernel_svm(jl.kernels.rbf(0.002), 10)
     fit = jl.fit(model, X, spam["y"])
     assert fit.params.alpha.dtype == np.float32 and fit.steps < 30
+
+
+def test_means_of_ten_million_rows_in_float32():
+    X = np.random.default_rng(0).integers(1000, 10_000, (10**7, 2)).astype(np.float32)
+    centre, scale = jl.fit(jl.standardize(), X).params
+    assert_allclose([centre, scale], [X.mean(0, float), X.std(0, float)], rtol=1e-4)
+
+
+def by_search(model, X, y, weights):
+    search = jl.grid_search(lambda _: model, X, y, {"_": [0]}, np.arange(90) % 3, weights=weights)
+    return search.best.predict
+
+
+INTERFACES = {
+    "search": by_search,
+    "stream": lambda model, X, y, w: (
+        jl.fit_stream(model, [(X[:50], y[:50], w[:50]), (X[50:], y[50:], w[50:])]).predict
+    ),
+    "online": lambda model, X, y, w: jl.partial_fit(model, X, y, weights=w).predict,
+    "sparse": lambda model, X, y, w: jl.fit(model, scipy.sparse.csr_array(X), y, weights=w).predict,
+    "estimator": lambda model, X, y, w: jl.sklearn.Regressor(model).fit(X, y, w).predict,
+}
+
+
+@pytest.mark.parametrize("name", INTERFACES)
+def test_every_interface_bears_an_offset_a_copied_column_and_junk_at_weight_zero(name):
+    (X, y), weights = problem("real"), (np.arange(90) % 7 > 0) * 1.0
+    X = np.column_stack([X[:, :3], X[:, 1], np.ones(90)])
+    moved = X + 1.7e9 * np.eye(5)[0]
+    junk = np.where(weights[:, None] > 0, moved, 1e30)
+    plain, hard = (INTERFACES[name](jl.least_squares(), rows, y, weights) for rows in (X, junk))
+    assert_allclose(hard(moved), plain(X), atol=1e-4)

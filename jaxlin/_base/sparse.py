@@ -178,14 +178,16 @@ def _from_traced(X: Any) -> Sparse:
 
 
 def _without_offsets(X: Any) -> tuple[Any, Any]:
-    """CSC less the least entry of each full column that stays under twice it, which is exact."""
+    """CSC less the median of each full column whose middle half lies far from 0."""
     shift = np.zeros(X.shape[1], X.dtype)
     for column in np.flatnonzero(np.diff(X.indptr) == X.shape[0]):
         values = X.data[X.indptr[column] : X.indptr[column + 1]]
-        least = values[abs(values).argmin()]
-        if least != 0 and np.isfinite(least) and (abs(values - least) <= abs(least)).all():
-            values -= least
-            shift[column] = least
+        low, median, high = np.sort(values)[
+            [len(values) // 4, len(values) // 2, -1 - len(values) // 4]
+        ]
+        if np.isfinite([low, high]).all() and high - low < abs(median) / 4:
+            values -= median
+            shift[column] = median
     return X, shift if shift.any() else None
 
 

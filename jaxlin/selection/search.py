@@ -2,23 +2,18 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._base.data import Data
-from jaxlin._base.float64 import computed_in
-from jaxlin._base.padding import aligned, padded
-from jaxlin._base.pytree import Static, is_traced, is_transforming, namespace, static
+from jaxlin._base.pytree import Static, is_traced, namespace, static
 from jaxlin._base.table import Table
 from jaxlin.fitting import fit_inputs
 from jaxlin.models.bare import as_model
-from jaxlin.models.held_out import Folds
-from jaxlin.moments import Moments
 from jaxlin.result import Fit
+from jaxlin.selection.compression import compressed, moments_suffice
 from jaxlin.selection.cross_validation import Scores
 from jaxlin.selection.scoring import read_metrics, scoring
 from jaxlin.selection.splitting import read_folds
@@ -90,47 +85,6 @@ def _held(values: list[Any]) -> Any:
     return namespace(values).asarray(values) if numeric else Static(tuple(values))
 
 
-def _moments_suffice(models: list[Any], named: dict[str, Any]) -> bool:
-    squares = all(each.is_ours and each.name in ("mse", "r2") for each in named.values())
-    linear = squares and not is_transforming() and models[0].target.kind == "real"
-    return linear and all(m.needs_only_moments and not m.last.inverse_link for m in models)
-
-
-def _compressed(given: inputs.Inputs, folds: Folds) -> tuple[inputs.Inputs, Folds] | None:
-    """Each fold as a few rows with its moments, if the folds are a partition of many more."""
-    data, count = given.data, len(folds.test)
-    if not isinstance(data.X, np.ndarray) or folds.test.dtype != bool or data.extras:
-        return None
-    y, features = np.reshape(data.y, (len(data), -1)), data.X.shape[1]
-    if len(data) < 4 * count * (features + y.shape[1] + 1):
-        return None
-    chosen = [
-        np.flatnonzero(test & (True if given.used is None else given.used)) for test in folds.test
-    ]
-    size = padded(max(map(len, chosen)))
-
-    def moments(rows: np.ndarray) -> Moments:
-        block, weights = (
-            aligned((size, features + y.shape[1]), given.dtype),
-            np.zeros(size, given.dtype),
-        )
-        weights[: len(rows)] = 1 if data.weights is None else data.weights[rows]
-        rows = np.pad(rows, (0, size - len(rows)), mode="edge")
-        block[:, :features], block[:, features:] = data.X[rows], y[rows]
-        return computed_in(given.dtype, lambda: Moments.of(Data(block, None, weights)))
-
-    with ThreadPoolExecutor(2) as pool:
-        rows, weights = map(
-            np.concatenate, zip(*(each.rows() for each in pool.map(moments, chosen)), strict=True)
-        )
-    if not np.isfinite(rows).all():
-        return None
-    few = Data(rows[:, :features], rows[:, features:].reshape(-1, *data.y.shape[1:]), weights)
-    return given._replace(data=few, used=None), Folds.of(
-        np.arange(count).repeat(len(rows) // count), count
-    )
-
-
 def grid_search(
     build: Callable[..., Any],
     X: Any,
@@ -165,10 +119,10 @@ def grid_search(
         raise ValueError("the settings must agree on one_hot and its columns: search each apart")
     given = inputs.read(models[0], X, y, weights, extras)
     split = read_folds(given, folds, groups, key, stratify and models[0].target.has_classes)
-    if options.solver is None and _moments_suffice(models, named):
-        given, split = _compressed(given, split) or (given, split)
-    judge, finish = scoring(named, given, split, ())
-    outcome = validate(models, given, split, judge, options, progress, finish)
+    few = options.solver is None and moments_suffice(models, named)
+    rows, split = compressed(given, split) if few else (given, split)
+    judge, finish = scoring(named, rows, split, ())
+    outcome = validate(models, rows, split, judge, options, progress, finish)
     scores, xp = outcome.verdict.scores, namespace(outcome)
     name, deciding = next(iter(named.items()))
     merit = scores[:, :, 0, 1].mean(1) * (1 if deciding.greater_is_better else -1)
