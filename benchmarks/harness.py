@@ -32,10 +32,10 @@ class Timing(NamedTuple):
     answer: object
 
 
-def timed(call, ours, seconds=REPEAT_SECONDS):
+def timed(call, compiles, seconds=REPEAT_SECONDS):
     times = []
     while not times or (
-        sum(times[ours or times[0] < SLOW_SECONDS :]) < seconds and len(times) <= MOST_REPEATS
+        sum(times[compiles or times[0] < SLOW_SECONDS :]) < seconds and len(times) <= MOST_REPEATS
     ):
         start = time.perf_counter()
         result = call()
@@ -59,7 +59,8 @@ def measure(job_name, contender, folder):
             pd.Series(arrays["y"]).map("c{}".format),
         )
     call, read = JOBS[job_name].task.contenders()[contender](**arrays)
-    times, result = timed(call, ours)
+    # skglm compiles in its first call too.
+    times, result = timed(call, ours or contender == "skglm")
     repeat = statistics.median(times[1:] or times)
     if not ours and times[0] < SLOW_SECONDS:
         # On few cores, BLAS's and OpenMP's threads can get in each other's way.
