@@ -176,4 +176,5 @@ def jobs(Job, dataset, synthetic):
         },
         "estimator Ridge, 200 x 10": Job(Overhead("Ridge", ridge), synthetic(200, 10), False),
         "estimator SVC in GridSearchCV, spam": Job(GridSearch(), spam),
+        "estimator SVC in GridSearchCV, spam, float64": Job(GridSearch(), spam, dtype="float64"),
     }
