@@ -66,9 +66,15 @@ def rows_in_use(data: Data, size: int) -> Array:
 @jax.jit(static_argnames=("width", "devices"))
 def _run(work: Work, jobs: PyTree, options: Options, width: int, devices: int) -> PyTree:
     def run(work: Work, jobs: PyTree, options: Options) -> PyTree:
-        return lax.map(
-            lambda job: work(job, options), jobs, batch_size=width if width > 1 else None
-        )
+        def one(job: PyTree) -> PyTree:
+            return work(job, options)
+
+        if width == 1:
+            return lax.map(one, jobs)
+        # On jax 0.10, the batch_size of lax.map fails for a result with no entries.
+        turns = jax.tree.map(lambda a: a.reshape(len(a) // width, width, *a.shape[1:]), jobs)
+        results = lax.map(jax.vmap(one), turns)
+        return jax.tree.map(lambda a: a.reshape(len(a) * width, *a.shape[2:]), results)
 
     if devices > 1:
         each, everywhere = (
