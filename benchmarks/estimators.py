@@ -133,7 +133,7 @@ def jobs(Job, dataset, synthetic):
         return jl.linear_model(jl.losses.squared_hinge(), jl.penalties.l2(1 / len(X)))
 
     lasso_search = by_grid(lambda jl, a: jl.lasso(a), lambda X: alphas)
-    net_search = by_grid(lambda jl, a: jl.least_squares(a / 2, a / 2), lambda X: alphas)
+    net_search = by_grid(lambda jl, a: jl.least_squares(l1=a / 2, l2=a / 2), lambda X: alphas)
     logistic_search = by_grid(
         lambda jl, a: jl.logistic(l2=a), lambda X: np.logspace(4, -4, 10) / len(X)
     )
@@ -146,7 +146,9 @@ def jobs(Job, dataset, synthetic):
             Overhead("LinearRegression", lambda jl, X, y: jl.least_squares()),
             Overhead("Ridge", ridge),
             Overhead("Lasso", lambda jl, X, y: jl.lasso(0.01), {"alpha": 0.01}),
-            Overhead("ElasticNet", lambda jl, X, y: jl.least_squares(0.01, 0.01), {"alpha": 0.02}),
+            Overhead(
+                "ElasticNet", lambda jl, X, y: jl.least_squares(l1=0.01, l2=0.01), {"alpha": 0.02}
+            ),
             Overhead("SVR", lambda jl, X, y: jl.kernel_svr(rbf(jl, X)), {"gamma": "auto"}),
             Procedure("RidgeCV", ridge_by_leave_one_out),
             Procedure("LassoCV", lasso_search, {"alphas": alphas}),

@@ -60,7 +60,7 @@ class LassoPath:
         import jaxlin as jl
 
         model, strengths = (
-            jl.lasso(1.0) if self.family == "normal" else jl.logistic(1.0),
+            jl.lasso(1.0) if self.family == "normal" else jl.logistic(l1=1.0),
             grid(X, y),
         )
         return lambda: jl.path(model, X, y, strengths), lambda path: tuple(path.fits.params)

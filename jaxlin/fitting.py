@@ -1,6 +1,9 @@
 """`fit`: the one way to train, whether called directly or under a JAX transformation."""
 
+import sys
+import traceback
 import warnings
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -11,17 +14,18 @@ from jaxlin import inputs
 from jaxlin._base.arrays import cast, typed_data
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import computed_in
+from jaxlin._base.interrupts import halting
 from jaxlin._base.labels import Classes
 from jaxlin._base.matrix import Centred
 from jaxlin._base.mesh import is_split, on_host, on_mesh
 from jaxlin._base.padding import padded
-from jaxlin._base.pytree import PyTree, Static, is_transforming
-from jaxlin.fingerprint import fingerprint
+from jaxlin._base.progress import Clock
+from jaxlin._base.pytree import PyTree, is_transforming
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Fitted
 from jaxlin.result import Fit
-from jaxlin.solvers.base import Options, Status
+from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.executor import map_rows
 
@@ -67,33 +71,46 @@ def fit(
             1,000 by default.
         batch_size: rows in each step of an optax optimizer; by default all.
         memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB.
-        progress: whether an optax run shows a bar; by default once it has taken two seconds.
+        progress: whether to show an optax run's steps, or an exact solver's time; by default once
+            it has run for two seconds.
     """
     model = as_model(model)
     options = inputs.settings(solver, key, tol, max_steps, batch_size, memory)
     given = inputs.read(model, X, y, weights, extras)
-    model = given.bound(model)
-    return fit_inputs(model, given, options, inputs.read_start(model, init, given.data), progress)
+    start = None if init is None else inputs.read_start(given.bound(model), init, given.data)
+    return fit_inputs(model, given, options, start, progress)
 
 
 def fit_inputs(
     model: Model, given: inputs.Inputs, options: Options, start: PyTree, progress: bool | None
 ) -> Fit:
-    """`fit`, for input that has been read and a model that is bound to it."""
+    """`fit`, for input that has been read."""
+    return assembled(model, fitted_to(given.bound(model), given, options, start, progress), given)
 
-    def run(dtype: np.dtype, start: PyTree) -> Fit:
+
+def fitted_to(
+    model: Model, given: inputs.Inputs, options: Options, start: PyTree, progress: bool | None
+) -> Fitted:
+    """Trains a model that is bound to the input. A direct call raises or warns if that fails."""
+
+    def run(dtype: np.dtype, start: PyTree) -> Fitted:
         return computed_in(dtype, lambda: _fit(model, given, options, start, dtype, progress))
 
     if is_transforming():
         given.require_finite_features()
         return run(given.dtype, start)
-    result = run(given.dtype, start)
-    if result.status == Status.INVALID:
-        given.require_finite_features()
-    if given.dtype == np.float32 and _is_unsettled(result, options):
-        usable = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.params))
-        result = run(np.dtype(np.float64), result.params if usable else start)
-    report(result, options)
+    has_bar = model.counts_progress or isinstance(options.solver, Descent)
+    devices = max(jax.sharding.get_abstract_mesh().size, 1 + is_split(given.data.X))
+    with halting(devices) as halt, Clock(model, False if has_bar else progress):
+        options = options.replace(halt=halt)
+        result = run(given.dtype, start)
+        if result.solution.status == Status.INVALID:
+            given.require_finite_features()
+        if given.dtype == np.float32 and _is_unsettled(result.solution, options):
+            params = result.solution.params
+            usable = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
+            result = run(np.dtype(np.float64), params if usable else start)
+    report(result.solution, options)
     return result
 
 
@@ -117,7 +134,7 @@ def _fit(
     start: PyTree,
     dtype: np.dtype,
     progress: bool | None,
-) -> Fit:
+) -> Fitted:
     data, direct, split = given.data, not is_transforming(), is_split(given.data.X)
     # Near sizes share a program. An array that is already on a device stays as it is.
     movable = direct and not isinstance(data.X, jax.Array)
@@ -126,15 +143,14 @@ def _fit(
         data = data.lengthened(padded(len(data)), dtype, model.takes_centred(data, options))
         start = _resized(start, len(data), model.row_leaves())
 
-    def train(data: Data) -> tuple[Fitted, Any]:
+    def train(data: Data) -> Fitted:
         typed, data, own, first = cast(
             (model, typed_data(data, dtype, given.real_y), options, start), dtype
         )
-        prints = fingerprint(typed, data, first, own.solver)
-        own = own.replace(fingerprint=prints, differentiable=not direct, rows_are_split=split)
-        return typed.fitted(data, own, first, progress), Static(prints[0])
+        own = own.replace(differentiable=not direct, rows_are_split=split)
+        return typed.fitted(data, own, first, progress)
 
-    (typed, solution, predictor), prints = on_mesh(train, data)
+    typed, solution, predictor = on_mesh(train, data)
     if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
         model = typed
     if direct:
@@ -146,44 +162,49 @@ def _fit(
         )
     if isinstance(data.X, Centred):
         solution = solution._replace(details=model.reported(solution.details, given.data))
-    return assembled(Fitted(model, solution._replace(state=None), predictor), given, prints.value)
+    return Fitted(model, solution._replace(state=None), predictor)
 
 
-def assembled(fitted: Fitted, given: inputs.Inputs, prints: Any) -> Fit:
+def assembled(model: Model, fitted: Fitted, given: inputs.Inputs) -> Fit:
     data = given.data
     classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and (target := fitted.model.target).has_classes:
         signed = ((data.y < 0) & (True if data.weights is None else data.weights > 0)).any()
         classes = jnp.arange(target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
-    return Fit(*fitted, classes, given.columns, data.X.shape[1:], prints)
+        classes = jnp.broadcast_to(classes, (*np.shape(fitted.solution.status), target.size))
+    return Fit.of(model, fitted, classes, given.columns, data.X.shape[1:])
 
 
-def _is_unsettled(result: Fit, options: Options) -> bool:
+def _is_unsettled(solution: Solution, options: Options) -> bool:
     """Whether float64 may do better."""
-    if isinstance(options.solver, Descent) or result.status == Status.SEPARATED:
+    if isinstance(options.solver, Descent) or solution.status == Status.SEPARATED:
         return False
-    if result.status == Status.MAX_STEPS:
+    if solution.status == Status.MAX_STEPS:
         return options.max_steps is None
-    return bool(result._solution.fragile) or not result.converged
+    return bool(solution.fragile) or solution.status != Status.CONVERGED
 
 
-def report(result: Fit, options: Options) -> None:
-    status = result.status
+def report(solution: Solution, options: Options) -> None:
+    status = Status(int(solution.status))
     if status == Status.INVALID:
         raise ValueError(
             "nothing is left to fit: class_weight leaves one class, no label varies, "
             "or a class has too few rows for the folds"
         )
-    if status != Status.DIVERGED and not np.isfinite(float(result.objective)):
+    if status != Status.DIVERGED and not np.isfinite(float(solution.objective)):
         raise ValueError(
-            f"the objective is {result.objective} at the starting parameters: "
+            f"the objective is {solution.objective} at the starting parameters: "
             "check the loss's domain and the scale of the features, or pass init="
         )
     budgeted = (
         isinstance(options.solver, Descent) or options.max_steps == 0
     ) and options.tol is None
     if status != Status.CONVERGED and not (budgeted and status == Status.MAX_STEPS):
-        message = (
-            f"{status.message} (optimality {result.optimality:.1e} after {result.steps} steps)"
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        message = f"{status.message} (optimality {solution.error:.1e} after {solution.steps} steps)"
+        warnings.warn(message, ConvergenceWarning, stacklevel=_frames_to_the_user())
+
+
+def _frames_to_the_user() -> int:
+    caller = sys._getframe(1)
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(caller))
+    return 1 + sum(1 for _ in takewhile(lambda name: name.startswith("jaxlin."), frames))

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 
 from jaxlin._base.arrays import as_numbers, float_dtype, require_finite, without_gaps
 from jaxlin._base.columns import Columns, find_columns, read_features
 from jaxlin._base.data import Data
 from jaxlin._base.labels import as_labels, find_classes
 from jaxlin._base.mesh import spans_hosts
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, is_traced
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.bare import Bare
 from jaxlin.models.base import Model
 from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver
 from jaxlin.solvers.descent import Descent
+from jaxlin.solvers.optimizer import Optimizer, is_optimizer
 
 DEFAULT_OPTAX_STEPS = 1000
 LEAST_MEMORY = 2**20
@@ -208,10 +209,16 @@ def settings(
     max_steps = require_integer("max_steps", max_steps, 0)
     batch_size = require_integer("batch_size", batch_size, 1)
     memory = require_integer("memory, in bytes,", memory, LEAST_MEMORY) or DEFAULT_MEMORY
-    if isinstance(solver, optax.GradientTransformation):
+    if is_optimizer(solver):
         steps = DEFAULT_OPTAX_STEPS if max_steps is None else max_steps
         key = jax.random.key(0) if key is None and batch_size else key
-        return Options(Descent(solver, steps, batch_size), tol, None, memory, key)
+        return Options(
+            Descent(Optimizer(solver), steps, batch_size),
+            tol,
+            None,
+            memory,
+            key,
+        )
     if solver is not None and not isinstance(solver, Solver):
         raise TypeError(
             "solver must be an optax optimizer, such as optax.adam(1e-2), or one of "
@@ -248,13 +255,15 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
         )
         if model.target.has_classes:
             shapes = shapes.replace(y=jax.ShapeDtypeStruct(data.y.shape, np.int32))
-        expected = jax.tree.map(np.shape, _zeros.eval_shape(model, shapes))
+        expected = jax.tree.map(
+            np.shape, jax.eval_shape(lambda *both: _zeros(*both), model, shapes)
+        )
         if (found := jax.tree.map(np.shape, start)) != expected:
             raise ValueError(f"init should have the shapes {expected}, but has {found}")
     return start
 
 
-@jax.jit
+@program
 def _zeros(model: Model, data: Data) -> PyTree:
     model, data = model.arranged(data)
     return model.zeros(data)

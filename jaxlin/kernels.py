@@ -13,7 +13,9 @@ from jax import Array, lax
 
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
+from jaxlin._base.functions import is_users
 from jaxlin._base.products import matmul
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, as_part, in_any_fit, namespace, number, part, static
 from jaxlin._base.sparse import Sparse, densified, is_sparse
 from jaxlin.design import Design
@@ -27,6 +29,15 @@ class Kernel(Module):
     """Base class of kernels. A subclass defines `pairwise`; its fields are pytree leaves."""
 
     __array_ufunc__ = None
+    formula = ("pairwise", "embed")
+    staged = (*formula, "adapted", "diagonal")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if any(is_users(vars(cls).get(name)) for name in cls.formula):
+            # A parent's shortcuts hold for its own formula only.
+            for name in {"across", "for_zero_sum"} - set(vars(cls)):
+                setattr(cls, name, vars(Kernel)[name])
 
     def pairwise(self, A: Any, B: Any) -> Array:
         """The (len(A), len(B)) matrix between two results of `embed`."""
@@ -225,7 +236,7 @@ class _Numbered(Kernel):
         return B[:, A[:, -1].astype(jnp.int32)].T
 
 
-@jax.jit
+@program
 def _default_gamma(kernel: "_Radial", data: Data) -> Array:
     variances = Design.of(data.cleaned(), True).moments(data.counts)[1]
     spread = kernel.spread(variances).sum()

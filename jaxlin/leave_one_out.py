@@ -11,7 +11,9 @@ from jaxlin import inputs, penalties
 from jaxlin._base.arrays import cast, typed_data
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.mesh import on_host
 from jaxlin._base.products import matmul
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, is_transforming
 from jaxlin._base.sparse import dense
 from jaxlin.design import Design
@@ -29,8 +31,10 @@ class LeaveOneOut(NamedTuple):
     """The strength of least error."""
 
 
-@jax.jit(static_argnames=("count", "intercept"))
-def _leave_one_out(data: Data, strengths: Array | None, count: int, intercept: bool) -> LeaveOneOut:
+@program
+def _leave_one_out(
+    data: Data, strengths: Array | None, *, count: int, intercept: bool
+) -> LeaveOneOut:
     data = data.replace(X=dense(data.X))
     data, valid = data.cleaned(), data.is_valid()
     weights, total, y = data.counts, data.counts.sum(), data.y.reshape(len(data), -1)
@@ -85,7 +89,7 @@ def ridge_loo(
     result = computed_in(
         dtype,
         lambda: _leave_one_out(
-            typed_data(given.data, dtype, True), cast(grid, dtype), count, intercept
+            typed_data(given.data, dtype, True), cast(grid, dtype), count=count, intercept=intercept
         ),
     )
-    return readable(result) if is_transforming() else jax.device_get(result)
+    return readable(result) if is_transforming() else on_host(result)

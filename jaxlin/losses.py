@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
 
 from jaxlin._base.data import per_row
-from jaxlin._base.pytree import Module, number
+from jaxlin._base.pytree import Module, definer, number
 
 __all__ = [
     "Loss",
@@ -32,11 +32,22 @@ __all__ = [
 class Loss(Module):
     """Base class of losses that declare structure. Fields of a subclass are pytree leaves."""
 
+    formula, staged = ("__call__",), ("__call__", "link", "pieces", "in_domain", "expected")
+
     target: ClassVar[str] = "real"
     domain: ClassVar[str] = ""
     """What `in_domain` requires, in words."""
     dispersion: ClassVar[str | None] = None
     """`"fixed"` or `"estimated"` if the loss is half a deviance, which `normaliser` completes."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__call__" in vars(cls) and "dispersion" not in vars(cls):
+            cls.dispersion = None  # Another formula is not its parent's likelihood.
+
+    def expected(self, prediction: Array, **extras: Array) -> Array:
+        """What a row with these extras is expected to have as `y`."""
+        return prediction
 
     def in_domain(self, y: Array, **extras: Array) -> Array | bool:
         """Which entries of `y` the loss is defined for."""
@@ -60,6 +71,14 @@ class PiecewiseLinear(Loss):
     def __call__(self, scores: Array, y: Array) -> Array:
         offset, slope = self.pieces(jnp.asarray(y, jnp.result_type(scores)))
         return jax.nn.relu(offset - slope * scores).sum(0)
+
+
+def has_pieces(loss: Any) -> bool:
+    """Whether `pieces` describes the loss, which a later subclass may have changed."""
+    kind = type(loss)
+    return isinstance(loss, PiecewiseLinear) and issubclass(
+        definer(kind, "pieces"), definer(kind, "__call__")
+    )
 
 
 def _signed(scores: Array, y: Array) -> Array:
@@ -123,6 +142,11 @@ class poisson(Loss):
 
     def link(self, scores: Array) -> Array:
         return jnp.exp(scores)
+
+    def expected(self, prediction: Array, **extras: Any) -> Array:
+        return prediction * per_row(
+            jnp.asarray(extras.get("exposure", 1), prediction.dtype), prediction
+        )
 
     def in_domain(self, y: Array, **extras: Any) -> Array:
         return (y >= 0) & (per_row(extras["exposure"], y) > 0 if "exposure" in extras else True)

@@ -6,16 +6,16 @@ the few. Covariances are kept as a triangular root, which does not square their 
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin.design import Design
 
 
-@jax.jit(static_argnames="by_qr")
-def _products(data: Data, by_qr: bool) -> tuple[Array, Array]:
+@program
+def _products(data: Data, *, by_qr: bool) -> tuple[Array, Array]:
     design = Design.of(data, True)
     return design.centre, design.triangle(data.counts) if by_qr else design.gram(data.counts)
 
@@ -44,11 +44,11 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, data: Data) -> "Moments":
         """Of the columns of `X`. Rows of weight 0 must be finite."""
-        centre, gram = (np.asarray(each, np.float64) for each in _products(data, False))
+        centre, gram = (np.asarray(each, np.float64) for each in _products(data, by_qr=False))
         ones_first = np.roll(np.arange(len(gram)), 1)
         root = _gram_root(gram[np.ix_(ones_first, ones_first)], np.finfo(data.X.dtype).eps)
         if root is None:
-            triangle = np.asarray(_products(data, True)[1], np.float64)
+            triangle = np.asarray(_products(data, by_qr=True)[1], np.float64)
             root = np.linalg.qr(triangle[:, ones_first], mode="r")
         return cls(gram[-1, -1], centre + gram[-1, :-1] / gram[-1, -1], root[1:, 1:])
 

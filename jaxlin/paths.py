@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin import penalties
+from jaxlin import inputs, penalties
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import readable
-from jaxlin._base.products import full_precision
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_number, static
 from jaxlin.design import Linear
-from jaxlin.fitting import fit
-from jaxlin.inputs import grid_size
+from jaxlin.fitting import assembled, fitted_to
 from jaxlin.models.linear import LinearModel
-from jaxlin.models.predictor import Scorer
+from jaxlin.models.predictor import Fitted, Scorer
 from jaxlin.models.wrapper import Wrapper
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options, Solution, Status
@@ -64,6 +64,9 @@ class _PathModel(Wrapper):
     multipliers: Any
     count: int = static()
 
+    def __repr__(self) -> str:
+        return f"the path of {self.inner!r}"
+
     def pads(self, data: Data) -> bool:
         return len(data) > data.X.shape[1]
 
@@ -78,7 +81,7 @@ def _scaled(model: LinearModel, strength: Array) -> LinearModel:
     return model.replace(penalty=penalties.Sum(penalties.terms(model.penalty)) * strength)
 
 
-@jax.jit
+@program
 def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     with full_precision():
         problem, solve = path.inner.reusable(raw, options)
@@ -142,17 +145,12 @@ def path(
         raise TypeError(
             f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
         )
-    count = grid_size(strengths)
+    count = inputs.grid_size(strengths)
     grid = None if count else as_number("strengths", strengths, "finite and non-negative")
     wrapped = _PathModel(model.target, model, grid, count)
-    whole = fit(
-        wrapped, X, y, weights=weights, extras=extras, tol=tol, max_steps=max_steps, memory=memory
-    )
-    grid, each, models = whole._solution.details
-    classes = whole._classes
-    if isinstance(classes, jax.Array):
-        classes = jnp.broadcast_to(classes, (len(grid), *classes.shape))
-    fits = whole.replace(
-        model=models, _solution=each, _predictor=Scorer(models, each.params), _classes=classes
-    )
+    options = inputs.settings(tol=tol, max_steps=max_steps, memory=memory)
+    given = inputs.read(wrapped, X, y, weights, extras)
+    whole = fitted_to(given.bound(wrapped), given, options, None, None)
+    grid, each, models = whole.solution.details
+    fits = assembled(models, Fitted(models, each, Scorer(models, each.params)), given)
     return Path(readable(grid), fits)

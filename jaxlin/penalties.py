@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 
 from jaxlin._base.data import per_row
-from jaxlin._base.pytree import Module, as_part, is_traced, number, static
+from jaxlin._base.functions import is_users
+from jaxlin._base.pytree import Module, acts_as, as_part, is_traced, number, static
 
 __all__ = [
     "NonSmooth",
@@ -31,6 +32,7 @@ class Penalty(Module):
     """Base class of penalties that add with `+`. Fields of a subclass are pytree leaves."""
 
     __array_ufunc__ = None
+    formula, staged = ("__call__",), ("__call__", "prox", "face")
 
     def __call__(self, w: Array) -> Array:
         raise NotImplementedError
@@ -49,7 +51,10 @@ class Penalty(Module):
 
 
 class NonSmooth(Penalty):
-    """A convex penalty with kinks. Each array field of a subclass has one entry a feature."""
+    """A convex penalty with kinks, which is a sum of one term for each weight.
+
+    Each array field of a subclass has one entry a feature.
+    """
 
     order: ClassVar[int] = 0
     """The proximal map of a sum applies its terms' maps in this order."""
@@ -62,8 +67,28 @@ class NonSmooth(Penalty):
         """The limits between which each weight can move smoothly; they meet at a kink."""
         raise NotImplementedError
 
-    def __mul__(self, factor: Any) -> Self:
+    def __mul__(self, factor: Any) -> "NonSmooth":
+        if is_users(self):
+            return ScaledNonSmooth(factor, self)
         return self.replace(strength=factor * vars(self)["strength"])
+
+
+class ScaledNonSmooth(NonSmooth):
+    strength: Any = number("finite and non-negative")
+    penalty: NonSmooth
+
+    @property
+    def order(self) -> int:  # type: ignore[override]
+        return self.penalty.order
+
+    def __call__(self, w: Array) -> Array:
+        return self.strength * self.penalty(w)
+
+    def prox(self, w: Array, step: Array) -> Array:
+        return self.penalty.prox(w, self.strength * step)
+
+    def face(self, w: Array) -> tuple[Array, Array]:
+        return self.penalty.face(w)
 
 
 class Sum(Penalty):
@@ -111,8 +136,8 @@ class l2(Penalty):
     def __call__(self, w: Array) -> Array:
         return (_per_feature(self.strength, w) * w * w).sum() / 2
 
-    def __mul__(self, factor: Any) -> "l2":
-        return l2(factor * self.strength)
+    def __mul__(self, factor: Any) -> Penalty:
+        return l2(factor * self.strength) if acts_as(self, l2) else super().__mul__(factor)
 
 
 class l1(NonSmooth):

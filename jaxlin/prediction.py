@@ -1,5 +1,6 @@
 """The compiled side of predicting."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,14 +11,17 @@ from jax import Array
 
 from jaxlin._base.arrays import as_floats, without_gaps
 from jaxlin._base.data import finite_rows, per_row
+from jaxlin._base.functions import is_function
 from jaxlin._base.labels import to_labels
 from jaxlin._base.mesh import on_mesh, spans_hosts
 from jaxlin._base.padding import first_aligned_row, lengthened, padded
-from jaxlin._base.products import full_precision
-from jaxlin._base.pytree import Module, is_transforming, static
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import Module, is_transforming
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
+from jaxlin.snapshots import Snapshot, block_rows, in_fixed_blocks
 from jaxlin.solvers.base import Status
 
 _PIECE_ENTRIES, _LEAST_PIECE_ROWS = 2**20, 4096
@@ -32,7 +36,27 @@ class Rule(Module):
     predictor: Predictor
     status: Array
     classes: Array | None
-    fingerprint: Any = static()
+    snapshot: Snapshot | None
+
+    def snapshot_for(self, row_shape: tuple[int, ...], dtype: np.dtype) -> Snapshot | None:
+        """Of the user's functions that predicting calls, if it calls any."""
+        batch, rows = np.shape(self.status), block_rows(row_shape)
+
+        def outline(leaf: Any) -> Any:
+            own = jnp.result_type(leaf)
+            own = dtype if jnp.issubdtype(own, jnp.floating) else own
+            return jax.ShapeDtypeStruct(np.shape(leaf)[len(batch) :], own)
+
+        shapes = jax.tree.map(outline, self), jax.ShapeDtypeStruct((rows, *row_shape), dtype)
+        in_scores, (functions, stages) = _call_scores.stages(*shapes)[1], _call_link.stages(*shapes)
+        stages = {**in_scores, **stages}
+        return Snapshot.of(functions, stages, rows, bool(in_scores), batch) if stages else None
+
+    def _by_predictor(self, method: str, X: Array) -> Array:
+        if self.snapshot is None or not self.snapshot.in_scores:
+            return self._guarded(X, getattr(self.predictor, method)(X))
+        function = getattr(self.snapshot.applied_to(self.predictor), method)
+        return self._guarded(X, in_fixed_blocks(function, X, self.snapshot.rows))
 
     def harmless(self) -> "Rule":
         """Without an invalid fit's NaN, which would reach the gradient of every other fit."""
@@ -50,20 +74,38 @@ class Rule(Module):
         return jnp.where(per_row(usable, scores), scores, jnp.nan)
 
     def scores(self, X: Array) -> Array:
-        return self._guarded(X, self.predictor(X))
+        return self._by_predictor("__call__", X)
 
     def column_scores(self, X: Array) -> Array:
-        return self._guarded(X, self.predictor.column_scores(X))
+        return self._by_predictor("column_scores", X)
 
     def transformed(self, X: Array) -> Array:
-        return self._guarded(X, self.predictor.transform(X))
+        return self._by_predictor("transform", X)
 
     def linked(self, X: Array) -> Array:
-        return self.model.link(self.predictor.unmoved(self.scores(X)))
+        scores = self.predictor.unmoved(self.scores(X))
+        if self.snapshot is None:
+            return self.model.link(scores)
+        link = self.snapshot.applied_to(self.model).link
+        return in_fixed_blocks(link, scores, self.snapshot.rows)
 
     def decided(self, X: Array) -> Array:
         index = self.model.target.decide(self.scores(X))
         return index if self.classes is None else to_labels(index, self.classes)
+
+
+@program
+def _call_scores(rule: Rule, X: Array) -> None:
+    for method in ("__call__", "column_scores", "transform"):
+        # What a model lacks, or fails at, raises when it is asked for, and does not cost the fit.
+        with contextlib.suppress(Exception):
+            getattr(rule.predictor, method)(X)
+
+
+@program
+def _call_link(rule: Rule, X: Array) -> None:
+    with contextlib.suppress(Exception):
+        rule.model.link(rule.predictor(X))
 
 
 class FlatRule(NamedTuple):
@@ -73,16 +115,16 @@ class FlatRule(NamedTuple):
 
     @classmethod
     def of(cls, rule: Rule) -> "FlatRule":
-        leaves, structure = jax.tree.flatten(rule)
+        leaves, structure = jax.tree.flatten(rule, is_function)
         if not is_transforming():
             with jax.set_mesh(None):
                 leaves = jax.device_put(leaves)
         return cls(structure, leaves, np.ndim(rule.status))
 
 
-@jax.jit(static_argnums=(0, 1, 2))
+@program
 def _compiled(
-    structure: Any, output: Output, differentiable: bool, leaves: list[Any], X: Any
+    leaves: list[Any], X: Any, *, structure: Any, output: Output, differentiable: bool
 ) -> tuple[Array, Array]:
     def one(rule: Rule) -> Array:
         if rule.status.ndim:
@@ -108,7 +150,9 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
         piece = X[first : first + rows]
         as_it_is = len(piece) == rows and X.dtype == dtype and X.flags.c_contiguous
         piece = piece if as_it_is and (first or not skew) else lengthened(piece, rows, dtype)
-        return _compiled(rule.structure, output, False, rule.leaves, piece)
+        return _compiled(
+            rule.leaves, piece, structure=rule.structure, output=output, differentiable=False
+        )
 
     whole, finite, ahead = None, True, started(0)
     for first, following in zip(firsts, [*firsts[1:], None], strict=True):
@@ -129,7 +173,13 @@ def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[An
         return _in_pieces(rule, output, X, dtype)
 
     def run(X: Any) -> tuple[Array, Array]:
-        return _compiled(rule.structure, output, traced, rule.leaves, as_floats(X, dtype))
+        return _compiled(
+            rule.leaves,
+            as_floats(X, dtype),
+            structure=rule.structure,
+            output=output,
+            differentiable=traced,
+        )
 
     result, finite = on_mesh(run, X)
     stays = traced or spans_hosts(result) or is_sparse(result)

@@ -9,54 +9,108 @@ from jax import Array
 
 from jaxlin._base.arrays import cast, float_dtype, require_finite, without_gaps
 from jaxlin._base.columns import Columns, read_features
-from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.float64 import computed_in, readable, remainders, restored
+from jaxlin._base.functions import holds_users
 from jaxlin._base.labels import Classes, to_labels
-from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, static
+from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, read_only, static
 from jaxlin._base.table import feature_names
 from jaxlin.models.base import Model
-from jaxlin.models.predictor import Predictor
+from jaxlin.models.predictor import Fitted, Predictor
 from jaxlin.prediction import FlatRule, Output, Rule, applied
+from jaxlin.snapshots import Snapshot
 from jaxlin.solvers.base import Solution, Status
 
 _READY: WeakKeyDictionary["Fit", dict[np.dtype, FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
 
 
+def _own_copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) and leaf.flags.writeable else leaf
+
+
+def _shown(tree: PyTree) -> PyTree:
+    return jax.tree.map(read_only, readable(tree))
+
+
 class Fit(Module):
     """A trained model, and how its training ended. It is a pytree.
 
     A direct call holds and returns NumPy arrays, which keep float64 whole. A batch of fits that
-    comes out of `vmap` predicts with the batch's axes first. `model` is the model as it was
-    fitted, with its number of classes and any default that came from the data.
+    comes out of `vmap` predicts with the batch's axes first. It is a value: its arrays cannot be
+    edited, and it predicts the same whatever happens to the variables that your functions read.
     """
 
-    model: Model
+    _given: Model
+    fitted_model: Model
+    """The model with its number of classes, and with any default that came from the data."""
     _solution: Solution
     _predictor: Predictor
     _classes: Classes | Array | None
     _columns: Columns = static()
     _row_shape: tuple[int, ...] = static()
-    _fingerprint: Any = static()
+    _dtype: np.dtype = static()
+    _snapshot: Snapshot | None
+    _remainders: list[Array] | None
+    """What float32 lacks of each float64 number in the rule. With x64 off, `jit` keeps no more."""
+
+    @classmethod
+    def of(
+        cls, given: Model, fitted: Fitted, classes: Any, columns: Columns, row_shape: Any
+    ) -> "Fit":
+        """Keeps the user's functions as they are now."""
+        model, solution, predictor = fitted
+        dtype, snapshot = solution.objective.dtype, None
+        if holds_users(model):
+            # The user's own pytrees may hold arrays that the user goes on to change.
+            given, model, predictor = jax.tree.map(_own_copy, (given, model, predictor))
+            rule = Rule(model, predictor, solution.status, None, None)
+            with jax.enable_x64(dtype == np.float64 or jax.config.jax_enable_x64):
+                snapshot = rule.snapshot_for(row_shape, dtype)
+        fit = cls(given, model, solution, predictor, classes, columns, row_shape, dtype, None, None)
+        return fit.with_snapshot(snapshot)
+
+    def with_snapshot(self, snapshot: Snapshot | None) -> "Fit":
+        fit = self.replace(_snapshot=snapshot)
+        return fit.replace(_remainders=remainders(fit._rule)) if self._dtype == np.float64 else fit
+
+    def with_constants(self, outline: list[str], constants: list[list[Array]]) -> "Fit":
+        """With those that the user's functions had when it was stored, if they still fit."""
+        if self._snapshot is None or self._snapshot.outline != outline:
+            return self
+        return self.with_snapshot(self._snapshot.replace(constants=constants))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._snapshot is None:
+            return super().__reduce_ex__(protocol)
+        # A jaxpr cannot be pickled, so the user's functions are staged again.
+        fitted = Fitted(self.fitted_model, self._solution, self._predictor)
+        parts = self._given, fitted, self._classes, self._columns, self._row_shape
+        return _unpickled, (parts, self._snapshot.outline, self._snapshot.constants)
+
+    @property
+    def model(self) -> Any:
+        """The model as you gave it, so that fitting it again takes nothing from this data."""
+        return self._given.as_given
 
     @property
     def params(self) -> PyTree:
         """The parameters, as the model takes them; NaN if the input was invalid."""
-        return readable(self._solution.params)
+        return _shown(self._solution.params)
 
     @property
     def objective(self) -> Array:
         """The model's value at `params`."""
-        return readable(self._solution.objective)
+        return _shown(self._solution.objective)
 
     @property
     def optimality(self) -> Array:
         """The relative optimality measure at `params`, which `tol` bounds."""
-        return readable(self._solution.error)
+        return _shown(self._solution.error)
 
     @property
     def history(self) -> Array | None:
         """With an optax solver, the objective on the batch before each step."""
-        return readable(self._solution.history)
+        return _shown(self._solution.history)
 
     @property
     def steps(self) -> Array:
@@ -85,12 +139,12 @@ class Fit(Module):
     @property
     def transformed_names(self) -> list[str]:
         """The names of the columns that `transform` gives."""
-        return self.model.names(feature_names(self.feature_names, self._row_shape[0]))
+        return self.fitted_model.names(feature_names(self.feature_names, self._row_shape[0]))
 
     @property
     def details(self) -> Any:
         """What this kind of model tells beyond its parameters, such as LDA's class means."""
-        return readable(self._solution.details)
+        return _shown(self._solution.details)
 
     def __getitem__(self, index: Any) -> "Fit":
         """One fit, or some, of a batch."""
@@ -114,14 +168,14 @@ class Fit(Module):
 
     def predict(self, X: Any) -> Any:
         """Labels for a classifier, and values on the scale of `y` otherwise."""
-        if self.model.target.kind in ("real", "none"):
+        if self.fitted_model.target.kind in ("real", "none"):
             return self._apply(Rule.linked, X)
         decided = self._apply(Rule.decided, X)
         return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, (n, K), for a model with a link."""
-        if self.model.target.kind == "real":
+        if self.fitted_model.target.kind == "real":
             raise AttributeError("a model of a real target has no probabilities: use predict")
         return self._apply(Rule.linked, X)
 
@@ -130,27 +184,38 @@ class Fit(Module):
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             expected = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({expected}), as in training; got {X.shape}")
-        dtype = max(float_dtype(X), self._solution.objective.dtype)
-        result, finite = computed_in(dtype, lambda: applied(self._rule(dtype), output, X, dtype))
+        # The jaxprs of the user's functions are for the dtype of training.
+        dtype = self._dtype if self._snapshot else max(float_dtype(X), self._dtype)
+        scope = np.dtype(np.float64) if self._snapshot and self._snapshot.has_float64 else dtype
+        result, finite = computed_in(scope, lambda: applied(self._ready(dtype), output, X, dtype))
         if is_traced(finite) or not finite:
-            require_finite("X", without_gaps(X, self.model.gaps), columns=columns.names)
+            require_finite("X", without_gaps(X, self.fitted_model.gaps), columns=columns.names)
         return result if isinstance(result, np.ndarray) else readable(result)
 
-    def _rule(self, dtype: np.dtype) -> FlatRule:
+    @property
+    def _rule(self) -> Rule:
+        classes = None if isinstance(self._classes, Classes) else self._classes
+        status = self._solution.status
+        return Rule(self.fitted_model, self._predictor, status, classes, self._snapshot)
+
+    def _ready(self, dtype: np.dtype) -> FlatRule:
         ready = _READY.setdefault(self, {})
         if dtype in ready and not is_transforming():
             return ready[dtype]
-        classes = None if isinstance(self._classes, Classes) else self._classes
-        rule = Rule(self.model, self._predictor, self._solution.status, classes, self._fingerprint)
-        flat = FlatRule.of(cast(rule, dtype))
+        rule = self._rule if self._remainders is None else restored(self._rule, self._remainders)
+        flat = FlatRule.of(cast(rule, dtype).replace(snapshot=rule.snapshot))
         if not is_transforming():
             ready[dtype] = flat
         return flat
 
     def __repr__(self) -> str:
         if not isinstance(self.status, Status):
-            return f"Fit({self.model!r}, traced or batched)"
+            return f"Fit({self.fitted_model!r}, traced or batched)"
         return (
-            f"Fit({self.model!r}, status={self.status.name}, steps={self.steps}, "
+            f"Fit({self.fitted_model!r}, status={self.status.name}, steps={self.steps}, "
             f"objective={self.objective:.6g})"
         )
+
+
+def _unpickled(parts: Any, outline: list[str], constants: list[list[Array]]) -> Fit:
+    return Fit.of(*parts).with_constants(outline, constants)

@@ -1,18 +1,31 @@
+"""Nearly all the time of these tests goes into compiling, which the settings here cut."""
+
 import gc
+import os
+from importlib.metadata import version
+from pathlib import Path
 
 import jax
 import pytest
 
-LONG_RUNS = ("test_hard_cases", "test_known_answers")
+LONG_RUNS = ("test_known_answers", "test_hard_cases")
+# XLA's older code generator compiles two to three times as fast. Its flag depends on the version.
+OLDER_CODE_GENERATOR = {"0.10": "--xla_cpu_use_fusion_emitters=false"}
 
 # Tracing makes many short-lived objects, and the default threshold collects far too often.
 gc.set_threshold(100_000)
 
 
+def pytest_configure(config):
+    flag = OLDER_CODE_GENERATOR.get(version("jaxlib").rpartition(".")[0], "")
+    os.environ.setdefault("XLA_FLAGS", flag)
+    jax.config.update("jax_compilation_cache_dir", str(Path(config.cache.mkdir("programs"))))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    jax.config.update("jax_numpy_dtype_promotion", os.environ.get("PROMO", "strict"))
+
+
 @pytest.fixture(autouse=True, scope="module")
 def compile_quickly(request):
-    """On small inputs the time goes into compiling, a third of it into optimising the code."""
+    """On small inputs, optimising the code takes far longer than running it."""
     jax.config.update("jax_disable_most_optimizations", request.path.stem not in LONG_RUNS)
-    yield
-    # Each compiled program holds memory mappings, of which a process may have only so many.
-    jax.clear_caches()

@@ -39,7 +39,7 @@ CASES = {
     "logistic": Case(lambda a: jl.logistic(l2=a / 10, class_weight="balanced"), 2),
     "softmax": Case(lambda a: jl.logistic(l2=a / 10, n_classes=3), 3),
     "lasso": Case(lambda a: jl.lasso(a / 10), "real"),
-    "sparse softmax": Case(lambda a: jl.logistic(a / 30, 0.01, n_classes=3), 3),
+    "sparse softmax": Case(lambda a: jl.logistic(l1=a / 30, l2=0.01, n_classes=3), 3),
     "group lasso": Case(
         lambda a: jl.linear_model(losses.huber(a), penalties.group_lasso(a / 10, [0, 0, 1, 2])),
         "real",
@@ -95,8 +95,7 @@ NAMES = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for
 
 @pytest.fixture(params=NAMES, scope="module")
 def case(request):
-    yield CASES[request.param]
-    jax.clear_caches()
+    return CASES[request.param]
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxlin as jl
+from jaxlin._base import programs
 from tests.helpers import problem
 from tests.test_contract import CASES
 
@@ -49,6 +50,8 @@ def test_two_processes_agree_with_one():
 @pytest.mark.parametrize("name", CASES)
 def test_every_model_lowers_for_accelerators_with_its_precision(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # What was traced for the CPU must not be reused here, nor this by later tests.
+    monkeypatch.setattr(programs, "_CACHE", programs._Cache())
     case = CASES[name]
     X, y = problem("real" if case.kind == "none" else case.kind)
 

@@ -27,7 +27,7 @@ def regression(name):
 )
 def test_elastic_net_is_scikit_learns(name, l1, l2):
     X, y = regression(name)
-    w, b = jl.fit(jl.least_squares(l1, l2), X, y).params
+    w, b = jl.fit(jl.least_squares(l1=l1, l2=l2), X, y).params
     peer = sk.ElasticNet(l1 + l2, l1_ratio=l1 / (l1 + l2), tol=1e-12, max_iter=10**6).fit(X, y)
     assert_allclose([*w, b], [*peer.coef_, peer.intercept_], atol=1e-5)
     assert_array_equal(w == 0, peer.coef_ == 0)
@@ -228,7 +228,11 @@ def test_lasso_path_is_scikit_learns(name):
 
 @pytest.mark.parametrize(
     ("build", "kind"),
-    [(jl.ridge, "real"), (lambda a: jl.logistic(a, a / 2), 2), (lambda a: jl.logistic(l2=a), 3)],
+    [
+        (jl.ridge, "real"),
+        (lambda a: jl.logistic(l1=a, l2=a / 2), 2),
+        (lambda a: jl.logistic(l2=a), 3),
+    ],
     ids=["ridge", "logistic", "softmax"],
 )
 def test_each_point_of_a_path_is_that_fit(build, kind):

@@ -1,6 +1,5 @@
 """scikit-learn's own checks of an estimator."""
 
-import jax
 import pytest
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
@@ -55,7 +54,5 @@ def test_a_weight_is_that_many_copies(estimator):
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
 def test_every_check(estimator):
     results = estimator_checks.check_estimator(estimator, on_fail=None)
-    # Each compiled program holds memory mappings, of which a process may have only so many.
-    jax.clear_caches()
     failed = [f"{r['check_name']}: {r['exception']!r}" for r in results if r["status"] == "failed"]
     assert not failed, "\n".join(failed)

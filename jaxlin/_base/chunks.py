@@ -13,6 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxlin._base.padding import aligned, padded
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import namespace
 
 _CHUNKS_AT_ONCE = 1024
@@ -119,7 +120,7 @@ def _transpose(cotangent: Any, W: Any, *parts: Any) -> list[Any]:
     return [pulled, *[None] * len(parts)]
 
 
-_product.def_impl(jax.jit(_gathered))
+_product.def_impl(program(_gathered))
 _product.def_abstract_eval(_shape)
 mlir.register_lowering(_product, mlir.lower_fun(_gathered, multiple_results=False))
 batching.primitive_batchers[_product] = _batch

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -26,10 +27,11 @@ def in_float64(function: Callable[[], Any]) -> Any:
     """`function()` with 64-bit types on, whatever transformations later apply to the caller."""
     with jax.enable_x64(True):
         traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-        jaxpr = traced.jaxpr
+        # Primitives hold jaxprs whose constants are inputs.
+        jaxpr = traced.jaxpr.replace(constvars=[], invars=traced.jaxpr.constvars)
         outputs = _scope.bind(
             *traced.consts,
-            run=lambda *inputs: jax.core.eval_jaxpr(jaxpr, inputs),
+            jaxpr=jaxpr,
             avals=tuple(traced.out_avals),
         )
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
@@ -56,6 +58,47 @@ def readable(tree: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
+def _is_real(leaf: Any) -> bool:
+    return isinstance(leaf, float) or getattr(leaf, "dtype", None) in (np.float64, np.float32)
+
+
+def remainders(tree: Any) -> list[Any]:
+    """For each real leaf, the float32 that lies between it and the nearest float32."""
+
+    def remainder(leaf: Any) -> Any:
+        xp = jnp if is_traced(leaf) else np
+        whole = xp.asarray(jax.lax.stop_gradient(leaf) if xp is jnp else leaf, "float64")
+        rounded = whole.astype("float32")
+        if xp is jnp:
+            rounded = jax.lax.optimization_barrier(rounded)  # Or XLA would skip the rounding.
+        return xp.where(xp.isfinite(rounded), whole - rounded.astype("float64"), 0).astype(
+            "float32"
+        )
+
+    leaves = [*filter(_is_real, jax.tree.leaves(tree))]
+    with np.errstate(all="ignore"):
+        if not is_traced(leaves):
+            return [*map(remainder, leaves)]
+        return computed_in(np.dtype(np.float64), lambda: [*map(remainder, leaves)])
+
+
+def restored(tree: Any, remainders: list[Any]) -> Any:
+    """With float64 again in the leaves that JAX has cut to float32."""
+    each = iter(remainders)
+
+    def whole(leaf: Any) -> Any:
+        remainder = next(each) if _is_real(leaf) else None
+        if remainder is None or getattr(leaf, "dtype", None) != np.float32:
+            return leaf
+        return leaf.astype(np.float64) + remainder.astype(np.float64)
+
+    return jax.tree.map(whole, tree)
+
+
+def _run(jaxpr: Any) -> Run:
+    return lambda *inputs: jax.core.eval_jaxpr(jaxpr, (), *inputs)
+
+
 def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:
     """`run` as a function of the free inputs alone."""
 
@@ -69,44 +112,45 @@ def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:
 
 
 @_scope.def_impl
-def _evaluate(*inputs: Any, run: Run, avals: Any) -> Sequence[Any]:
+def _evaluate(*inputs: Any, jaxpr: Any, avals: Any) -> Sequence[Any]:
     with jax.enable_x64(True):
-        return run(*inputs)
+        return _run(jaxpr)(*inputs)
 
 
-def _lower(context: Any, *inputs: Any, run: Run, avals: Any) -> Any:
+def _lower(context: Any, *inputs: Any, jaxpr: Any, avals: Any) -> Any:
     with jax.enable_x64(True):
-        return mlir.lower_fun(run, multiple_results=True)(context, *inputs)
+        return mlir.lower_fun(_run(jaxpr), multiple_results=True)(context, *inputs)
 
 
-def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, run: Run, avals: Any) -> Any:
-    return in_float64(lambda: jax.vmap(run, in_axes=tuple(axes))(*inputs)), [0] * len(avals)
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, jaxpr: Any, avals: Any) -> Any:
+    batched = jax.vmap(_run(jaxpr), in_axes=tuple(axes))
+    return in_float64(lambda: batched(*inputs)), [0] * len(avals)
 
 
-def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, run: Run, avals: Any) -> Any:
+def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, avals: Any) -> Any:
     free = [not isinstance(tangent, ad.Zero) for tangent in tangents]
     values = [x for x, is_free in zip(inputs, free, strict=True) if is_free]
     moving = [tangent for tangent in tangents if not isinstance(tangent, ad.Zero)]
-    outputs, push = in_float64(lambda: jax.linearize(_restrict(run, inputs, free), *values))
+    outputs, push = in_float64(lambda: jax.linearize(_restrict(_run(jaxpr), inputs, free), *values))
     real = [jax.numpy.issubdtype(aval.dtype, jax.numpy.inexact) for aval in avals]
     pushed = iter(in_float64(lambda: [t for t, r in zip(push(*moving), real, strict=True) if r]))
     zeros = [ad.Zero(aval.to_tangent_aval()) for aval in avals]
     return outputs, [next(pushed) if r else zero for r, zero in zip(real, zeros, strict=True)]
 
 
-def _transpose(cotangents: Sequence[Any], *inputs: Any, run: Run, avals: Any) -> Any:
+def _transpose(cotangents: Sequence[Any], *inputs: Any, jaxpr: Any, avals: Any) -> Any:
     free = [ad.is_undefined_primal(x) for x in inputs]
     shapes = [x.aval for x in inputs if ad.is_undefined_primal(x)]
 
     def pull() -> Any:
-        transposed = jax.linear_transpose(_restrict(run, inputs, free), *shapes)
+        transposed = jax.linear_transpose(_restrict(_run(jaxpr), inputs, free), *shapes)
         return transposed([ad.instantiate_zeros(c) for c in cotangents])
 
     pulled = iter(in_float64(pull))
     return [next(pulled) if is_free else None for is_free in free]
 
 
-_scope.def_abstract_eval(lambda *inputs, run, avals: avals)
+_scope.def_abstract_eval(lambda *inputs, jaxpr, avals: avals)
 mlir.register_lowering(_scope, _lower)
 batching.primitive_batchers[_scope] = _batch
 ad.primitive_jvps[_scope] = _jvp

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._base.arrays import as_array, require_finite
-from jaxlin._base.pytree import is_traced
+from jaxlin._base.pytree import is_traced, read_only
 
 
 def as_labels(y: Any) -> Any:
@@ -82,7 +82,7 @@ class Classes:
     """Labels as part of a pytree's structure, which text cannot be a leaf of."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values = values
+        self.values = read_only(values)
         self._key = (values.dtype.str, *values.tolist())
 
     def __eq__(self, other: object) -> bool:

@@ -48,7 +48,9 @@ def on_host(tree: PyTree) -> PyTree:
             or (spans_hosts(leaf) and not leaf.is_fully_replicated)
         ):
             return leaf
-        return np.asarray(leaf)
+        # Unlike the copy, this wait can be interrupted.
+        leaf = leaf if leaf.is_ready() else leaf.block_until_ready()
+        return leaf if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.asarray(leaf)
 
     return jax.tree.map(fetch, tree)
 

@@ -1,6 +1,5 @@
 """Matrix products at full precision. The default is TF32 on a GPU and bfloat16 on a TPU."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -20,11 +19,6 @@ def matmul(a: Any, b: Any) -> Array:
         single = jnp.result_type(a, b) == jnp.float32
         precision = lax.DotAlgorithmPreset.F32_F32_F32 if single else lax.Precision.DEFAULT
     return jnp.matmul(a, b, precision=precision)
-
-
-def full_precision() -> AbstractContextManager[object]:
-    """The same for the products in a user's own functions."""
-    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
 
 
 def in_row_order(matrix: Array) -> Array:

@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, Self, dataclass_transform
+from functools import cache, wraps
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,10 @@ import numpy as np
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
+from jaxlin._base.functions import Bound, Function, is_users
+
 PyTree = Any
+_CODE = "_code"
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -78,26 +81,6 @@ def part(**field: Any) -> Any:
 
 
 @jax.tree_util.register_static
-class Function:
-    """Lets a plain function sit in a pytree, where it counts as structure."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and self.function is other.function
-
-    def __hash__(self) -> int:
-        return id(self.function)
-
-    def __repr__(self) -> str:
-        return getattr(self.function, "__name__", repr(self.function))
-
-
-@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Static:
     """Any hashable value, as part of a pytree's structure."""
@@ -115,8 +98,9 @@ def as_part(name: str, value: Any) -> Any:
         raise TypeError(f"{name} is the class {value.__name__}: call it, as {value.__name__}(...)")
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be callable, got {value!r}")
-    is_pytree = not jax.tree_util.all_leaves([value])
-    return value if is_pytree else Function(value)
+    if value is None or isinstance(value, Module | Function | Bound):
+        return value
+    return Function(value) if jax.tree_util.all_leaves([value]) else Bound(value)
 
 
 def as_number(name: str, value: Any, must_be: str) -> Any:
@@ -129,7 +113,15 @@ def as_number(name: str, value: Any, must_be: str) -> Any:
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not np.all(_RANGES[must_be](array)):
         raise ValueError(f"{name} must be {must_be}, got {value}")
-    return array.astype(np.float64) if array.ndim else float(array)
+    return read_only(array.astype(np.float64)) if array.ndim else float(array)
+
+
+def read_only(leaf: Any) -> Any:
+    """A NumPy array that refuses edits, which a fit would otherwise ignore or drift with."""
+    if isinstance(leaf, np.ndarray) and leaf.flags.writeable:
+        leaf = leaf.view()
+        leaf.flags.writeable = False
+    return leaf
 
 
 _fields_of: Callable[[Any], tuple[dataclasses.Field[Any], ...]] = cache(dataclasses.fields)
@@ -141,14 +133,26 @@ class Module:
 
     __dataclass_fields__: dict[str, dataclasses.Field[Any]]
 
+    formula: ClassVar[tuple[str, ...]] = ()
+    """The methods that say what it computes."""
+    staged: ClassVar[tuple[str, ...]] = ()
+    """The methods of a user's subclass that programs call, which map pytrees to pytrees."""
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = tuple(f.name for f in fields if f.metadata.get("static"))
         children = tuple(f.name for f in fields if f.name not in fixed)
+        own = [name for name in cls.staged if is_users(getattr(cls, name, None))]
+        for name in own:
+            if not issubclass(definer(cls, name), Module) or name in vars(cls):
+                setattr(cls, name, _staged(cls, name))
+        if own:
+            setattr(cls, _CODE, Function(cls))
+            children += (_CODE,)
 
         def flatten(node: Any) -> Any:
-            value = vars(node).__getitem__
+            value = node.__getattribute__
             return tuple(map(value, children)), tuple(map(value, fixed))
 
         def flatten_with_keys(node: Any) -> Any:
@@ -176,6 +180,9 @@ class Module:
         return ((field, vars(self)[field.name]) for field in _fields_of(type(self)))
 
     def replace(self, **changes: Any) -> Self:
+        if not changes.keys() <= self.__dataclass_fields__.keys():
+            unknown = min(changes.keys() - self.__dataclass_fields__.keys())
+            raise TypeError(f"a {type(self).__name__} has no field {unknown!r} to replace")
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy
@@ -200,17 +207,31 @@ class Module:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def is_users(node: Any) -> bool:
-    """Whether a callable was written outside this package."""
-    owner = node.function if isinstance(node, Function) else node
-    return callable(node) and not str(getattr(owner, "__module__", "")).startswith("jaxlin.")
+def _staged(kind: type, name: str) -> Callable[..., Any]:
+    """A user's method, whose calls go through the instance's code, which a program may stage."""
+    method = getattr(kind, name)
+
+    @wraps(method)
+    def staged(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        code = vars(self).get(_CODE)
+        if code is None or type(code) is Function:
+            return method(self, *args, **kwargs)
+        return code.call(name, self, *args, **kwargs)
+
+    return staged
 
 
-def holds_users(tree: Any) -> bool:
-    if isinstance(tree, Module):
-        return is_users(tree) or holds_users(tuple(vars(tree).values()))
-    if isinstance(tree, tuple):
-        return any(
-            holds_users(part) for part in tree if callable(part) or isinstance(part, Module | tuple)
-        )
-    return is_users(tree)
+def overrides(kind: type, base: type) -> bool:
+    """Whether a user's subclass has another formula than `base`, whose shortcuts then fail."""
+    ahead = kind.__mro__[: kind.__mro__.index(base)]
+    return any(name in vars(each) for each in ahead for name in base.formula)  # type: ignore[attr-defined]
+
+
+def acts_as(node: Any, kind: type) -> bool:
+    """`isinstance`, but false for a subclass that computes something else."""
+    return type(node) is kind or (isinstance(node, kind) and not overrides(type(node), kind))
+
+
+def definer(kind: type, name: str) -> type:
+    """The class from which `kind` has an attribute."""
+    return next(each for each in kind.__mro__ if name in vars(each))

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxlin._base.chunks import Chunks, product
 from jaxlin._base.matrix import Matrix
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, namespace
 
 MOST_DENSE_BYTES = 2**32
@@ -162,7 +163,7 @@ def dense(X: Any) -> Array:
     return X.rows(jnp.arange(len(X)))
 
 
-densified = jax.jit(dense)
+densified = program(dense)
 
 
 def _from_traced(X: Any) -> Sparse:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxlin import inputs
 from jaxlin._base.arrays import typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin._base.table import Table, feature_names
 from jaxlin.design import Design
 from jaxlin.explanation.inference import MOST_COEFFICIENTS, pseudo_inverse
@@ -16,7 +17,7 @@ from jaxlin.models.pca import pca
 HIGH_INFLATION = 10
 
 
-@jax.jit
+@program
 def _gram(data: Data) -> jax.Array:
     return Design.of(data.cleaned(), True).gram(data.counts)
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin.design import Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.solvers.base import Options
@@ -29,17 +30,17 @@ class Sums(NamedTuple):
     gradient: Array
 
 
-@jax.jit(static_argnames=("sandwich", "precisions"))
+@program
 def sums(
     model: LinearModel,
     raw: Data,
     params: Linear,
-    options: Options,
+    *,
     sandwich: bool,
     precisions: bool,
 ) -> Sums:
     data = model.prepared(model.target.weighted(raw))
-    posed = model.plain_problem(data, params, options)
+    posed = model.plain_problem(data, params, Options())
     problem = posed.penalised(None, params)
     problem.mass, design = data.counts, posed.design
     point = problem.evaluate(problem.start, problem.image(problem.start))

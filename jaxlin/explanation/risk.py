@@ -35,14 +35,14 @@ def _of_class(probabilities: Any, classes: Any, positive: Any) -> Any:
 def _predicted(fit: Fit, X: Any, positive: Any, allow_rebalanced: bool) -> Any:
     if X is None:
         raise TypeError("X is missing: risk_scores(fit, X)")
-    if fit.model.is_rebalanced and not allow_rebalanced:
+    if fit.fitted_model.is_rebalanced and not allow_rebalanced:
         raise ValueError(
             "the model was trained on another class ratio than the data's, so its outputs are "
             "not real probabilities: wrap it in calibrated, or pass allow_rebalanced=True for "
             "scores that only rank the rows"
         )
     probabilities = fit.predict_proba(X)
-    if fit.model.target.kind != "multilabel":
+    if fit.fitted_model.target.kind != "multilabel":
         return _of_class(probabilities, fit.classes, positive)
     labels = np.arange(probabilities.shape[-1])
     return probabilities if positive is None else _of_class(probabilities, labels, positive)

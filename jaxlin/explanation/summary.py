@@ -9,13 +9,13 @@ import numpy as np
 from jaxlin import inputs, losses, penalties
 from jaxlin._base.arrays import cast, typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.pytree import acts_as
 from jaxlin._base.table import Table
 from jaxlin.explanation.inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
 from jaxlin.explanation.units import Units
 from jaxlin.models.lda import LDA
 from jaxlin.models.linear import LinearModel
 from jaxlin.result import Fit
-from jaxlin.solvers.base import Options
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -59,7 +59,7 @@ class Summary:
 
     @property
     def odds_ratio(self) -> np.ndarray:
-        if not isinstance(getattr(self.fit.model.last, "loss", None), losses.cross_entropy):
+        if not acts_as(getattr(self.fit.fitted_model.last, "loss", None), losses.cross_entropy):
             raise AttributeError("only a logistic fit has odds ratios")
         with np.errstate(over="ignore"):
             return np.exp(self.coef)
@@ -105,7 +105,7 @@ class Summary:
             ]
         if not self.refusal and np.isnan(self.stderr).any():
             notes += ["- marks what cannot be estimated: columns are collinear, or separate rows."]
-        return Table(repr(self.fit.model), names, columns, notes)
+        return Table(repr(self.fit.fitted_model), names, columns, notes)
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -115,9 +115,9 @@ class Summary:
 
 
 def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
-    if fit.model is not model and fit.model.is_rebalanced and not model.is_rebalanced:
+    if fit.fitted_model is not model and fit.fitted_model.is_rebalanced and not model.is_rebalanced:
         return "resampling makes the fit describe another population than the data's"
-    if any(isinstance(step, LDA) for step in getattr(fit.model, "steps", ())):
+    if any(isinstance(step, LDA) for step in getattr(fit.fitted_model, "steps", ())):
         return "lda chose the features with the same labels"
     if any(isinstance(term, penalties.NonSmooth) for term in penalties.terms(model.penalty)):
         return (
@@ -127,7 +127,7 @@ def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
         return "the penalty biases the coefficients toward zero"
     if model.target.balanced or model.target.class_weight is not None:
         return "class weights make the fit describe another population than the data's"
-    if isinstance(model.loss, losses.PiecewiseLinear):
+    if losses.has_pieces(model.loss):
         return "the loss has no curvature to estimate them from; bootstrap with vmap over weights"
     return None if fit.converged else f"the fit did not converge ({fit.status.name})"
 
@@ -170,7 +170,7 @@ def _infer(
     drift, extent = abs(bread @ found.gradient), np.append([1] * model.intercept, extent)
     extent = np.repeat(extent, len(bread) // len(extent))
     runaway = (drift * extent > 0.05) & (drift > abs(result.coef.ravel()) / 200)
-    determined &= ~runaway | isinstance(model.loss, losses.squared)
+    determined &= ~runaway | acts_as(model.loss, losses.squared)
     stderr = np.where(determined & contrasts.any(1), np.sqrt(abs(variance)), np.nan)
     law, coef = (
         stats.t(rows - rank) if estimated and not sandwich else stats.norm(),
@@ -193,9 +193,7 @@ def _infer(
     declared = getattr(model.loss, "dispersion", None) is not None
     if (declared or not sandwich) and dispersion > 0:
         # As in statsmodels, a normal model's likelihood is at the maximum in its variance too.
-        scale = (
-            2 * float(found.loss) / rows if isinstance(model.loss, losses.squared) else dispersion
-        )
+        scale = 2 * float(found.loss) / rows if acts_as(model.loss, losses.squared) else dispersion
         weights, y = np.asarray(data.counts), np.asarray(data.y, float)
         weights, y = weights[weights > 0], y[weights > 0]
         each: Any = scale / (weights if precisions and estimated else np.ones_like(weights))
@@ -231,7 +229,7 @@ def summary(
         original_units: undoes a pipeline's last scalers and projections, so that coefficients are
             for the columns that went into those.
     """
-    model = fit.model.last
+    model = fit.fitted_model.last
     if not isinstance(model, LinearModel) or np.ndim(fit.objective):
         raise TypeError(f"summary explains one fit of one linear model, not {fit!r}")
     units = Units.of(fit, original_units)
@@ -255,14 +253,13 @@ def summary(
         typed, data, params = cast(
             (model, typed_data(given.data, _FLOAT64, given.real_y), units.own_params), _FLOAT64
         )
-        options = Options(fingerprint=fit._fingerprint)
-        found = jax.device_get(sums(typed, data, params, options, sandwich, precisions))
+        found = jax.device_get(sums(typed, data, params, sandwich=sandwich, precisions=precisions))
         counts = np.asarray(data.counts)
         y = np.where(counts > 0, data.y, 0)
         about_mean = np.average(
             (y - model.intercept * np.average(y, weights=counts)) ** 2, weights=counts
         )
-        resampled = fit.model.is_rebalanced and fit.model is not model
+        resampled = fit.fitted_model.is_rebalanced and fit.fitted_model is not model
         if not resampled and not np.isclose(
             found.objective, fit.objective, rtol=1e-3, atol=1e-6 * about_mean
         ):
@@ -276,7 +273,7 @@ def summary(
         mean = mass @ columns / mass.sum()
         result = Summary(fit, units, ["intercept"] * model.intercept + units.names, coef, mean)
         result.statistics["rows"] = float((counts > 0).sum() if precisions else counts.sum())
-        if isinstance(model.loss, losses.squared) and about_mean > 0:
+        if acts_as(model.loss, losses.squared) and about_mean > 0:
             result.statistics["r_squared"] = float(1 - 2 * found.loss / counts.sum() / about_mean)
         elif declared:
             result.statistics["deviance"] = 2 * float(found.loss)

@@ -19,7 +19,7 @@ from jaxlin.steps.scalers import Scaler
 
 def _after(fit: Fit, count: int, X: Any) -> Any:
     """The rows after the first `count` steps."""
-    if not isinstance(fit.model, Pipeline):
+    if not isinstance(fit.fitted_model, Pipeline):
         X = as_matrix("X", X, fit.feature_names)[0]
         if X.shape[1:] != fit._row_shape:
             raise ValueError(
@@ -27,7 +27,8 @@ def _after(fit: Fit, count: int, X: Any) -> Any:
             )
         return dense(X)
     chain: Any = fit._predictor
-    return dense(fit.replace(_predictor=chain.replace(maps=chain.maps[:count])).transform(X))
+    shorter = fit.replace(_predictor=chain.replace(maps=chain.maps[:count]), _remainders=None)
+    return dense(shorter.transform(X))
 
 
 class Units(NamedTuple):
@@ -42,10 +43,10 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, fit: Fit, original: bool) -> "Units":
         steps, names = (
-            getattr(fit.model, "steps", ()),
+            getattr(fit.fitted_model, "steps", ()),
             feature_names(fit.feature_names, fit._row_shape[0]),
         )
-        params = fit.params[-1] if isinstance(fit.model, Pipeline) else fit.params
+        params = fit.params[-1] if isinstance(fit.fitted_model, Pipeline) else fit.params
         kept, undoing = len(steps), None
         while original and kept and isinstance(steps[kept - 1], Scaler | PCA | LDA | Sampler):
             kept -= 1
@@ -56,7 +57,7 @@ class Units(NamedTuple):
         for step in steps[:kept]:
             names = step.names(names)
         if kept < len(steps):
-            if not vars(fit.model.last)["intercept"]:
+            if not vars(fit.fitted_model.last)["intercept"]:
                 raise ValueError("original units need a model with an intercept")
             chain: Any = fit._predictor
             with jax.enable_x64(True):
@@ -78,4 +79,4 @@ class Units(NamedTuple):
 
     def features(self, X: Any) -> Any:
         """What the linear model itself sees."""
-        return _after(self.fit, len(getattr(self.fit.model, "steps", ())), X)
+        return _after(self.fit, len(getattr(self.fit.fitted_model, "steps", ())), X)

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 import jaxlin.metrics
-from jaxlin._base.pytree import Module, is_users, part, static
+from jaxlin._base.functions import interface, is_users
+from jaxlin._base.pytree import Module, part, static
 
 _LOSS_ENDINGS = ("_error", "_loss", "_deviance")
 _NEEDS_BY_ARGUMENT = {"y_score": "score", "pred_decision": "score", "y_proba": "probability"}
@@ -46,10 +47,6 @@ class Measure(Module):
     def is_ours(self) -> bool:
         return not is_users(self.function)
 
-    @property
-    def plain(self) -> Any:
-        return getattr(self.function, "function", self.function)
-
     def for_classes(self, classes: np.ndarray | None) -> Self:
         """For class indices in place of these labels."""
         keywords = dict(self.keywords)
@@ -61,15 +58,15 @@ class Measure(Module):
         return self.replace(keywords=tuple(keywords.items()))
 
     def __call__(self, y: Any, output: Any, weights: Any, n_classes: int | None) -> Any:
-        function, keywords = self.plain, dict(self.keywords)
-        takes = inspect.signature(function).parameters
+        function, keywords, own = self.function, dict(self.keywords), interface(self.function)
+        takes = own.parameters
         if n_classes and "n_classes" in takes:
             keywords["n_classes"] = n_classes
         if self.needs == "score" and output.ndim == 1 and keywords.get("positive", 1) < 1:
             output = -output
         if weights is not None:
             name = "sample_weight" if "sample_weight" in takes else "weights"
-            if name not in takes and all(p.kind != p.VAR_KEYWORD for p in takes.values()):
+            if not own.takes(name):
                 raise TypeError(
                     f"the metric {self.name} must take weights=, since rows have weights here"
                 )

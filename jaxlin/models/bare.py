@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._base.data import Data
-from jaxlin._base.pytree import Function, PyTree, part
+from jaxlin._base.functions import Bound, Function, interface
+from jaxlin._base.pytree import PyTree, part
 from jaxlin._base.sparse import dense
 from jaxlin._base.target import Target
 from jaxlin.models.base import Model
@@ -17,11 +18,20 @@ from jaxlin.models.base import Model
 class Bare(Model):
     function: Callable[..., Array] = part()
 
+    @property
+    def as_given(self) -> Any:
+        function = self.function
+        return function.function if isinstance(function, Function | Bound) else function
+
     def _method(self, name: str, lack: str) -> Callable[..., Any]:
-        owner = self.function.function if isinstance(self.function, Function) else self.function
-        if not hasattr(owner, name):
+        if name not in interface(self.function).methods:
             raise TypeError(f"{self!r} has no {name} method: {lack}")
-        return getattr(owner, name)
+        function: Any = self.function
+        return (
+            function.method(name)
+            if isinstance(function, Function | Bound)
+            else getattr(function, name)
+        )
 
     def zeros(self, data: Data) -> PyTree:
         init = self._method("init", "pass its starting parameters to fit as init=")

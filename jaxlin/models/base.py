@@ -36,8 +36,13 @@ class Model(Module):
 
     target: Target
 
+    staged = ("zeros", "objective", "decision_function", "link", "learn", "transform", "terms")
+
     shares_rows: ClassVar[bool] = False
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""
+
+    counts_progress: ClassVar[bool] = False
+    """Whether it shows a progress bar of its own, in place of a clock."""
 
     strength_fields: ClassVar[tuple[str, ...]] = ()
     """Hyperparameters along which fits can share their work, and start from each other."""
@@ -50,6 +55,10 @@ class Model(Module):
     @property
     def last(self) -> "Model":
         """The model itself, or the one that ends its pipeline."""
+        return self
+
+    @property
+    def as_given(self) -> Any:
         return self
 
     def init(self, X: Any, y: Any = None) -> PyTree:
@@ -163,14 +172,6 @@ class Model(Module):
         """A smooth measure of a fit on new rows, summed with the weights `mass`."""
         loss = cross_entropy() if self.target.has_classes else squared()
         return total_loss(loss, predictor(data.X), data.replace(extras={}), mass)
-
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        """Calls every function of the user's that the model holds, so that they can be traced."""
-        return self.objective(self.optimized(data, params), data)
-
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        """A pytree like the one that an optax optimizer is given."""
-        return self.zeros(data) if params is None else params
 
     def check(self, data: Data, options: Options) -> None:
         """Raises for a fault in the user's functions that only running them shows."""

@@ -12,7 +12,8 @@ from jaxlin import codes, losses, penalties
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
 from jaxlin._base.mesh import on_host
-from jaxlin._base.products import full_precision
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, is_transforming, static
 from jaxlin._base.target import Target
 from jaxlin.models.bare import as_model
@@ -130,7 +131,7 @@ class _RawScores(Module):
         return self.model.raw_scores(predictor, X)
 
 
-@jax.jit
+@program
 def _scaled(
     model: Calibrated,
     data: Data,

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from jaxlin._base.data import Data, per_row
 from jaxlin._base.mesh import on_host
-from jaxlin._base.products import full_precision
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
 from jaxlin._base.shuffling import deal
 from jaxlin._base.sparse import is_sparse
@@ -133,7 +134,7 @@ def held_out(
     return jax.tree.map(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), outcome)
 
 
-@jax.jit
+@program
 def _labelled(model: Model, data: Data) -> Data:
     return model.target.indexed(data).cleaned()
 

@@ -2,14 +2,15 @@
 
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlin._base.data import Data
-from jaxlin._base.products import full_precision, matmul
-from jaxlin._base.pytree import PyTree, is_transforming
+from jaxlin._base.precision import full_precision
+from jaxlin._base.products import matmul
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import PyTree, acts_as, is_transforming
 from jaxlin._base.sparse import is_sparse
 from jaxlin.codes import Code
 from jaxlin.kernels import Kernel, linear, precomputed
@@ -136,12 +137,6 @@ class KernelMachine(Model):
         value += 0 if terms.epsilon is None else terms.epsilon * jnp.vdot(beta, jnp.sign(beta))
         return value + stiffness * ((outside**2).sum() + excess**2 / rows**0.5) / 2
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.kernel(data.X[:2], data.X[:2])
-
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        return self.zeros(data).alpha
-
     def plain_problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
         return self.replace(gram=None).problem(data, start, options)
 
@@ -170,7 +165,7 @@ class KernelMachine(Model):
             terms.unit,
             terms.nugget,
         )
-        if isinstance(self.kernel, linear):
+        if acts_as(self.kernel, linear):
             problem.rows = self._kernel.embed(data.X, data.centre())
         return problem
 
@@ -243,7 +238,7 @@ class KernelMachine(Model):
         return Expansion.of(self._kernel, data.X, beta, group, machines, b, options.memory)
 
 
-@jax.jit
+@program
 def _whole_matrix(model: KernelMachine, data: Data, options: Options) -> tuple[Whole, Array]:
     with full_precision():
         matrix, shift = model._matrix(data.cleaned(), options.memory)

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import PyTree, number
+from jaxlin._base.robust import winsorised
 from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel
 from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
@@ -22,11 +23,12 @@ def ceiling(C: Any, data: Data) -> Array:
 
 
 def _centred_target(data: Data) -> tuple[Array, Array, Array]:
-    """`y` less its mean, that mean, and its spread."""
+    """`y` less its mean, that mean, and its spread; both with the outliers pulled in."""
     if data.y.ndim != 1:
         raise ValueError(f"a kernel machine fits one target, but y has shape {data.y.shape}")
-    mean = jnp.average(data.y, weights=data.counts)
-    spread = jnp.average(abs(data.y - mean), weights=data.counts)
+    y = winsorised(data.y, data.counts > 0)
+    mean = jnp.average(y, weights=data.counts)
+    spread = jnp.average(abs(y - mean), weights=data.counts)
     return data.y - mean, mean, jnp.where(spread > 0, spread, 1)
 
 

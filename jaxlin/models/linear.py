@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import losses, penalties
 from jaxlin._base.data import Data
+from jaxlin._base.functions import is_users
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, holds_users, is_users, part, shown_value, static
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import PyTree, acts_as, part, shown_value, static
 from jaxlin._base.sparse import is_sparse
 from jaxlin._base.target import Target
 from jaxlin.design import Design, Linear
@@ -105,7 +106,7 @@ class LinearModel(Model):
 
     @property
     def needs_only_moments(self) -> bool:
-        return isinstance(self.loss, losses.squared) and self.target.kind == "real"
+        return acts_as(self.loss, losses.squared) and self.target.kind == "real"
 
     def strengths(self) -> PyTree:
         # A user's loss may have several minima, among which a warm start would choose.
@@ -137,16 +138,8 @@ class LinearModel(Model):
 
         return Trials(run, self.zeros(data), data.X if X is None else X)
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        scores = jnp.zeros((len(data), *self.target.score_shape(data.y)), data.X.dtype)
-        called = [self.loss(scores, data.y, **data.extras)] if is_users(self.loss) else []
-        called += [
-            term(self.zeros(data).w) for term in penalties.terms(self.penalty) if holds_users(term)
-        ]
-        return called, self.inverse_link and self.inverse_link(scores)
-
     def check(self, data: Data, options: Options) -> None:
-        if is_users(self.loss) and _couples_rows(self, data, options):
+        if is_users(self.loss) and _couples_rows(self, data):
             raise ValueError(
                 "the loss of a row depends on other rows, which linear_model does not allow: "
                 "fit a bare function loss(params, X, y) instead"
@@ -185,7 +178,7 @@ class LinearModel(Model):
     def for_reuse(self, problem: LinearProblem) -> LinearProblem:
         """The problem in the form that suits many steps or many penalties."""
         rows, columns = problem.design.shape
-        simple = isinstance(self.loss, losses.squared) and problem.start.ndim == 1
+        simple = acts_as(self.loss, losses.squared) and problem.start.ndim == 1
         small = problem.gram_fits and columns <= min(rows + 1, _MOST_GRAM_FEATURES)
         return GramProblem(problem) if simple and small and not problem.is_quadratic else problem
 
@@ -226,8 +219,8 @@ class LinearModel(Model):
         return f"linear_model({self.loss!r}{shown}{'' if self.intercept else ', intercept=False'})"
 
 
-@jax.jit
-def _couples_rows(model: LinearModel, data: Data, options: Options) -> Array:
+@program
+def _couples_rows(model: LinearModel, data: Data) -> Array:
     """Whether changing half of some rows changes the losses of the other half."""
     some = data.take(jnp.linspace(0, len(data) - 1, _PROBE_ROWS).astype(jnp.int32))
     some = model.target.encoded(some)
@@ -275,7 +268,7 @@ def _penalty(l1: Any, l2: Any) -> penalties.Penalty | None:
     return penalties.l1(l1) if l2 is None else penalties.l1(l1) + penalties.l2(l2)
 
 
-def least_squares(l1: Any = None, l2: Any = None, *, intercept: bool = True) -> LinearModel:
+def least_squares(*, l1: Any = None, l2: Any = None, intercept: bool = True) -> LinearModel:
     """Minimises the mean of `(y - X @ w - b)**2 / 2`, for `y` of shape (n,) or (n, targets).
 
     `l1` and `l2` add `l1 * sum(abs(w))` and `l2 / 2 * |w|**2`; each is a number or one a feature.
@@ -294,9 +287,9 @@ def ridge(l2: Any, *, intercept: bool = True) -> LinearModel:
 
 
 def logistic(
+    *,
     l1: Any = None,
     l2: Any = None,
-    *,
     intercept: bool = True,
     n_classes: int | None = None,
     class_weight: Any = None,

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._base.data import Data, per_row
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
@@ -117,12 +118,6 @@ class Machines(Wrapper):
         )
         return jnp.vdot(mass, losses.mean(1, where=signs != 0))
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.inner.exercise(self._first_column(data), None)
-
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        return self.inner.optimized(self._first_column(data), None)
-
     def check(self, data: Data, options: Options) -> None:
         self.inner.check(self.column_data(data, jnp.int32(0)), options)
 
@@ -152,7 +147,7 @@ class Machines(Wrapper):
         return _combined(self, data, solutions, chosen, valid, options)
 
 
-@jax.jit
+@program
 def _labelled(model: Machines, data: Data, options: Options) -> tuple[Data, Array]:
     data, valid = validated(model, data)
     return data.replace(X=None), valid
@@ -183,7 +178,7 @@ class _Column(Module):
         return machine.train(own, options, start, state), rows
 
 
-@jax.jit
+@program
 def _combined(
     model: Machines, data: Data, each: Solution, rows: Array | None, valid: Array, options: Options
 ) -> Solution:

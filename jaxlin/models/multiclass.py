@@ -14,6 +14,7 @@ from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
 from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.padding import padded
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_part, is_traced, static
 from jaxlin._base.target import Target
 from jaxlin.models import decoding as decodings
@@ -95,9 +96,11 @@ class Multiclass(Machines):
         each = self.positive_probability(scores) + jnp.finfo(scores.dtype).tiny
         return each / each.sum(1, keepdims=True)
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        scores = jnp.zeros((2, self.shape(data)[0]), data.X.dtype)
-        return super().exercise(data, params), self.decode(scores)
+    def check(self, data: Data, options: Options) -> None:
+        super().check(data, options)
+        if self.distance is not None:
+            scores = np.zeros((2, self.shape(data)[0]), data.X.dtype)
+            jax.eval_shape(lambda scores: self.decode(scores), scores)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         columns = self.inner.predictors(solution, data, options, self._code)
@@ -116,7 +119,7 @@ def present_classes(target: Target, data: Data) -> Array:
     return _present(target, data.replace(X=np.empty((len(data), 0), data.X.dtype)))
 
 
-@jax.jit
+@program
 def _present(target: Target, data: Data) -> Array:
     return target.class_totals(target.weighted(target.indexed(data))) > 0
 

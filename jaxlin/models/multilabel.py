@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin._base.target import Target
 from jaxlin.models.machines import Machines, binary, one_score
 from jaxlin.models.predictor import Predictor
@@ -31,7 +31,7 @@ class Multilabel(Machines):
         return f"multilabel({self.inner!r})"
 
 
-@jax.jit
+@program
 def _certain(y: Array, weights: Array | None) -> Array:
     """An infinite score for a label that every row has, or that none has; otherwise 0."""
     unused = False if weights is None else weights[:, None] == 0

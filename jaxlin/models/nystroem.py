@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,7 +9,8 @@ from jax import Array
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data, take_rows
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, static
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import static
 from jaxlin._base.shuffling import shuffled_rows
 from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel, precomputed
@@ -94,10 +94,6 @@ class Nystroem(Model):
     def objective(self, params: Array, data: Data) -> Array:
         return _Features.of(self.kernel, params).missed(data)
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        some = take_rows(data.X, jnp.arange(2))
-        return self.kernel(some, some)
-
     def problem(self, data: Data, start: Array, options: Options) -> _Problem:
         return _Problem(self, data, start)
 
@@ -110,14 +106,14 @@ class Nystroem(Model):
         return eigen()
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
-        return _features(self.kernel, solution.params, options)
+        return _features(self.kernel, solution.params)
 
     def __repr__(self) -> str:
         return f"nystroem({self.kernel!r}, {self.count})"
 
 
-@jax.jit
-def _features(kernel: Kernel, landmarks: Array, options: Options) -> _Features:
+@program
+def _features(kernel: Kernel, landmarks: Array) -> _Features:
     return _Features.of(kernel, landmarks)
 
 

@@ -6,9 +6,10 @@ import jax
 import numpy as np
 
 from jaxlin._base.data import Data
+from jaxlin._base.functions import holds_users
 from jaxlin._base.mesh import on_host
 from jaxlin._base.progress import progress_bar
-from jaxlin._base.pytree import PyTree, holds_users, is_transforming
+from jaxlin._base.pytree import PyTree, is_transforming
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.descent import Descent
 

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, jit
+from jax import Array
 
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin._base.sparse import Sparse
 from jaxlin.kernels import Kernel
 
@@ -56,7 +57,7 @@ class Indexed(Kernel):
         return map_blocks(some_rows, A, _ROWS_AT_ONCE)
 
 
-@jit
+@program
 def _numbered(X: Sparse) -> Array:
     """In two parts, which float32 holds exactly; NaN for a row that is not finite."""
     numbers = jnp.stack(jnp.divmod(jnp.arange(len(X)), 2**16), axis=1).astype(X.dtype)

@@ -4,12 +4,12 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, is_traced, static
 from jaxlin._base.target import Target
 from jaxlin.losses import cross_entropy
@@ -73,10 +73,6 @@ class Thresholded(Composite):
     def row_leaves(self) -> Moved:
         return Moved(self.inner.row_leaves(), False)  # type: ignore[arg-type]
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        value = self.metric and self.metric(data.y, data.y, data.counts, 2)
-        return super().exercise(data, params), value
-
     def fitted(
         self, data: Data, options: Options, start: PyTree = None, progress: bool | None = False
     ) -> Fitted:
@@ -113,7 +109,7 @@ def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
     return candidates[(2 * jnp.cumsum(best) >= best.sum()).argmax()]
 
 
-@jax.jit
+@program
 def _moved(
     model: Thresholded, data: Data, whole: Solution, folds: Any, options: Options
 ) -> Solution:

@@ -8,8 +8,9 @@ from jax import Array, lax
 
 from jaxlin._base.arrays import without_gaps
 from jaxlin._base.data import Data
-from jaxlin._base.products import full_precision
-from jaxlin._base.pytree import PyTree
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import PyTree, select
 from jaxlin.solvers.base import Options, Problem, Solution, Status
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.implicit import differentiated
@@ -41,8 +42,10 @@ def validated(model: "Model", data: Data) -> tuple[Data, Array]:
     return weighted, valid & known.is_valid() & model.target.is_varied(weighted)
 
 
-def _with_derivatives(model: "Model", raw: Data, options: Options, solution: Solution) -> Solution:
-    start = lax.stop_gradient(solution.params)
+def _with_derivatives(
+    model: "Model", raw: Data, options: Options, solution: Solution, sharp: Solution
+) -> Solution:
+    start, converged = sharp.params, solution.status == Status.CONVERGED
 
     def pose(model: "Model", raw: Data) -> Any:
         data = model.prepared(model.target.weighted(model.target.indexed(raw)))
@@ -55,9 +58,10 @@ def _with_derivatives(model: "Model", raw: Data, options: Options, solution: Sol
 
     params, objective, details = differentiated(
         condition,
-        pose(*lax.stop_gradient((model, raw))).optimum(solution),
+        pose(*lax.stop_gradient((model, raw))).optimum(sharp),
         (solution.params, solution.objective, solution.details),
-        solution.status == Status.CONVERGED,
+        (select(converged, sharp.params, solution.params), solution.objective, solution.details),
+        converged,
         solution.status != Status.INVALID,
     )
     return solution._replace(params=params, objective=objective, details=details, state=None)
@@ -72,17 +76,19 @@ def solved(
     if need := solver.refusal(problem):
         other = "an optax optimizer" if solver == default else f"solver=solvers.{default!r}"
         raise ValueError(f"the solver {solver!r} needs {need}; {other} suits this model")
-    solution = problem.audited(solver.solve(problem, options.replace(valid=valid), state))
+    found = solver.solve(problem, options.replace(valid=valid), state)
+    solution = problem.audited(found)
     solution = solution._replace(details=model.details(problem, solution.params, solution.details))
     solution = invalidated(model.judged(solution), valid)
     if isinstance(solver, Descent):
         return solution
     if not options.differentiable:
         return solution._replace(state=None)
-    return _with_derivatives(model, raw, options, lax.stop_gradient(solution))
+    sharp = solver.sharpened(problem, options, found)
+    return _with_derivatives(model, raw, options, *lax.stop_gradient((solution, sharp)))
 
 
-@jax.jit
+@program
 def train(model: "Model", raw: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
     inputs = model, raw, start
     # Optax steps are differentiated as they are; an exact solver's iterations are not.

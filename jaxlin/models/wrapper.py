@@ -50,9 +50,6 @@ class Wrapper(Model):
     def in_domain(self, data: Data) -> tuple[Any, str]:
         return self.inner.in_domain(data)
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return self.inner.exercise(data, params)
-
     def check(self, data: Data, options: Options) -> None:
         self.inner.check(data, options)
 
@@ -90,14 +87,6 @@ class Composite(Wrapper):
     def objective(self, params: PyTree, data: Data) -> Any:
         inner, data = self.ready(data)
         return inner.objective(params, data)
-
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        inner, data = self.ready(data)
-        return inner.exercise(data, None)
-
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        inner, data = self.ready(data)
-        return inner.optimized(data, None)
 
     def check(self, data: Data, options: Options) -> None:
         pass

@@ -15,7 +15,7 @@ from jaxlin.result import Fit
 
 def _classes(fit: Fit) -> list[Any]:
     require_single(fit)
-    if not fit.model.target.has_classes:
+    if not fit.fitted_model.target.has_classes:
         raise ValueError("this plot needs the fit of a classifier with one label a row")
     return np.asarray(fit.classes).tolist()
 
@@ -97,7 +97,7 @@ def decision_regions(
     tests = X[:0] if X_test is None else _two_features(fit, X_test)[0]
     test_index = None if y_test is None else _class_index(y_test, len(tests), classes)
     vectors = getattr(fit.details, "support", None)
-    if vectors is not None and fit.model.is_rebalanced:
+    if vectors is not None and fit.fitted_model.is_rebalanced:
         vectors = vectors[vectors < len(X)]  # The others are SMOTE's own rows.
     if support and vectors is not None and (vectors >= len(X)).any():
         raise ValueError(
@@ -134,7 +134,7 @@ def decision_regions(
 
 def _scores_are_margins(fit: Fit) -> bool:
     """Calibration keeps an SVM's details, but turns its scores into log odds."""
-    return hasattr(fit.details, "margin") and not isinstance(fit.model.last, Composite)
+    return hasattr(fit.details, "margin") and not isinstance(fit.fitted_model.last, Composite)
 
 
 def lda_projection(fit: Fit, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:

@@ -1,7 +1,6 @@
 """Metrics on the training and the test rows of each fold."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from jax import Array
 from jaxlin import metrics
 from jaxlin._base.data import Data
 from jaxlin._base.labels import to_labels
-from jaxlin._base.pytree import Function, Module, is_transforming, static
+from jaxlin._base.pytree import Module, is_transforming, static
 from jaxlin.inputs import Inputs
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.base import Model
@@ -84,11 +83,7 @@ def scoring(
     functions = tuple(each.for_classes(given.classes) for each in named.values())
     needs = tuple(metric.needs for metric in functions)
     if is_transforming() or not (any(not each.is_ours for each in functions) or "score" in needs):
-        # As a new function, a user's is traced afresh, with whatever it closes over now.
-        fresh = (
-            m if m.is_ours else m.replace(function=Function(partial(m.plain))) for m in functions
-        )
-        return Scoring(tuple(fresh), kept), None
+        return Scoring(functions, kept), None
     data, classes = jax.tree.map(np.asarray, given.data.replace(X=None)), given.classes
 
     def measure(metric: Measure, need: str, output: np.ndarray, times: np.ndarray) -> float:

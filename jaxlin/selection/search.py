@@ -129,7 +129,7 @@ def grid_search(
     if not is_traced(merit) and np.isnan(merit).all():
         raise ValueError(f"{name} is undefined on some fold, as when it lacks a class: use fewer")
     index = xp.where(xp.isnan(merit), -np.inf, merit).argmax()
-    best = fit_inputs(given.bound(_chosen(models, index)), given, options, None, progress)
+    best = fit_inputs(_chosen(models, index), given, options, None, progress)
     held = {name: _held(each) for name, each in values.items()}
     return Search(scores, outcome.status, tuple(named), best, index, held, tuple(values))
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -90,8 +89,7 @@ def tune(
     given.require_finite_features()
     split = read_folds(given, folds, None, key, first.target.has_classes)
     options, optimizer = inputs.settings(key=key, **settings), optimizer or optax.adam(0.2)
-    # As a new function, the loss is traced afresh, with whatever it closes over now.
-    judge = _Loss(loss and partial(loss), first if first.target.kind == "real" else None)
+    judge = _Loss(loss, first if first.target.kind == "real" else None)
     start = {name: np.asarray(value, np.float64) for name, value in start.items()}
 
     def natural(free: PyTree) -> dict[str, Array]:

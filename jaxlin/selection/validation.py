@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxlin._base.data import Data
+from jaxlin._base.float64 import readable
 from jaxlin._base.progress import progress_bar
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
-from jaxlin.fitting import fit_inputs
+from jaxlin.fitting import fitted_to
 from jaxlin.inputs import Inputs
 from jaxlin.models.base import Model
 from jaxlin.models.held_out import Folds, Judge, Outcome, entry, held_out, labelled
@@ -65,12 +66,7 @@ class _Validation(Composite):
     judge: Judge
     finish: Callable[[PyTree, int], PyTree] | None = static()
 
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        firsts = [
-            entry(batch.models, 0).with_strengths(entry(batch.strengths, (0, 0)))
-            for batch in self.batches
-        ]
-        return [Composite(self.target, first).exercise(data, None) for first in firsts]
+    counts_progress = True
 
     def pads(self, data: Data) -> bool:
         return False
@@ -139,4 +135,4 @@ def validate(
     model = _Validation(
         passing_on(first.target), first, _batches(models, given), folds, judge, finish
     )
-    return fit_inputs(model, given, options, None, progress).details
+    return readable(fitted_to(model, given, options, None, progress).solution.details)

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import optax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 import jaxlin as jl
 from jaxlin.sklearn._base import Adapter, Rows, key_from, quietly, warn_of
+from jaxlin.solvers.optimizer import is_optimizer
 
 
 class _Wrapper(Adapter):
@@ -53,7 +53,7 @@ class _Wrapper(Adapter):
             jl.fit, model, rows.X, rows.y, weights=rows.weights, key=key, **settings
         )
         # Without a tolerance, an optimizer is meant to use up its steps.
-        budgeted = isinstance(self.solver, optax.GradientTransformation) and self.tol is None
+        budgeted = is_optimizer(self.solver) and self.tol is None
         if not (budgeted and self.fit_.status == jl.Status.MAX_STEPS):
             warn_of(self.fit_.status)
         return self

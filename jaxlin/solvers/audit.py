@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import in_any_fit
+from jaxlin._base.robust import winsorised
 from jaxlin.solvers.base import Solution, Status, ratio
 
 if TYPE_CHECKING:
@@ -15,12 +16,12 @@ if TYPE_CHECKING:
 _HARMLESS_CANCELLATION = 100
 
 
-def _negligible(problem: "LinearProblem") -> Any:
-    """An objective under which a fit to a real target counts as exact."""
+def _variance(problem: "LinearProblem") -> Any:
+    """Of a real target. An objective that is a tiny share of it counts as an exact fit."""
     if problem.classifier:
         return 0
-    y, mass = problem.data.y, problem.mass
-    return problem.eps * matmul(mass, (y - jnp.average(y, 0, mass)[None]) ** 2).sum()
+    y, mass = winsorised(problem.data.y, problem.mass > 0), problem.mass
+    return matmul(mass, (y - jnp.average(y, 0, mass)[None]) ** 2).sum()
 
 
 def audited(problem: "LinearProblem", solution: Solution) -> Solution:
@@ -35,7 +36,9 @@ def audited(problem: "LinearProblem", solution: Solution) -> Solution:
 
     def rise() -> Array:
         values = problem.shifted_value(theta, jnp.stack([0 * lost, lost, -lost]))
-        return ratio(values.max() - values[0], abs(solution.objective) + _negligible(problem))
+        # No wider type would hold more of float64's intercept, so there only real harm counts.
+        share = 1e-4 if problem.eps < 1e-10 else problem.eps
+        return ratio(values.max() - values[0], abs(solution.objective) + share * _variance(problem))
 
     harm = lax.cond(in_any_fit(lost.any()), rise, lambda: jnp.zeros_like(solution.objective))
     spoilt = (harm > 1e-3) & (solution.status == Status.CONVERGED)

@@ -1,12 +1,13 @@
 """What every solver takes and returns."""
 
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._base.pytree import Module, PyTree, static
+from jaxlin._base.pytree import Module, PyTree, select, static
 
 DEFAULT_MEMORY = 2**30
 
@@ -50,7 +51,7 @@ _MESSAGES = {
 class Options(Module):
     """The settings of `fit`. `None` leaves a choice to the solver."""
 
-    solver: Any = static(default=None)
+    solver: Any = None
     tol: Any = None
     max_steps: Any = None
     memory: int = static(default=DEFAULT_MEMORY)
@@ -63,12 +64,18 @@ class Options(Module):
     """Whether derivatives may be asked for. A direct call spares itself tracing the rule."""
     rows_are_split: bool = static(default=False)
     """Whether the mesh holds the rows. Otherwise it is free for a batch of fits."""
-    fingerprint: Any = static(default=None)
-    """Stands for what the user's functions compute now, so that a stale program is not reused."""
+    halt: Array | None = None
+    """In a direct call, flags that are raised by Ctrl-C."""
 
     def exact(self) -> "Options":
         """For a part of a model that is solved exactly, whatever trains the rest."""
         return self.replace(solver=None, tol=None, max_steps=None, first_step=None)
+
+    def tightened(self, solution: "Solution", float32: float, float64: float) -> "Options":
+        """For going on from a solution, for at most a few times the steps that it took."""
+        tol = self.replace(tol=None).tolerance(solution.error.dtype, float32, float64)
+        valid = solution.status == Status.CONVERGED
+        return self.replace(tol=tol, max_steps=3 * solution.steps + 20, valid=valid)
 
     def tolerance(self, dtype: Any, float32: float, float64: float) -> Array:
         default = float64 if dtype == jnp.float64 else float32
@@ -104,8 +111,8 @@ class Problem:
         """The solution, marked down if its parameters lose what the solver found."""
         return solution
 
-    def landscape(self) -> Any:
-        """The problem as an optax optimizer meets it."""
+    def landscape(self, moving: Callable[[PyTree], PyTree]) -> Any:
+        """The problem as an optax optimizer meets it. `moving` tells which entries that changes."""
         raise NotImplementedError
 
     def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Any, Array]:
@@ -131,11 +138,23 @@ class Solver(Module):
     def solve(self, problem: Any, options: Options, state: PyTree) -> Solution:
         raise NotImplementedError
 
+    def sharpened(self, problem: Any, options: Options, solution: Solution) -> Solution:
+        """The solution at which to take derivatives.
+
+        Within its tolerance, a non-smooth fit may have another support than the optimum, and so
+        quite another derivative. XLA drops this work from a program that takes none.
+        """
+        return solution
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
     def __hash__(self) -> int:
         return hash((type(self), *vars(self).values()))
+
+
+def better(one: Solution, other: Solution) -> Solution:
+    return select(other.error < one.error, other, one)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -13,6 +13,11 @@ NEGLIGIBLE = 64
 """Curvature under this many `eps` of the diagonal is lost in rounding."""
 
 
+def is_lost(pivot: Array) -> Array:
+    """Whether a column with this pivot is, to within rounding, a combination of the others."""
+    return ~(pivot > NEGLIGIBLE * jnp.finfo(pivot.dtype).eps)
+
+
 class Inverse(NamedTuple):
     """An inverse as `root.T @ root`, for when it is applied many times."""
 
@@ -34,9 +39,13 @@ class Factor(NamedTuple):
         return cho_solve((self.lower, True), rhs / scale) / scale
 
     @property
+    def least_pivot(self) -> Array:
+        """The least share of a column that the ones before it do not explain."""
+        return jnp.diagonal(self.lower).min() ** 2
+
+    @property
     def is_singular(self) -> Array:
-        """Whether some column is, to within rounding, a combination of the ones before it."""
-        return ~(jnp.diagonal(self.lower).min() ** 2 > NEGLIGIBLE * jnp.finfo(self.scale.dtype).eps)
+        return is_lost(self.least_pivot)
 
     def inverse(self) -> "Inverse":
         identity = jnp.eye(len(self.lower), dtype=self.lower.dtype)

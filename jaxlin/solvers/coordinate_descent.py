@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxlin._base.padding import padded
 from jaxlin._base.pytree import PyTree, in_any_fit, select
 from jaxlin.solvers import curvature, quadratic
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
+from jaxlin.solvers.base import Options, Solution, Solver, better, ratio
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
 from jaxlin.solvers.linear_problem import LinearProblem
@@ -58,17 +58,15 @@ def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
     promised = (
         jnp.vdot(point.gradient, direction) + problem.rough(target) - problem.rough(point.theta)
     )
-    slack = (
-        256 * problem.eps * (jnp.abs(state.objective) + jnp.abs(point.slopes * point.scores).sum())
-    )
+    size = problem.worth(point) + abs(problem.rough(point.theta))
+    slack = 256 * problem.eps * (size + jnp.abs(point.slopes * point.scores).sum())
 
     def reached(length: Array) -> tuple[Array, Array]:
         theta = jnp.where(length == 1, target, point.theta + length * direction)
         return theta, point.scores + length * moved
 
     def too_long(length: Array) -> Array:
-        theta, scores = reached(length)
-        gained = problem.value(theta, scores) + problem.rough(theta) - state.objective
+        gained = problem.rise(point, *reached(length))
         return ~(gained <= length * promised / 100 + slack) & (length > 0.5**_MOST_HALVINGS)
 
     length = lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(promised))
@@ -108,9 +106,8 @@ def _newton_on_face(problem: LinearProblem, kinks: Kinks, point: Point, frees: b
     tried = jax.vmap(lambda length, w: (point.theta + length * move).at[:features].set(w))(
         lengths, weights
     )
-    theta = tried[
-        best_trial(jax.vmap(lambda t: problem.value(t, problem.image(t)) + problem.rough(t))(tried))
-    ]
+    rises = jax.vmap(lambda theta: problem.rise(point, theta, problem.image(theta)))(tried)
+    theta = tried[best_trial(rises + problem.worth(point) + problem.rough(point.theta))]
     theta = jnp.where(theta == point.theta, start, theta)
     return problem.evaluate(theta, problem.image(theta))
 
@@ -183,9 +180,16 @@ class coordinate_descent(Solver):
             problem.prover(tol),
             tol=tol,
             max_steps=options.step_limit(1000),
+            halt=options.halt,
             patience=4 if size == features else 4 + 4 * features // size,
         )
         solution = problem.solution(outcome, fragile=jnp.array(False))
         return solution._replace(
             objective=solution.objective + problem.rough(outcome.state.point.theta)
         )
+
+    def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:
+        if solution.error.dtype == jnp.float64:
+            return solution
+        warm = problem.starting_at(solution.params)
+        return better(solution, self.solve(warm, options.tightened(solution, 2e-6, 1e-7), None))

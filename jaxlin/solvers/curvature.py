@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 _MOST_BLOCKS, _ROWS_A_COLUMN = 32, 80
 
 
-def _floored(curvature: Array, slopes: Array, point: Point) -> Array:
+def _floored(curvature: Array, slopes: Array, point: Point, worth: Array) -> Array:
     """Gives a little curvature to rows on a straight stretch of the loss, such as Huber's."""
     pull = jnp.abs(point.slopes).sum()
-    size = jnp.abs(point.value) + jnp.finfo(pull.dtype).eps * pull
+    size = worth + jnp.finfo(pull.dtype).eps * pull
     floor = 1e-4 * jnp.abs(slopes) * ratio(pull, size)
     return jnp.where(jnp.abs(curvature) < floor, floor, curvature)
 
@@ -33,7 +33,9 @@ def hessian(problem: "LinearProblem", point: Point, rows: Array | None, convex: 
     penalty = problem.penalty_hessian(theta, rows)
 
     def own(curvature: Array) -> Array:
-        return _floored(jnp.abs(curvature) if convex else curvature, point.slopes, point)
+        return _floored(
+            jnp.abs(curvature) if convex else curvature, point.slopes, point, problem.worth(point)
+        )
 
     if scores.ndim == 1:
         return design.gram(own(problem.bend(scores, jnp.ones_like(scores)))) + penalty
@@ -61,7 +63,12 @@ def early_hessian(problem: "LinearProblem", point: Point, early: Array) -> Array
     size = _ROWS_A_COLUMN * width
     if point.scores.ndim > 1 or width < 32 or 4 * size > n or not design.can_be_sampled:
         return problem.hessian(point)
-    bent = _floored(problem.bend(point.scores, jnp.ones_like(point.scores)), point.slopes, point)
+    bent = _floored(
+        problem.bend(point.scores, jnp.ones_like(point.scores)),
+        point.slopes,
+        point,
+        problem.worth(point),
+    )
     rows: Any = np.arange(size) * n // size
     some, weights = design.take(rows), bent[rows] * (n / size)
     shares = weights[:, None] * some.dense() ** 2
@@ -84,11 +91,11 @@ def own_curvatures(problem: "LinearProblem", point: Point, each: bool) -> Array:
     slopes = jnp.abs(point.slopes).reshape(n, count)
     if each or count == 1:
         curvatures = lax.map(lambda k: along((index == k).astype(index.dtype)), index[0]).T
-        return _floored(curvatures, slopes, point)
+        return _floored(curvatures, slopes, point, problem.worth(point))
     # Over the rows these cosines are orthogonal, so one product gives the mean diagonal.
     angle = 2.399963 * jnp.arange(n, dtype=index.dtype)[:, None]
     mean = 2 * along(jnp.cos(angle * (index + 1))) / count
-    return _floored(mean, slopes.mean(1), point)[:, None]
+    return _floored(mean, slopes.mean(1), point, problem.worth(point))[:, None]
 
 
 def diagonal_preconditioner(problem: "LinearProblem", point: Point) -> Any:

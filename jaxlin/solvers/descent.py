@@ -1,6 +1,7 @@
 """The optax path: a fixed number of steps of any optimizer, in one compiled loop."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxlin._base.functions import Function
 from jaxlin._base.pytree import PyTree, static
 from jaxlin.solvers.base import Options, Solution, Solver, Status
+from jaxlin.solvers.optimizer import moving
 from jaxlin.solvers.shuffle import Cursor, Shuffler
 
 # In multiply-adds: about half a second of a CPU, and the fixed cost of a step.
@@ -30,6 +33,12 @@ class Landscape(NamedTuple):
     row_cost: int
     prox: Callable[[PyTree, Array], tuple[PyTree, Array]] | None = None
     """For a step length, the proximal map of what `value` leaves out, and its value there."""
+    floor: Any = 0
+    """A value that the objective does not go under."""
+    settled: Callable[[PyTree, PyTree], PyTree] = lambda point, landed: landed
+    """The last point, from the optimizer's and the proximal one after it."""
+    reported: Callable[[PyTree, PyTree], PyTree] = lambda point, params: params
+    """The parameters, from the last point and the problem's own reading of it."""
 
 
 class State(NamedTuple):
@@ -71,7 +80,7 @@ def _envelope(
 
 class Stepper(NamedTuple):
     land: Landscape
-    optimizer: optax.GradientTransformationExtraArgs
+    optimizer: Function
     gain: Array
     reach: Array
     """The length of the gradient step inside a proximal map."""
@@ -87,7 +96,7 @@ class Stepper(NamedTuple):
             )
             curvature = largest_curvature(lambda x: land.value(x, rows, gain), land.start, seed)
             reach /= jnp.maximum(curvature, 1)
-        return cls(land, optax.with_extra_args_support(optimizer), gain, reach)
+        return cls(land, optimizer, gain, reach)
 
     def _envelope(self, x: PyTree, rows: Array | None) -> tuple[Array, PyTree, PyTree]:
         return _envelope(self.land, lambda x: self.land.value(x, rows, self.gain), x, self.reach)
@@ -105,17 +114,15 @@ class Stepper(NamedTuple):
             )
 
         level, gradient, _ = self._envelope(x, rows)
-        updates, state = self.optimizer.update(
-            gradient, state, x, value=level, grad=gradient, value_fn=searched
-        )
-        return optax.apply_updates(x, updates), state, level
+        floor = jnp.asarray(self.land.floor, level.dtype)
+        return *self.optimizer.call("update", gradient, state, x, level, floor, searched), level
 
     def landed(self, x: PyTree, rows: Array | None) -> PyTree:
-        return self._envelope(x, rows)[2]
+        return self.land.settled(x, self._envelope(x, rows)[2])
 
 
 class Descent(Solver):
-    optimizer: Any = static()
+    optimizer: Function
     steps: int = static()
     batch_size: int | None = static()
 
@@ -130,7 +137,7 @@ class Descent(Solver):
         return int(max(_CHUNK_COST, 100 * whole_pass) // step) + 1
 
     def solve(self, problem: Any, options: Options, state: State | None) -> Solution:
-        land: Landscape = problem.landscape()
+        land: Landscape = problem.landscape(partial(moving, self.optimizer))
         batch_size = self.batch_size if (self.batch_size or 0) < len(land.used) else None
         shuffler = Shuffler(land.used, batch_size, options.key) if batch_size else None
         gain = land.used.sum().astype(land.unit.dtype) / (batch_size or 1)
@@ -146,7 +153,7 @@ class Descent(Solver):
         if state is None:
             cursor = Cursor(jnp.uint32(0), jnp.uint32(0))
             history = jnp.zeros(self.steps, land.unit.dtype)
-            state = State(land.start, stepper.optimizer.init(land.start), cursor, history)
+            state = State(land.start, self.optimizer.call("init", land.start), cursor, history)
         first: Any = 0
         last: Any = self.steps
         if options.first_step is not None and self._chunk(land) < self.steps:
@@ -154,9 +161,10 @@ class Descent(Solver):
             last = jnp.minimum(first + self._chunk(land), self.steps)
         end: State = lax.fori_loop(first, last, step, state) if self.steps else state
 
-        final = stepper.landed(end.point, None)
+        final = stepper.landed(self.optimizer.call("evaluated", end.optimizer, end.point), None)
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)
         params, objective, witness, error = problem.certify(land.theta(final), tol)
+        params = land.reported(final, params)
         before = land.value(land.start, None, gain) + (
             land.prox(land.start, 0 * gain)[1] if land.prox else 0
         )

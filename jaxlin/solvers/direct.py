@@ -56,6 +56,7 @@ class direct(Solver):
             lambda state: (state, problem.optimality(state.point, tol)),
             tol=tol,
             max_steps=options.step_limit(30),
+            halt=options.halt,
             patience=2,
         )
         return problem.solution(outcome, fragile=inverse.is_singular)

@@ -12,9 +12,9 @@ from jax import Array, lax
 
 from jaxlin._base.pytree import PyTree, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.linear_conditions import Barrier, Multipliers
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
+from jaxlin.solvers.pieces import Multipliers, Pieces, Support
 
 _MOST_SHIFTS = 60
 
@@ -73,7 +73,8 @@ class dual_gradient(Solver):
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
         design, mass = problem.design, problem.mass
         tol = options.tolerance(mass.dtype, 1e-4, 1e-5)
-        offset, slope = problem.loss.pieces(problem.data.y)
+        pieces = Pieces(problem)
+        offset, slope = pieces.offset, pieces.slope
         force, ridge = mass[None] * slope, problem.penalty_diagonal(problem.start)
         ease = jnp.where(ridge > 0, 1 / ridge, 0)
         unheld = design.weights(ridge == 0).any()
@@ -88,12 +89,12 @@ class dual_gradient(Solver):
         def shortfall(at: _Point, intercept: Array) -> Array:
             return offset - slope * (at.scores + intercept)[None]
 
-        def measured(at: _Point, intercept: Array) -> tuple[Array, Array]:
-            """The relative duality gap, and the primal objective."""
+        def gap_at(at: _Point, intercept: Array) -> Array:
+            """The duality gap, relative to the primal objective."""
             short = shortfall(at, intercept)
-            loss = (mass[None] * jnp.maximum(short, 0)).sum()
-            primal = loss + jnp.vdot((force * at.active).sum(0), at.scores) / 2
-            return ratio(loss - (mass[None] * at.active * short).sum(), primal), primal
+            unpaid = pieces.total(jnp.where(short > 0, 1 - at.active, -at.active) * short)
+            penalty = jnp.vdot((force * at.active).sum(0), at.scores) / 2
+            return ratio(unpaid, pieces.capped_loss(at.scores + intercept) + penalty)
 
         def step(state: _State) -> _State:
             carry = (state.age / (state.age + 3)).astype(mass.dtype)
@@ -108,10 +109,9 @@ class dual_gradient(Solver):
                 jnp.vdot((force * move).sum(0), now.scores - ahead.scores), (metric * move).sum()
             )
             uphill = (metric * (active - state.now.active)).sum() >= 0
-            gap = measured(now, b)[0]
-            dual = (
-                jnp.vdot((force * active).sum(0), now.scores) / 2
-                - (mass[None] * active * offset).sum()
+            gap = gap_at(now, b)
+            dual = jnp.vdot((force * active).sum(0), now.scores) / 2 - pieces.total(
+                active * pieces.tamed
             )
             eased = jnp.maximum(0.9 * state.stiffness, bent)
             taken = _State(now, state.now, b, (state.age + 1) * uphill, eased, gap, dual)
@@ -119,7 +119,7 @@ class dual_gradient(Solver):
 
         def prove(state: _State) -> tuple[_State, Array]:
             # Scores are computed afresh in each step. A weight with no penalty has no dual.
-            return state, jnp.where(unheld, jnp.inf, abs(measured(state.now, state.intercept)[0]))
+            return state, jnp.where(unheld, jnp.inf, abs(gap_at(state.now, state.intercept)))
 
         origin, zero = _Point(jnp.zeros_like(offset), jnp.zeros_like(mass)), jnp.zeros_like(tol)
         end, error, steps, status = iterate(
@@ -128,14 +128,14 @@ class dual_gradient(Solver):
             prove,
             tol=tol,
             max_steps=options.step_limit(20_000),
+            halt=options.halt,
             patience=200,
         )
         active, theta = end.now.active, weights(end.now.active)
         theta = theta.at[-1].set(end.intercept) if design.intercept else theta
-        on_kink = (active > 0) & (active < 1)
-        barrier = Barrier(active, reach, on_kink) if options.differentiable else None
-        witness = Multipliers(active, shortfall(end.now, end.intercept))
-        objective, fragile = measured(end.now, end.intercept)[1], jnp.array(False)
-        return Solution(
-            problem.params(theta), objective, error, steps, status, fragile, None, barrier, witness
-        )
+        theta, scores = pieces.centred(theta)
+        params, on_kink = problem.params(theta), (active > 0) & (active < 1)
+        support = Support(active, on_kink, 0 * reach) if options.differentiable else None
+        witness, fragile = Multipliers(active, pieces.shortfall(scores)), jnp.array(False)
+        objective = problem.value(theta, scores)
+        return Solution(params, objective, error, steps, status, fragile, None, support, witness)

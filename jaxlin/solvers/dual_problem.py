@@ -184,7 +184,7 @@ class DualProblem(Problem):
         at = at._replace(residual=jnp.where(deciding | others, residual, intercept))
         return jnp.where(held.free, intercept - pressure, 0), self.outputs(at, intercept)
 
-    def landscape(self) -> Landscape:
+    def landscape(self, moving: Callable[[PyTree], PyTree]) -> Landscape:
         """The objective over the largest eigenvalue of `K`, so that a step of 1 is safe."""
         matrix, used = self.matrix.whole_if_it_fits(), self.low < self.high
 
@@ -205,4 +205,12 @@ class DualProblem(Problem):
             used,
             len(used),
             prox,
+            -self._most_gain() / unit,
         )
+
+    def _most_gain(self) -> Array:
+        """A bound on how far the objective can fall below 0."""
+        if self.nugget is not None:
+            return jnp.where(self.low < self.high, self.target**2 / self.nugget, 0).sum() / 2
+        edge = jnp.maximum(self.high, -self.low)
+        return jnp.vdot(abs(self.target), jnp.minimum(edge, jnp.finfo(edge.dtype).eps ** -0.5))

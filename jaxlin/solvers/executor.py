@@ -18,6 +18,7 @@ from jax.sharding import PartitionSpec
 from jaxlin._base.data import Data
 from jaxlin._base.mesh import count_devices, on_host, replicated
 from jaxlin._base.padding import padded
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, is_transforming
 from jaxlin._base.sparse import is_sparse
 from jaxlin.solvers.base import Options
@@ -63,8 +64,8 @@ def rows_in_use(data: Data, size: int) -> Array:
     return jnp.nonzero(data.counts, size=size, fill_value=len(data))[0].astype(jnp.int32)
 
 
-@jax.jit(static_argnames=("width", "devices"))
-def _run(work: Work, jobs: PyTree, options: Options, width: int, devices: int) -> PyTree:
+@program
+def _run(work: Work, jobs: PyTree, options: Options, *, width: int, devices: int) -> PyTree:
     def run(work: Work, jobs: PyTree, options: Options) -> PyTree:
         def one(job: PyTree) -> PyTree:
             return work(job, options)
@@ -122,7 +123,9 @@ def execute(
     def run_chunk(first: int) -> PyTree:
         chosen = np.minimum(np.arange(first, first + size), count - 1)
         with jax.enable_x64(x64):
-            result = _run(work, jax.tree.map(lambda a: a[chosen], jobs), options, width, devices)
+            result = _run(
+                work, jax.tree.map(lambda a: a[chosen], jobs), options, width=width, devices=devices
+            )
         result = jax.tree.map(
             lambda leaf: leaf[: count - first], on_host(result) if direct else result
         )
@@ -130,9 +133,10 @@ def execute(
 
     if size >= count:
         return run_chunk(0)
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            results = list((pool.map if threads > 1 else map)(run_chunk, range(0, count, size)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        results = list((pool.map if threads > 1 else map)(run_chunk, range(0, count, size)))
+    finally:
+        # After Ctrl-C, the fits that are running stop only once the caller has heard of it.
+        pool.shutdown(wait=False, cancel_futures=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)

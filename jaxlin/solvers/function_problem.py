@@ -76,10 +76,12 @@ class FunctionProblem(SmoothProblem):
         eps = jnp.finfo(tol.dtype).eps
         # A minimum of 0 is reached only to the rounding of the parameters.
         rounding = (4 * eps / tol) ** 2 * (curvature * point.theta**2).sum()
-        worth = jnp.abs(point.value) + rounding + eps * jnp.abs(self.value(self.start))
+        value = jnp.abs(point.value) + eps * jnp.abs(self.value(self.start))
+        # An outlier can add any amount to the value, but not to what the parameters are worth.
+        worth = jnp.minimum(value, (curvature * (1 + point.theta**2)).sum()) + rounding
         return jnp.sqrt(ratio((point.gradient**2 / curvature).max(), worth))
 
-    def landscape(self) -> Landscape:
+    def landscape(self, moving: Callable[[PyTree], PyTree]) -> Landscape:
         def value(params: PyTree, rows: Array | None, gain: Array) -> Array:
             return self.objective(params, self.data if rows is None else self.data.take(rows))
 

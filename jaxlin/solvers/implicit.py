@@ -21,7 +21,11 @@ class Optimum(NamedTuple):
     held: PyTree
     """What stays fixed while the inputs move, such as which weights are zero."""
     preconditioner: Any
-    """A pytree whose `solve` roughly inverts the condition's derivative."""
+    """A pytree whose `solve` roughly inverts the condition's derivative.
+
+    If that is not positive semi-definite, it has `solve_system(apply, rhs)` instead, which gives
+    the solution and its relative error.
+    """
 
 
 def _is_real(leaf: Any) -> bool:
@@ -59,6 +63,7 @@ def differentiated(
     condition: Callable[[Array, PyTree], tuple[Array, PyTree]],
     optimum: Optimum,
     outputs: PyTree,
+    sharper: PyTree,
     converged: Array,
     valid: Array,
 ) -> PyTree:
@@ -66,7 +71,8 @@ def differentiated(
 
     Args:
         condition: `(point, held) -> (residual, outputs)`, closed over the fit's inputs. The
-            residual is the gradient of a function that `optimum.point` minimises. All are floats.
+            residual is the gradient of a function that is stationary at the point. All are floats.
+        sharper: the outputs at that point, which take their place when a derivative is taken.
         converged: if false, a derivative that is asked for is NaN, and one that is masked out is 0.
         valid: if false, `outputs` are NaN, and so a NaN cotangent also counts as masked out.
     """
@@ -86,12 +92,12 @@ def differentiated(
     def root(inputs: list[Array], fixed: PyTree) -> tuple[Array, PyTree]:
         # Under vmap, a result must be batched wherever its tangent is.
         result = fixed[0].point, fixed[1]
-        return select(fixed[2], result, result)
+        return select(fixed[3], result, result)
 
     def root_jvp(primals: Any, tangents: Any) -> Any:
         inputs, fixed = primals
-        (_, held, preconditioner), _, converged, valid = fixed
-        point, outputs = root(inputs, fixed)
+        (_, held, preconditioner), _, sharper, converged, valid = fixed
+        point, outputs = root(inputs, (fixed[0], sharper, *fixed[2:]))
         moving = {
             i: t
             for i, t in enumerate(tangents[0])
@@ -105,8 +111,16 @@ def differentiated(
 
         def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
             rhs = jnp.where(converged, rhs, 0)
-            x, error = conjugate_gradient(apply, preconditioner.solve, rhs, eps**0.6, _MOST_STEPS)
-            return jnp.where(error < eps**0.25, x, jnp.nan)
+            # The squares of a tiny cotangent would underflow.
+            size = jnp.maximum(abs(rhs).max(), jnp.finfo(rhs.dtype).tiny)
+            rhs /= size
+            if hasattr(preconditioner, "solve_system"):
+                x, error = preconditioner.solve_system(apply, rhs)
+            else:
+                x, error = conjugate_gradient(
+                    apply, preconditioner.solve, rhs, eps**0.6, _MOST_STEPS
+                )
+            return jnp.where(error < eps**0.25, size * x, jnp.nan)
 
         gated = _only_if(converged, moving)
         pushed = jax.jvp(lambda moved: at(point, moved)[0], (start,), (gated,))[1]
@@ -119,4 +133,4 @@ def differentiated(
 
     root.defjvp(root_jvp, symbolic_zeros=True)
     inputs = [constant for constant in traced.consts if is_traced(constant)]
-    return root(inputs, lax.stop_gradient((optimum, outputs, converged, valid)))[1]
+    return root(inputs, lax.stop_gradient((optimum, outputs, sharper, converged, valid)))[1]

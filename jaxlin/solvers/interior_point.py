@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._base.pytree import PyTree, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.cholesky import factorise
-from jaxlin.solvers.linear_conditions import Barrier, Multipliers
+from jaxlin.solvers.cholesky import factorise, is_lost
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
+from jaxlin.solvers.pieces import Multipliers, Pieces, Support
+
+_MOST_SHARPENING_STEPS = 30
+_FAR = 1000
+"""A piece that starts this many typical shortfalls from its kink starts with its side decided."""
 
 
 class _Iterate(NamedTuple):
@@ -38,11 +42,142 @@ class _State(NamedTuple):
     now: _Iterate
     estimate: Array
     objective: Array
+    """With the losses of outliers capped."""
     best: Array
     """The `theta` of that objective: in float32 the last steps can make things worse."""
     infeasibility: Array
-    singular: Array
+    first_pivot: Array
+    least_give: Array
     last_give: Array
+    left: Array
+
+
+class _Method:
+    def __init__(self, problem: LinearProblem, tol: Array) -> None:
+        self.problem, self.pieces, self.tol = problem, Pieces(problem), tol
+
+    def gap(self, at: _Iterate) -> Array:
+        return self.pieces.total(at.active * at.slack + at.idle * at.loss)
+
+    def objective(self, at: _Iterate) -> Array:
+        return self.pieces.capped_loss(at.scores) + self.problem.penalty(at.theta)
+
+    def worth(self, at: _Iterate, objective: Array) -> Array:
+        """What the gap is relative to."""
+        if self.problem.terms:
+            return objective
+        # Without a penalty the loss can reach 0, and then only to the rounding of its terms.
+        return objective + 8 * self.problem.eps / self.tol * self.pieces.size
+
+    def start(self) -> _State:
+        theta, pieces = self.problem.start, self.pieces
+        scores = self.problem.image(theta)
+        short = pieces.shortfall(scores)
+        unit = pieces.typical_shortfall(scores)
+        loss, slack = jnp.maximum(short, 0) + unit, jnp.maximum(-short, 0) + unit
+        least = jnp.minimum(0.5, _FAR * unit / jnp.maximum(loss, slack))
+        active, idle = (
+            jnp.where(short > 0, 1 - least, least),
+            jnp.where(short > 0, least, 1 - least),
+        )
+        now, one = _Iterate(theta, scores, active, idle, slack, loss), jnp.ones_like(unit)
+        return _State(now, jnp.inf * one, jnp.inf * one, theta, one, one, 0 * one, active, 0 * one)
+
+    def step(self, state: _State) -> _State:
+        problem, pieces, at = self.problem, self.pieces, state.now
+        mass, slope, used, eps = problem.mass, pieces.slope, pieces.used, problem.eps
+        # Pieces on a kink stiffen without bound, until rounding hides the penalty beside them.
+        # Held to a least give, they leave a residual for the next steps, as in a proximal method.
+        give = jnp.maximum(at.give, state.least_give)
+        curvature = mass * (slope**2 / give).sum(0)
+        factor = factorise(problem.design.gram(curvature) + problem.penalty_hessian(at.theta))
+        residual = at.loss - pieces.shortfall(at.scores) - at.slack
+        penalty_slope = problem.penalty_slope(at.theta)
+
+        def moved(by: _Iterate, length: Array) -> _Iterate:
+            return jax.tree.map(lambda x, dx: x + length * dx, at, by)
+
+        def toward(slack_change: Array, loss_change: Array) -> tuple[_Iterate, Array]:
+            """The step that changes the two products by that much, and how far it may go."""
+            push = slack_change / at.active - loss_change / at.idle - residual
+            force = mass * (slope * (at.active + push / give)).sum(0)
+            theta = factor.solve(problem.pull(force) - penalty_slope)
+            scores = problem.image(theta)
+            active = jnp.where(used, (push - slope * scores[None, :]) / give, 0)
+            slack = jnp.where(used, (slack_change - at.slack * active) / at.active, 0)
+            loss = jnp.where(used, (loss_change + at.loss * active) / at.idle, 0)
+            fastest = jnp.maximum(
+                jnp.maximum(-active / at.active, active / at.idle),
+                jnp.maximum(-slack / at.slack, -loss / at.loss),
+            ).max()
+            return _Iterate(theta, scores, active, -active, slack, loss), fastest
+
+        guess, fastest = toward(-at.active * at.slack, -at.idle * at.loss)
+        shrink = self.gap(moved(guess, 1 / jnp.maximum(fastest, 1))) / self.gap(at)
+        # A gap far under that residual would fix the pieces' sides before they are known.
+        floor = jnp.minimum(state.left / 10, self.gap(at) / 2)
+        aim = jnp.maximum(shrink**3 * self.gap(at), floor) / (2 * len(slope) * mass.sum())
+        direction, fastest = toward(
+            aim - at.active * at.slack - guess.active * guess.slack,
+            aim - at.idle * at.loss - guess.idle * guess.loss,
+        )
+        length = 0.99 / jnp.maximum(fastest, 0.99)
+        now = moved(direction, length)
+        objective = self.objective(now)
+        better = objective <= state.objective * (1 + 4 * eps)
+        objective, best = select(better, (objective, now.theta), (state.objective, state.best))
+        infeasibility = state.infeasibility * (1 - length)
+        left = pieces.total((give - at.give) * abs(direction.active))
+        estimate = jnp.maximum((self.gap(now) + left) / self.worth(now, objective), infeasibility)
+        # Later systems are ill-conditioned by design; the first shows the features' own.
+        first_pivot = jnp.where(state.infeasibility == 1, factor.least_pivot, state.first_pivot)
+        room = factor.least_pivot / jnp.minimum(eps**0.55, first_pivot / 300)
+        least_give = jnp.where(used, give, jnp.inf).min() / room.clip(0.1)
+        now, last_give = select(jnp.isfinite(estimate), (now, at.give), (at, state.last_give))
+        return _State(
+            now, estimate, objective, best, infeasibility, first_pivot, least_give, last_give, left
+        )
+
+    def prove(self, state: _State) -> tuple[_State, Array]:
+        problem, pieces = self.problem, self.pieces
+        at = state.now._replace(scores=problem.image(state.now.theta))
+        short, value = pieces.beyond_rounding(at.scores), self.objective(at)
+        unpaid = pieces.total(jnp.where(short > 0, at.idle * short, -at.active * short))
+        force = problem.mass[None, :] * pieces.slope * at.active
+        gradient = problem.penalty_slope(at.theta) - problem.pull(force.sum(0))
+        error = jnp.maximum(
+            ratio(unpaid, self.worth(at, value)),
+            problem.imbalance(at.theta, gradient, jnp.abs(force).sum(0)),
+        )
+        objective, best = select(
+            error <= self.tol, (value, at.theta), (state.objective, state.best)
+        )
+        return state._replace(now=at, objective=objective, best=best), error
+
+    def support(self, state: _State, border: Array) -> Support:
+        """The pieces on a kink are those whose give is under the `border`."""
+        at, total = state.now, self.pieces.total
+        on_kink = at.give < border
+        # A free intercept wanders, and may near a kink although every multiplier is 0 or 1.
+        on_kink &= total(jnp.minimum(at.active, at.idle)) > self.problem.eps**0.75 * total(
+            at.active
+        )
+        active = jnp.where(on_kink, at.active, jnp.round(at.active))
+        return Support(active, on_kink, 1 / at.give, 1 / state.least_give)
+
+    def sharpened(self, state: _State) -> _State:
+        """Further steps, which tell the pieces on a kink from those that are only near one."""
+
+        def advance(carry: tuple[_State, Array]) -> tuple[_State, Array]:
+            ahead = self.step(carry[0])
+            return select(jnp.isfinite(ahead.estimate), ahead, carry[0]), carry[1] + 1
+
+        def is_blunt(carry: tuple[_State, Array]) -> Array:
+            at = carry[0].now
+            blunt = self.gap(at) > self.problem.eps * self.worth(at, carry[0].objective) / 100
+            return blunt & (carry[1] < _MOST_SHARPENING_STEPS)
+
+        return lax.while_loop(is_blunt, advance, (state, jnp.int32(0)))[0]
 
 
 class interior_point(Solver):
@@ -59,104 +194,31 @@ class interior_point(Solver):
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
-        mass, eps = problem.mass, problem.eps
-        tol = options.tolerance(mass.dtype, 1e-4, 1e-7)
-        used = (mass > 0)[None, :]
-        offset, slope = problem.loss.pieces(problem.data.y)
-
-        def total(values: Array) -> Array:
-            return (mass[None, :] * values).sum()
-
-        def gap(at: _Iterate) -> Array:
-            return total(at.active * at.slack + at.idle * at.loss)
-
-        def moved(at: _Iterate, by: _Iterate, length: Array) -> _Iterate:
-            return jax.tree.map(lambda x, dx: x + length * dx, at, by)
-
-        def shortfall(scores: Array) -> Array:
-            return jnp.where(used, offset - slope * scores[None, :], 0)
-
-        def step(state: _State) -> _State:
-            at = state.now
-            give = at.give
-            curvature = mass * (slope**2 / give).sum(0)
-            factor = factorise(problem.design.gram(curvature) + problem.penalty_hessian(at.theta))
-            residual = at.loss - shortfall(at.scores) - at.slack
-            penalty_slope = problem.penalty_slope(at.theta)
-
-            def toward(slack_change: Array, loss_change: Array) -> tuple[_Iterate, Array]:
-                """The step that changes the two products by that much, and how far it may go."""
-                push = slack_change / at.active - loss_change / at.idle - residual
-                force = mass * (slope * (at.active + push / give)).sum(0)
-                theta = factor.solve(problem.pull(force) - penalty_slope)
-                scores = problem.image(theta)
-                active = jnp.where(used, (push - slope * scores[None, :]) / give, 0)
-                slack = jnp.where(used, (slack_change - at.slack * active) / at.active, 0)
-                loss = jnp.where(used, (loss_change + at.loss * active) / at.idle, 0)
-                fastest = jnp.maximum(
-                    jnp.maximum(-active / at.active, active / at.idle),
-                    jnp.maximum(-slack / at.slack, -loss / at.loss),
-                ).max()
-                return _Iterate(theta, scores, active, -active, slack, loss), fastest
-
-            guess, fastest = toward(-at.active * at.slack, -at.idle * at.loss)
-            shrink = gap(moved(at, guess, 1 / jnp.maximum(fastest, 1))) / gap(at)
-            aim = shrink**3 * gap(at) / (2 * len(offset) * mass.sum())
-            direction, fastest = toward(
-                aim - at.active * at.slack - guess.active * guess.slack,
-                aim - at.idle * at.loss - guess.idle * guess.loss,
-            )
-            length = 0.99 / jnp.maximum(fastest, 0.99)
-            now = moved(at, direction, length)
-            objective = problem.value(now.theta, now.scores)
-            better = objective <= state.objective * (1 + 4 * eps)
-            objective, best = select(better, (objective, now.theta), (state.objective, state.best))
-            infeasibility = state.infeasibility * (1 - length)
-            estimate = jnp.maximum(gap(now) / (objective + negligible), infeasibility)
-            # Later systems are ill-conditioned by design; the first shows the features' own.
-            singular = jnp.where(state.infeasibility == 1, factor.is_singular, state.singular)
-            now = select(jnp.isfinite(estimate), now, at)
-            return _State(now, estimate, objective, best, infeasibility, singular, give)
-
-        def prove(state: _State) -> tuple[_State, Array]:
-            at = state.now._replace(scores=problem.image(state.now.theta))
-            short = shortfall(at.scores)
-            unpaid = total(jnp.where(short > 0, at.idle * short, -at.active * short))
-            force = mass[None, :] * slope * at.active
-            gradient = problem.penalty_slope(at.theta) - problem.pull(force.sum(0))
-            value = problem.value(at.theta, at.scores)
-            error = jnp.maximum(
-                ratio(unpaid, value + negligible),
-                problem.imbalance(at.theta, gradient, jnp.abs(force).sum(0)),
-            )
-            objective, best = select(error <= tol, (value, at.theta), (state.objective, state.best))
-            return state._replace(now=at, objective=objective, best=best), error
-
-        scores = problem.image(problem.start)
-        short = shortfall(scores)
-        unit = total(jnp.abs(short)) / (len(offset) * mass.sum())
-        unit = jnp.where(unit > 0, unit, 1)
-        # Without a penalty the loss can reach 0, and then only to the rounding of its terms.
-        negligible = 0 if problem.terms else 8 * eps / tol * total(jnp.abs(offset))
-        half = jnp.full_like(short, 0.5)
-        loss = jnp.maximum(short, 0) + unit
-        start = _State(
-            _Iterate(problem.start, scores, half, half, loss - short, loss),
-            estimate=jnp.full_like(tol, jnp.inf),
-            objective=problem.value(problem.start, scores),
-            best=problem.start,
-            infeasibility=jnp.ones_like(tol),
-            singular=jnp.array(False),
-            last_give=half,
-        )
+        method = _Method(problem, options.tolerance(problem.mass.dtype, 1e-4, 1e-7))
         end, error, steps, status = iterate(
-            start, step, prove, tol=tol, max_steps=options.step_limit(200), patience=20
+            method.start(),
+            method.step,
+            method.prove,
+            tol=method.tol,
+            max_steps=options.step_limit(200),
+            halt=options.halt,
+            patience=20,
         )
         # As the barrier falls, pieces on a kink stiffen and the others loosen (Tapia's indicator).
-        on_kink = end.now.give < end.last_give
-        active = jnp.where(on_kink, end.now.active, jnp.round(end.now.active))
-        barrier = Barrier(active, 1 / end.now.give, on_kink) if options.differentiable else None
-        params, witness = problem.params(end.best), Multipliers(active, shortfall(end.now.scores))
+        support = method.support(end, end.last_give)
+        theta, scores = method.pieces.centred(end.best)
+        witness = Multipliers(support.active, method.pieces.shortfall(scores))
+        objective, fragile = problem.value(theta, scores), is_lost(end.first_pivot)
         return Solution(
-            params, end.objective, error, steps, status, end.singular, None, barrier, witness
+            problem.params(theta), objective, error, steps, status, fragile, None, end, witness
         )
+
+    def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:
+        method = _Method(problem, options.tolerance(problem.mass.dtype, 1e-4, 1e-7))
+        end = method.sharpened(solution.state)
+        # By now the gives lie orders of magnitude to either side of a shortfall over a multiplier.
+        pieces = method.pieces
+        border = pieces.total(pieces.cap) / pieces.total(end.now.active)
+        support = method.support(end, border)._replace(stiffness=1 / solution.state.now.give)
+        params = problem.params(method.pieces.centred(end.now.theta)[0])
+        return solution._replace(params=params, state=support)

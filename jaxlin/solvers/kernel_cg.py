@@ -65,6 +65,7 @@ class kernel_cg(Solver):
             lambda state: (state, problem.optimality(state.at, diagonal)),
             tol=tol,
             max_steps=options.step_limit(50),
+            halt=options.halt,
             patience=2,
         )
         params, objective, witness = problem.outputs(end.at)

@@ -133,6 +133,7 @@ class lbfgs(Solver):
             problem.prover(tol),
             tol=tol,
             max_steps=options.step_limit(5000),
+            halt=options.halt,
             patience=20,
             restart=restart,
         )

@@ -1,5 +1,6 @@
 """The optimality conditions of linear problems, for implicit differentiation."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin.design import Linear
-from jaxlin.solvers import preconditioners
+from jaxlin.solvers import piecewise_conditions, preconditioners
 from jaxlin.solvers.base import Solution
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.implicit import Optimum
@@ -15,22 +16,6 @@ from jaxlin.solvers.normal_equations import inverse_gram
 
 if TYPE_CHECKING:
     from jaxlin.solvers.linear_problem import LinearProblem
-
-
-class Barrier(NamedTuple):
-    """Each piece's multiplier, and its rate of change with the piece's shortfall."""
-
-    active: Array
-    stiffness: Array
-    on_kink: Array
-    shortfall: Array | None = None
-
-
-class Multipliers(NamedTuple):
-    """The interior point's witness: for each piece, its multiplier in [0, 1] and its shortfall."""
-
-    active: Array
-    shortfall: Array
 
 
 class _Face(NamedTuple):
@@ -78,34 +63,10 @@ def _inverse(problem: "LinearProblem", curvature: Array) -> Any:
     return factorise(design.gram(curvature) + problem.penalty_hessian(problem.start))
 
 
-def _sharpened(problem: "LinearProblem", barrier: Barrier, shortfall: Array) -> Barrier:
-    """Holds the pieces on a kink there with springs, `eps**-0.5` times as stiff as the penalty.
-
-    The others keep a trace of their stiffness, which settles what nothing else does, such as the
-    intercept of an SVM with no free support vector.
-    """
-    mass, variance = problem.mass, problem.design.moments(problem.mass)[1]
-    ease = variance / problem.design.weights(problem.penalty_diagonal(problem.start))
-    ease = jnp.where((ease > 0) & (ease < jnp.inf), ease, jnp.nan)
-    least = jnp.fmax(jnp.nanmin(ease), jnp.fmin(jnp.nanmax(ease), 1 / mass.sum()) / 100)
-    spring = problem.eps**-0.5 / least / jnp.where(mass > 0, mass, 1)[None]
-    on_kink = barrier.on_kink
-    return Barrier(
-        barrier.active,
-        jnp.where(on_kink, spring, problem.eps**0.5 * barrier.stiffness),
-        on_kink,
-        shortfall,
-    )
-
-
 def optimum(problem: "LinearProblem", solution: Solution) -> Optimum:
     theta = problem.start
     if problem.piecewise:
-        offset, slope = problem.loss.pieces(problem.data.y)
-        barrier = _sharpened(problem, solution.state, offset - slope * problem.image(theta)[None])
-        return Optimum(
-            theta, barrier, _inverse(problem, problem.mass * (slope**2 * barrier.stiffness).sum(0))
-        )
+        return piecewise_conditions.optimum(problem, solution.state, partial(_inverse, problem))
     if problem.is_least_squares:
         return Optimum(theta, None, _inverse(problem, problem.mass))
     free = jnp.ones(theta.shape, bool)
@@ -119,16 +80,8 @@ def optimum(problem: "LinearProblem", solution: Solution) -> Optimum:
 def condition(
     problem: "LinearProblem", theta: Array, held: Any
 ) -> tuple[Array, tuple[Linear, Array, Any]]:
-    if isinstance(held, Barrier):
-        # Rows on a kink are so stiff that they stay there; the others keep their multipliers.
-        scores, (offset, slope) = problem.image(theta), problem.loss.pieces(problem.data.y)
-        shortfall = offset - slope * scores[None]
-        active = held.active + held.stiffness * (shortfall - held.shortfall)
-        residual = problem.penalty_slope(theta) - problem.pull(
-            problem.mass * (slope * active).sum(0)
-        )
-        value = jnp.vdot(problem.mass, (held.active * shortfall).sum(0)) + problem.penalty(theta)
-        return residual, (problem.params(theta), value, Multipliers(active, shortfall))
+    if problem.piecewise:
+        return piecewise_conditions.condition(problem, theta, held)
     if held is not None:
         assert problem.kinks is not None
         # A weight at a kink stays there, though the kink itself, if it is a bound, may move.

@@ -10,10 +10,12 @@ from jax import Array, lax
 
 from jaxlin import penalties
 from jaxlin._base.data import Data, per_row
+from jaxlin._base.functions import is_users
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import in_any_fit, is_users
+from jaxlin._base.pytree import PyTree, acts_as, in_any_fit
+from jaxlin._base.robust import OUTLYING, median_and_deviation, rough_median
 from jaxlin.design import Design, Linear
-from jaxlin.losses import PiecewiseLinear, cross_entropy, squared
+from jaxlin.losses import cross_entropy, has_pieces, huber, squared
 from jaxlin.solvers import curvature, linear_conditions, standardised
 from jaxlin.solvers.audit import audited
 from jaxlin.solvers.base import Solution, ratio
@@ -27,6 +29,10 @@ MOST_SPARSE_GRAM_COLUMNS = 2048
 
 def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
     """`sum(mass * loss)`, to which a row of mass 0 adds nothing, in value or in slope."""
+    return row_losses(loss, scores, data, mass).sum()
+
+
+def row_losses(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
     used = mass != 0
     values = loss(jnp.where(per_row(used, scores), scores, 0), data.y, **data.extras)
     if jnp.shape(values) not in (scores.shape[:1], scores.shape):
@@ -35,7 +41,7 @@ def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Arra
             f"but it returned shape {jnp.shape(values)}"
         )
     values = values.astype(mass.dtype).reshape(len(mass), -1).sum(1)
-    return jnp.where(used, mass * values, 0).sum()
+    return jnp.where(used, mass * values, 0)
 
 
 def hessian_is_cheap(rows: int, parameters: int) -> bool:
@@ -64,9 +70,14 @@ class LinearProblem(SmoothProblem):
         self.design, self.data, self.mass, self.loss = design, data, mass, loss
         self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
         self.cost = design.rows.size * jnp.size(start.b)
-        self.piecewise = isinstance(loss, PiecewiseLinear)
+        self.piecewise = has_pieces(loss)
         self.shift_free = self._ignores_shifts(jnp.shape(start.b))
         self._penalise(penalty, start)
+        self.outliers = None
+        if self.may_be_robust:
+            centre, self.typical_deviation = median_and_deviation(data.y, mass > 0)
+            apart = abs(data.y - centre[None]).reshape(len(mass), -1).max(1)
+            self.outliers = apart > OUTLYING * self.typical_deviation
         if self.kinks:
             self.spread = jnp.sqrt(design.pull(mass / mass.sum(), jnp.square))
 
@@ -84,20 +95,43 @@ class LinearProblem(SmoothProblem):
         self.kinks = Kinks.of(terms)
         self.terms = tuple(term for term in terms if not isinstance(term, penalties.NonSmooth))
         self.smooth = not self.piecewise and not self.kinks
-        self.is_ridge = all(isinstance(term, penalties.l2) for term in self.terms)
+        self.is_ridge = all(acts_as(term, penalties.l2) for term in self.terms)
         self.is_uniform = (
             not self.kinks and self.is_ridge and not any(jnp.ndim(t.strength) for t in self.terms)
         )
-        self.is_least_squares = self.smooth and self.is_ridge and isinstance(self.loss, squared)
+        self.is_least_squares = self.smooth and self.is_ridge and acts_as(self.loss, squared)
+        self._start_at(start)
+
+    def _start_at(self, start: Linear) -> None:
         if self.kinks:
             start = start._replace(w=self.kinks.prox(start.w, jnp.zeros_like(start.w)))
-        self.start = self.design.to_theta(start)
+        self.given, self.start = start, self.design.to_theta(start)
+
+    def starting_at(self, start: Linear) -> Self:
+        other = copy.copy(self)
+        other._start_at(start)
+        return other
 
     def penalised(self, penalty: Any, start: Linear) -> Self:
         """The same data under another penalty."""
         other = copy.copy(self)
         other._penalise(penalty, start)
         return other
+
+    @property
+    def may_be_robust(self) -> bool:
+        """Whether an outlier in `y` may add far more to the value than to the gradient."""
+        return not self.classifier and (is_users(self.loss) or isinstance(self.loss, huber))
+
+    def worth(self, point: Point) -> Array:
+        """The size of the value, without what outliers add to it."""
+        if self.outliers is None:
+            return abs(point.value)
+        rest = jnp.where(self.outliers, 0, self.mass)
+        misfit = total_loss(self.loss, point.scores, self.data, rest)
+        pulls = abs(point.slopes).reshape(len(rest), -1).sum(1)
+        reach = jnp.where(self.outliers, pulls, 0).sum() * self.typical_deviation
+        return jnp.minimum(abs(point.value), abs(misfit + self.penalty(point.theta)) + reach)
 
     @property
     def hessian_is_cheap(self) -> bool:
@@ -138,6 +172,18 @@ class LinearProblem(SmoothProblem):
     def value(self, theta: Array, scores: Array) -> Array:
         return self.misfit(scores) + self.penalty(theta)
 
+    def rise(self, point: Point, theta: Array, scores: Array) -> Array:
+        """By how much the objective at `theta` is over that at `point`."""
+        rough = self.rough(theta) - self.rough(point.theta)
+        if self.outliers is None:
+            return self.value(theta, scores) - point.value + rough
+        old, new = (row_losses(self.loss, s, self.data, self.mass) for s in (point.scores, scores))
+        # An outlier's loss may be too large to show its change, which its slope then tells.
+        linear = (point.slopes * (scores - point.scores)).reshape(len(old), -1).sum(1)
+        hidden = self.outliers & (abs(new - old) < self.eps**0.5 * abs(old))
+        misfit = jnp.where(hidden, linear, new - old).sum()
+        return misfit + self.penalty(theta) - self.penalty(point.theta) + rough
+
     def bend(self, scores: Array, along: Array) -> Array:
         """Each row's second derivative times its entry of `along`."""
         return jax.jvp(jax.grad(self.misfit), (scores,), (along,))[1]
@@ -168,13 +214,17 @@ class LinearProblem(SmoothProblem):
         return curvature.preconditioner(self, point)
 
     def first_point(self) -> Point:
-        """A user's bounded loss is flat far from `y`, so a cold start also tries its mean."""
-        if self.classifier or not self.design.intercept or not is_users(self.loss):
+        """A robust loss has no curvature far from `y`, so a cold start also tries its median."""
+        if self.outliers is None or not self.design.intercept:
             return super().first_point()
-        mean = matmul(self.mass, self.data.y) / self.mass.sum()
+        median = rough_median(self.data.y, self.mass > 0)
         scores = self.image(self.start) + self.nudge
-        better = ~self.start.any() & (self.misfit(scores + mean[None]) < self.misfit(scores))
-        shift = jnp.where(better, mean, 0)
+        rest = jnp.where(self.outliers, 0, self.mass)
+        before, after = (
+            total_loss(self.loss, s, self.data, rest) for s in (scores, scores + median[None])
+        )
+        better = ~self.start.any() & (after < before)
+        shift = jnp.where(better, median, 0)
         return self.evaluate(self.start.at[-1].add(shift), scores + shift[None])
 
     def misfit_in(self, rows: Array, theta: Array, gain: Array) -> Array:
@@ -211,7 +261,7 @@ class LinearProblem(SmoothProblem):
         w, gradient, sizes = map(
             self.design.weights, (point.theta, point.gradient, self.yardstick(point))
         )
-        residual = self.kinks.residual(w, gradient, sizes**2 / (abs(point.value) + self.nudge))
+        residual = self.kinks.residual(w, gradient, sizes**2 / (self.worth(point) + self.nudge))
         return point.gradient.at[: len(w)].set(residual)
 
     def held(self, theta: Array) -> Array:
@@ -259,14 +309,14 @@ class LinearProblem(SmoothProblem):
             return jnp.array(False)
         outward = (point.slopes * point.scores).reshape(len(self.mass), -1).sum(1)
         # Cross-entropy never stops falling, even where its slope has underflowed.
-        falling = (outward.min() < 0) | isinstance(self.loss, cross_entropy)
+        falling = (outward.min() < 0) | acts_as(self.loss, cross_entropy)
         spent = jnp.abs(point.slopes).sum() < 1e-4 * self.mass.sum()
         return spent & (self.penalty(point.theta) == 0) & (outward.max() <= 0) & falling
 
     def is_kinked(self, point: Point) -> Array:
         if not is_users(self.loss):
             return jnp.array(False)
-        reach = 1e-2 * ratio(abs(point.value), abs(point.slopes).sum())
+        reach = 1e-2 * ratio(self.worth(point), abs(point.slopes).sum())
         first = (jnp.arange(point.scores[0].size) == 0).reshape(point.scores.shape[1:])
         along = reach * jnp.broadcast_to(first, point.scores.shape)
         slopes, bends = jax.vmap(
@@ -279,5 +329,5 @@ class LinearProblem(SmoothProblem):
         params, value, _, error = super().certify(theta, tol)
         return params, value + self.rough(theta), None, error
 
-    def landscape(self) -> Landscape:
-        return standardised.landscape(self, *self.design.moments(self.mass))
+    def landscape(self, moving: Callable[[PyTree], PyTree]) -> Landscape:
+        return standardised.landscape(self, *self.design.moments(self.mass), moving(self.given))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._base.interrupts import is_halted
 from jaxlin.solvers.base import Status
 
 _MOST_FAILED_PROOFS = 8
@@ -44,6 +45,7 @@ def iterate(
     patience: int,
     restart: Callable[[Any], Any] | None = None,
     sharpening: float = 1e-2,
+    halt: Array | None = None,
 ) -> Outcome:
     """Step until the state's cheap `estimate` of its error is small, then check it.
 
@@ -51,12 +53,13 @@ def iterate(
     is over `tol`, stepping goes on toward an estimate up to `sharpening` times as large.
     The solver has stalled when neither
     its estimate nor its `objective` has improved for `patience` steps, which covers NaN.
-    `restart` runs first and then after ever longer runs of steps.
+    `restart` runs first and then after ever longer runs of steps. `halt` is `options.halt`.
     """
     eps = jnp.finfo(tol.dtype).eps
 
     def can_go_on(progress: _Progress) -> Array:
-        return (progress.steps < max_steps) & (progress.idle < patience)
+        hopeful = (progress.steps < max_steps) & (progress.idle < patience)
+        return hopeful if halt is None else hopeful & ~is_halted(halt, progress.steps)
 
     def advance(carry: tuple[Any, _Progress]) -> tuple[Any, _Progress]:
         state, (steps, estimate, objective, idle) = step(carry[0]), carry[1]

@@ -83,6 +83,12 @@ class newton(Solver):
             problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.array(False), jnp.int32(0)
         )
         outcome = iterate(
-            start, step, problem.prover(tol), tol=tol, max_steps=options.step_limit(200), patience=3
+            start,
+            step,
+            problem.prover(tol),
+            tol=tol,
+            max_steps=options.step_limit(200),
+            halt=options.halt,
+            patience=3,
         )
         return problem.solution(outcome, fragile=outcome.state.singular)

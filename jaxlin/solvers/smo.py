@@ -4,6 +4,7 @@ A large working set turns kernel evaluations into matrix products. Its block is 
 working sets, and those by pair steps, whose arrays are short enough to stay in the L1 cache.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.pytree import PyTree, in_any_fit, select
-from jaxlin.solvers.base import Options, Solution, Solver, Status
+from jaxlin.solvers.base import Options, Solution, Solver, Status, better
 from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.dual_variables import Variables
 from jaxlin.solvers.kernel_matrix import Computed, Whole
@@ -188,6 +189,7 @@ class smo(Solver):
             prove,
             tol=tol,
             max_steps=limit,
+            halt=options.halt,
             patience=50,
             sharpening=0.7,
         )
@@ -197,3 +199,7 @@ class smo(Solver):
         return Solution(
             params, objective, error, steps, status, jnp.array(False), None, at.beta, witness
         )
+
+    def sharpened(self, problem: DualProblem, options: Options, solution: Solution) -> Solution:
+        warm = dataclasses.replace(problem, start=solution.state)
+        return better(solution, self.solve(warm, options.tightened(solution, 1e-5, 1e-7), None))

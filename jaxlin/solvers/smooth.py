@@ -90,10 +90,14 @@ class SmoothProblem(Problem):
     def first_point(self) -> Point:
         return self.evaluate(self.start, self.image(self.start) + self.nudge)
 
+    def worth(self, point: Point) -> Array:
+        """The size of the value, against which a decrease is judged."""
+        return abs(point.value)
+
     def estimate(self, point: Point, newton_step: Array) -> Array:
         """The relative Newton decrement; 0 for separated classes, where stepping should stop."""
         decrement = jnp.abs(jnp.vdot(point.gradient, newton_step))
-        return jnp.where(self.separates(point), 0, jnp.sqrt(ratio(decrement, jnp.abs(point.value))))
+        return jnp.where(self.separates(point), 0, jnp.sqrt(ratio(decrement, self.worth(point))))
 
     def prover(self, tol: Array) -> Callable[[Any], tuple[Any, Array]]:
         def prove(state: Any) -> tuple[Any, Array]:

@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.data import per_row
 from jaxlin._base.products import matmul
+from jaxlin._base.pytree import select
 from jaxlin.design import Linear
 from jaxlin.solvers.descent import Landscape
 
@@ -14,9 +16,19 @@ if TYPE_CHECKING:
     from jaxlin.solvers.linear_problem import LinearProblem
 
 
-def landscape(problem: "LinearProblem", mean: Array, variance: Array) -> Landscape:
-    """The mean loss as a function of the weights of standardised features."""
+def landscape(
+    problem: "LinearProblem", mean: Array, variance: Array, moves: Linear | None
+) -> Landscape:
+    """The mean loss as a function of the weights of standardised features.
+
+    Args:
+        moves: false for what the optimizer has frozen.
+    """
     design, kinks, unit = problem.design, problem.kinks, problem.mass.sum()
+    # With centred features, a step in the weights would move a frozen intercept.
+    centred = jnp.array(True) if moves is None else moves.b.all()
+    variance += jnp.where(centred, 0, (mean + design.centre) ** 2)
+    mean = jnp.where(centred, mean, -design.centre)
     variance += design.weights(problem.penalty_diagonal(problem.start)) / unit
     scale = jnp.sqrt(jnp.where(variance > 0, variance, 1))
     if kinks:
@@ -43,6 +55,24 @@ def landscape(problem: "LinearProblem", mean: Array, variance: Array) -> Landsca
 
     w = design.weights(problem.start)
     start = Linear(w * scale, (problem.start[-1] + matmul(mean, w)) * design.intercept)
+
+    def settled(x: Linear, landed: Linear) -> Linear:
+        return jax.tree.map(lambda a, b, first: jnp.where(a == first, a, b), x, landed, start)
+
+    def reported(x: Linear, params: Linear) -> Linear:
+        """What is frozen keeps its very bits, and so softmax keeps its common shift."""
+        if moves is None:
+            return params
+        still_w, still_b = x.w == start.w, x.b == start.b
+        still_b &= ~centred | still_w.all()
+        plain = design.to_params(theta(x))
+        kept = Linear(
+            jnp.where(still_w & ~moves.w | still_w.all(), problem.given.w, plain.w),
+            jnp.where(still_b & design.intercept, problem.given.b, plain.b),
+        )
+        return select(moves.w.all() & centred & ~still_w.all(), params, kept)
+
+    used, cost = problem.mass > 0, problem.start.size
     return Landscape(
-        start, value, theta, unit, problem.mass > 0, problem.start.size, prox if kinks else None
+        start, value, theta, unit, used, cost, prox if kinks else None, 0, settled, reported
     )

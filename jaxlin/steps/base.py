@@ -1,11 +1,11 @@
 """A transformation that is learnt from column statistics, with nothing to optimise."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._base.arrays import without_gaps
 from jaxlin._base.data import Data
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree
 from jaxlin._base.target import Target
 from jaxlin.models.base import Model
@@ -46,7 +46,7 @@ class Step(Model):
         return Transformer(self, solution.params)
 
 
-@jax.jit
+@program
 def _learnt(step: Step, data: Data) -> Solution:
     zero, status = jnp.zeros((), data.X.dtype), jnp.int32(Status.CONVERGED)
     solution = Solution(step.zeros(data), zero, zero, jnp.int32(0), status, jnp.array(False))

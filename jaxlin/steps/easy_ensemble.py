@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxlin._base.data import Data
 from jaxlin._base.padding import padded
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, is_traced, static
 from jaxlin._base.shuffling import draws
 from jaxlin._base.sparse import is_sparse
@@ -117,7 +118,7 @@ class _Member(Module):
         return solution._replace(state=None), predictor
 
 
-@jax.jit
+@program
 def _combined(model: EasyEnsemble, data: Data, each: Solution) -> Solution:
     error, steps, status, fragile = (
         leaf.max() for leaf in (each.error, each.steps, each.status, each.fragile)

@@ -8,15 +8,9 @@ from jax import Array, lax
 
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import number, static
+from jaxlin._base.robust import weighted_median
 from jaxlin._base.sparse import dense
 from jaxlin.steps.base import NO_TARGET, Step
-
-
-def _median(values: Array, weights: Array) -> Array:
-    order = jnp.argsort(lax.stop_gradient(values))
-    below = jnp.cumsum(weights[order])
-    middle = [(below >= below[-1] / 2).argmax(), (below > below[-1] / 2).argmax()]
-    return values[order[jnp.stack(middle)]].mean()
 
 
 class Impute(Step):
@@ -36,7 +30,7 @@ class Impute(Step):
         values, weights = jnp.where(known, data.X, 0), known * data.counts[:, None]
         total = weights.sum(0)
         if self.statistic == "median":
-            return jnp.where(total > 0, jax.vmap(_median, 1)(values, weights), 0)
+            return jnp.where(total > 0, jax.vmap(weighted_median, 1)(values, weights), 0)
         # About a value of its own, the mean of a constant column is exact.
         origin = lax.stop_gradient(jnp.take_along_axis(values, weights.argmax(0)[None], 0))
         return origin[0] + (weights * (values - origin)).sum(0) / jnp.where(total > 0, total, 1)

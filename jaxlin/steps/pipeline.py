@@ -10,7 +10,8 @@ from jax import Array
 
 from jaxlin._base.columns import Columns
 from jaxlin._base.data import Data
-from jaxlin._base.products import full_precision
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, is_traced, is_transforming, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
@@ -52,8 +53,8 @@ class Chain(Predictor):
         return self.inner.transform(self.features(X)) if self.inner_transforms else self.features(X)
 
 
-@jax.jit
-def mapped(step: Predictor, X: Any, options: Options) -> Any:
+@program
+def mapped(step: Predictor, X: Any) -> Any:
     with full_precision():
         return step.transform(X)
 
@@ -167,7 +168,7 @@ class Pipeline(Composite):
 
         def apply(index: int, step: Model, data: Data) -> Any:
             fits[index] = fitted = step.fitted(data, options.exact())
-            return mapped(fitted.predictor, data.X, options.exact())
+            return mapped(fitted.predictor, data.X)
 
         return fits, self._walk(data, options.key, apply)
 
@@ -225,24 +226,6 @@ class Pipeline(Composite):
 
     def objective(self, params: PyTree, data: Data) -> Array:
         return super().objective(params[-1], self._posed(data, params)[1])
-
-    def _blanks(self, data: Data) -> Iterator[tuple[Model, Data]]:
-        for part, outline in self._outlines(data):
-            rows = data.take(jnp.zeros(len(outline), jnp.int32))
-            yield part, view(part, rows.replace(X=jnp.zeros(outline.X.shape, data.X.dtype)))
-
-    def exercise(self, data: Data, params: PyTree) -> PyTree:
-        return [
-            part.exercise(
-                part.target.encoded(rows), params[-1] if params and part is self.inner else None
-            )
-            for part, rows in self._blanks(data)
-            if not isinstance(part, Sampler)
-        ]
-
-    def optimized(self, data: Data, params: PyTree) -> PyTree:
-        *_, (inner, rows) = self._blanks(data)
-        return inner.optimized(inner.target.encoded(rows), params and params[-1])
 
     def held_out_loss(self, predictor: Predictor, data: Data, mass: Array) -> Array:
         return self.inner.held_out_loss(predictor, data, mass)

@@ -12,6 +12,7 @@ from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data, take_rows
 from jaxlin._base.padding import padded
 from jaxlin._base.products import matmul
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, static
 from jaxlin._base.shuffling import draws
 from jaxlin._base.sparse import dense
@@ -79,7 +80,7 @@ class Smote(Sampler):
         return f"smote({self.k})"
 
 
-@jax.jit
+@program
 def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     data = data.replace(X=dense(data.X), weights=data.counts)
     order, sizes, starts = groups

@@ -8,15 +8,19 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from jaxlin import codes, metrics
+from jaxlin._base.functions import Bound, Function
 from jaxlin._base.labels import Classes
-from jaxlin._base.pytree import Function, Module
+from jaxlin._base.pytree import Module, as_part
+from jaxlin.models.predictor import Fitted
+from jaxlin.result import Fit
+from jaxlin.solvers.optimizer import Optimizer
 from jaxlin.streaming.online import NOT_SAVED
 
 _PLACES = "_base design kernels losses metrics.calling models moments penalties result solvers.base"
 _STORED = tuple(f"jaxlin.{place}" for place in (*_PLACES.split(), "steps", "streaming"))
+_INPUT_FIELDS = ("_classes", "_columns", "_row_shape")
 _VAGUE_FIELDS = ("function", "terms", "inner", "left", "right")
 
 
@@ -46,6 +50,39 @@ def _functions() -> dict[str, Any]:
     }
 
 
+def _fit_fields(fit: Fit) -> dict[str, Any]:
+    """Without what `_fit` makes again. Of the user's functions, only the constants are kept."""
+    snapshot = fit._snapshot
+    return {
+        "model": fit.fitted_model,
+        "given": fit._given,
+        **{name: getattr(fit, name) for name in ("_solution", "_predictor", *_INPUT_FIELDS)},
+        "outline": snapshot.outline if snapshot else [],
+        "constants": snapshot.constants if snapshot else [],
+    }
+
+
+def _fit(fields: dict[str, Any]) -> Fit:
+    fitted = Fitted(fields["model"], fields["_solution"], fields["_predictor"])
+    fit = Fit.of(fields["given"], fitted, *(fields[name] for name in _INPUT_FIELDS))
+    return fit.with_constants(fields["outline"], fields["constants"])
+
+
+def _saved_fields(value: Module) -> dict[str, Any]:
+    """Of a user's subclass. Its own static fields may hold anything, and so come from the user."""
+    ours = {
+        field.name
+        for base in type(value).__mro__
+        if _types().get(base.__name__) is base
+        for field in dataclasses.fields(base)
+    }
+    return {
+        field.name: held
+        for field, held in value._fields()
+        if field.name in ours or not field.metadata.get("static")
+    }
+
+
 class Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -56,6 +93,11 @@ class Encoder:
         if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return {"key": self._array(jax.random.key_data(value))}
         array = np.array(value, order="C")
+        for entry in array.flat if array.dtype == object else ():
+            raise TypeError(
+                f"labels of type {type(entry).__name__}, such as {entry!r}, cannot be saved: "
+                "fit to text or numbers, as from y.astype(str)"
+            )
         if array.dtype.kind not in "biuf":
             return {"text": array.astype(str).tolist(), "dtype": array.dtype.str}
         self.arrays[name := str(len(self.arrays))] = array
@@ -68,6 +110,12 @@ class Encoder:
             self.users[identity] = next(each for each in names if each not in self.users.values())
         return self.users[identity]
 
+    def _fields(self, fields: dict[str, Any], role: str) -> dict[str, Any]:
+        return {
+            name: self(value, role if name in _VAGUE_FIELDS else name.strip("_"))
+            for name, value in fields.items()
+        }
+
     def __call__(self, value: Any, role: str = "model") -> Any:
         kind = type(value)
         if isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -79,8 +127,12 @@ class Encoder:
         if kind in (tuple, list, dict):
             items = value.items() if kind is dict else value
             return {kind.__name__: [self(item, role) for item in items]}
-        if isinstance(value, optax.GradientTransformation):
-            return NOT_SAVED
+        if isinstance(value, Optimizer) or value is NOT_SAVED:
+            return {"unsaved": "optimizer"}
+        if kind is Bound:
+            return {"Bound": self(value.function, role)}
+        if kind is Fit:
+            return {"type": "Fit", "fields": self._fields(_fit_fields(value), role)}
         if kind in (Classes, codes.Code, Function):
             held = (
                 value.values
@@ -91,13 +143,15 @@ class Encoder:
             )
             return {kind.__name__: self(held, role)}
         if _types().get(kind.__name__) is kind:
-            fields = {
-                name: self(getattr(value, name), role if name in _VAGUE_FIELDS else name.strip("_"))
-                for name in _field_names(kind) or ()
-            }
-            return {"type": kind.__name__, "fields": fields}
+            fields = {name: getattr(value, name) for name in _field_names(kind) or ()}
+            return {"type": kind.__name__, "fields": self._fields(fields, role)}
         for name in (name for name, known in _functions().items() if known is value):
             return {"function": name}
+        if isinstance(value, Module):
+            fields = _saved_fields(value)
+            own = [held for field, held in value._fields() if field.name not in fields]
+            name = self._named((kind, *own), kind.__name__, role)
+            return {"subclass": name, "fields": self._fields(fields, role)}
         if not jax.tree_util.all_leaves([value]):
             leaves, structure = jax.tree.flatten(value)
             return {"pytree": self._named(structure, kind.__name__, role), "leaves": self(leaves)}
@@ -129,12 +183,20 @@ def decoded(node: Any, arrays: dict[str, np.ndarray], users: dict[str, Any]) -> 
                 return codes.Code(read(matrix))
             case {"Function": function}:
                 return Function(read(function))
+            case {"Bound": tree}:
+                return as_part("a function", read(tree))
+            case {"unsaved": "optimizer"}:
+                return NOT_SAVED
             case {"function": name}:
                 return _functions()[name]
             case {"user": name}:
                 return users[name]
             case {"pytree": name, "leaves": leaves}:
                 return jax.tree.unflatten(jax.tree.structure(users[name]), read(leaves))
+            case {"subclass": name, "fields": fields}:
+                return users[name].replace(**{key: read(each) for key, each in fields.items()})
+            case {"type": "Fit", "fields": fields}:
+                return _fit({key: read(each) for key, each in fields.items()})
             case {"type": name, "fields": fields}:
                 kind: Any = _types()[name]
                 values = {field: read(fields[field]) for field in _field_names(kind) or ()}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 import zlib
 from pathlib import Path
@@ -12,19 +13,35 @@ import numpy as np
 from jaxlin._base.pytree import is_traced
 from jaxlin.result import Fit
 from jaxlin.storage.encoding import Encoder, decoded
+from jaxlin.storage.migrations import MIGRATIONS, has_wrong_dtype
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MOST_HEADER_BYTES = 100_000_000
+"""safetensors reads no more."""
 
 
-def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
-    total = zlib.crc32(structure.encode())
+def _checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
+    total = zlib.crc32(metadata.get("structure", "").encode())
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].tobytes(), total)
-    return str(total)
+    if metadata.get("version") == "1":
+        return str(total)
+    layout = [(name, arrays[name].dtype.name, arrays[name].shape) for name in sorted(arrays)]
+    header = json.dumps([metadata.get("version"), metadata.get("needs"), layout])
+    return str(zlib.crc32(header.encode(), total))
+
+
+def _require_readable(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> None:
+    size = len(json.dumps(metadata)) + sum(100 + 21 * array.ndim for array in arrays.values())
+    if size > MOST_HEADER_BYTES:
+        raise ValueError(
+            f"the fit's labels, categories and column names take {size / 1e6:,.0f} MB, and a file "
+            f"holds {MOST_HEADER_BYTES / 1e6:.0f} MB of them: use fewer or shorter ones"
+        )
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    """Writes a fit, or a batch of fits. `path` is replaced only once the new file is whole."""
+    """Writes a fit, or a batch of fits. `path` is replaced once the new file is whole."""
     import safetensors.numpy
 
     if not isinstance(fit, Fit) or is_traced(fit):
@@ -32,18 +49,20 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     encode, path = Encoder(), Path(path).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    # A fingerprint holds only within one process.
-    structure = json.dumps(encode(fit.replace(_fingerprint=None)), separators=(",", ":"))
+    structure = json.dumps(encode(fit), separators=(",", ":"))
     metadata = {
         "format": "jaxlin",
         "version": str(FORMAT_VERSION),
         "needs": json.dumps(list(encode.users.values())),
         "structure": structure,
-        "checksum": _checksum(structure, encode.arrays),
     }
+    metadata["checksum"] = _checksum(metadata, encode.arrays)
+    _require_readable(metadata, encode.arrays)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             file.write(safetensors.numpy.save(encode.arrays, metadata))
             file.flush()
             os.fsync(file.fileno())
@@ -70,14 +89,19 @@ def load(path: str | os.PathLike[str], /, **functions: Any) -> Fit:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, or is not a saved jaxlin fit ({error})") from error
-    version, structure = metadata.get("version", ""), metadata.get("structure", "")
+    version = metadata.get("version", "")
     if version.isdigit() and int(version) > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, which is newer than this jaxlin's "
             f"{FORMAT_VERSION}: upgrade jaxlin"
         )
-    if metadata.get("checksum") != _checksum(structure, arrays):
+    if metadata.get("checksum") != _checksum(metadata, arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match")
+    structure = json.loads(metadata["structure"])
+    if version == "1" and has_wrong_dtype(structure, arrays):
+        raise ValueError(f"{path} is damaged: a tensor has the wrong dtype")
+    for older in range(int(version), FORMAT_VERSION):
+        structure = MIGRATIONS[older](structure)
     needs = json.loads(metadata["needs"])
     if set(needs) != set(functions):
         call = "".join(f", {name}=..." for name in needs)
@@ -85,4 +109,4 @@ def load(path: str | os.PathLike[str], /, **functions: Any) -> Fit:
             "needs your own code" if set(needs) - set(functions) else "has no use for some of those"
         )
         raise ValueError(f"the fit in {path} {lack}: call load(path{call})")
-    return decoded(json.loads(structure), arrays, functions)
+    return decoded(structure, arrays, functions)

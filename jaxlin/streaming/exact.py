@@ -12,7 +12,6 @@ from jaxlin._base.arrays import cast
 from jaxlin._base.columns import Columns
 from jaxlin._base.data import Data
 from jaxlin._base.mesh import on_host
-from jaxlin.fingerprint import fingerprint
 from jaxlin.fitting import assembled, report
 from jaxlin.models.base import Model
 from jaxlin.models.lda import LDA
@@ -23,7 +22,7 @@ from jaxlin.solvers.base import Options, Status
 from jaxlin.steps.pipeline import Pipeline, mapped, view
 from jaxlin.steps.scalers import MinMax, Scaler
 from jaxlin.streaming.passes import minimised
-from jaxlin.streaming.pieces import pieces
+from jaxlin.streaming.pieces import piece_rows, pieces
 from jaxlin.streaming.sample import Sample
 from jaxlin.streaming.source import BatchError, Source
 from jaxlin.streaming.totals import Totals
@@ -41,11 +40,7 @@ def _planned(model: Any) -> tuple[Totals, bool]:
     scaled = bool(parts) and isinstance(parts[0], Scaler)
     rest = parts[scaled:]
     again = bool(rest) and not rest[-1].needs_only_moments
-    smooth = (
-        again
-        and type(rest[-1]) is LinearModel
-        and not isinstance(rest[-1].loss, losses.PiecewiseLinear)
-    )
+    smooth = again and type(rest[-1]) is LinearModel and not losses.has_pieces(rest[-1].loss)
     rest = rest[: len(rest) - again]
     if not parts or again != smooth or not all(part.needs_only_moments for part in rest):
         raise TypeError(
@@ -82,19 +77,18 @@ class _Stream:
     ) -> Fitted:
         def features(piece: Data) -> Data:
             for step in steps:
-                piece = piece.replace(X=mapped(step.predictor, piece.X, options.exact()))
+                piece = piece.replace(X=mapped(step.predictor, piece.X))
             return piece
 
         def one_pass(use: Callable[[Data], None]) -> None:
             def use_batch(given: inputs.Inputs) -> None:
-                for piece in pieces(given, self.totals.rows, _FLOAT64):
+                for piece in pieces(given, piece_rows(given.data, self.totals.rows), _FLOAT64):
                     use(features(piece))
 
             self.source.each(use_batch)
 
         model, total = cast(_fixed_weights(part, self.totals, self.source.classes), _FLOAT64)
         example = features(sample.rows(self.source.classes))
-        options = options.replace(fingerprint=fingerprint(model, example, None, None))
         first = model.fitted(example, options.exact()).solution
         start = first.params if first.status == Status.CONVERGED else model.zeros(example)
         solution = minimised(model, one_pass, example, total, start, options)
@@ -128,16 +122,16 @@ class _Stream:
         with jax.enable_x64(True):
             for step in steps:
                 fits.append(self._by_totals(step, rows, not fits, options.exact()))
-                rows = rows and rows.replace(X=mapped(fits[-1].predictor, rows.X, options.exact()))
+                rows = rows and rows.replace(X=mapped(fits[-1].predictor, rows.X))
             if self.sample:
                 whole = self._by_passes(last, fits, self.sample, options)
             else:
                 whole = self._by_totals(last, rows, not fits, options)
                 whole = whole._replace(solution=whole.solution._replace(state=totals))
             whole = model.joined(fits, whole, 2) if isinstance(model, Pipeline) else whole
-        result = assembled(on_host(whole), given, None)
-        report(result, options)
-        return result
+        whole = on_host(whole)
+        report(whole.solution, options)
+        return assembled(source.model, whole, given)
 
 
 def fit_stream(

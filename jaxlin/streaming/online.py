@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
 from jaxlin import inputs
 from jaxlin._base.arrays import cast, typed_data
@@ -15,12 +15,12 @@ from jaxlin._base.data import Data
 from jaxlin._base.float64 import computed_in
 from jaxlin._base.labels import as_labels, find_classes
 from jaxlin._base.mesh import on_host
-from jaxlin._base.products import full_precision
-from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, select, static
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import Module, PyTree, Static, is_traced, is_transforming, select, static
 from jaxlin._base.shuffling import shuffled_rows
 from jaxlin._base.sparse import is_sparse
 from jaxlin.design import Design, Linear
-from jaxlin.fingerprint import fingerprint
 from jaxlin.fitting import assembled
 from jaxlin.models.base import Model
 from jaxlin.models.linear import LinearModel
@@ -29,85 +29,64 @@ from jaxlin.models.multiclass import Multiclass
 from jaxlin.models.predictor import Fitted, Predictor
 from jaxlin.models.training import invalidated
 from jaxlin.result import Fit
-from jaxlin.solvers import standardised
 from jaxlin.solvers.base import Options, Solution, Status
-from jaxlin.solvers.descent import Stepper
-from jaxlin.streaming.pieces import Spread, piece_rows, pieces
+from jaxlin.solvers.optimizer import Optimizer, is_optimizer
+from jaxlin.streaming import recursive, stochastic
+from jaxlin.streaming.pieces import Spread, has_no_weight, piece_rows, pieces
 
-DEFAULT_BATCH_SIZE, _STEPS_BEHIND_A_FIT = 64, 1000
-NOT_SAVED = "not saved"
+DEFAULT_BATCH_SIZE = 64
+NOT_SAVED = Static("not saved")
 """In place of the optimizer of a fit that was loaded."""
 
 
 class Online(Module):
-    solver: Any = static()
+    """What a fit keeps in order to go on learning."""
+
+    solver: Any
     batch_size: int = static()
     rows: int = static()
+    """In a piece; 0 under a transformation, where a batch is taken whole."""
     spread: Spread | None = None
+    seen: Array | None = None
+    """The rows so far, whose weight is the spread's."""
     leaves: list[Array] | None = None
     """Of the optimizer's state, whose structure the optimizer tells again."""
+    lead: Linear | None = None
+    reach: stochastic.Reach | None = None
+    memory: recursive.Memory | None = None
 
 
-def _adagrad_norm(unit: Array, fresh: Array) -> optax.GradientTransformation:
-    """Steps of `unit * gradient / sqrt(sum of squared norms so far)` (Ward, Wu and Bottou 2019)."""
+def _by_steps(
+    model: Model, data: Data, params: Linear, online: Online, batch: stochastic.Batch
+) -> tuple[Linear, Online, Array]:
+    linear: Any = model.inner if isinstance(model, Machines) else model
+    if model.target.kind == "real" and not (linear.inverse_link or hasattr(linear.loss, "link")):
+        batch = batch._replace(reach=stochastic.Reach.after(online.reach, data))
+    # The batch stands for every row so far, which matters to an SVM's sum of losses.
+    data = data.replace(weights=data.counts * batch.spread.weight / data.counts.sum())
 
-    def update(gradient: PyTree, total: Array, params: PyTree = None) -> tuple[PyTree, Array]:
-        # Parameters that are already fitted take the short steps of one that has come far.
-        head_start = jnp.where((total == 0) & ~fresh, _STEPS_BEHIND_A_FIT, 1)
-        total += head_start * optax.tree.norm(gradient, squared=True)
-        return optax.tree.scale(-unit * lax.rsqrt(jnp.where(total > 0, total, 1)), gradient), total
-
-    return optax.GradientTransformation(lambda _: jnp.zeros_like(unit), update)
-
-
-def _descended(
-    model: LinearModel, data: Data, params: Linear, online: Online, order: Array, count: Array
-) -> tuple[Linear, list[Array], Array]:
-    """One model's parameters, optimizer state and mean objective, after the first `count` rows."""
-    assert online.spread is not None
-    idle, fresh = ~data.counts.any(), ~params.w.any() & ~params.b.any()
-    data = model.prepared(data.replace(weights=jnp.where(idle, 1, data.counts)))
-    problem, unit = model.plain_problem(data, params, Options()), jnp.ones((), data.X.dtype)
-    if model.target.kind == "real" and not (model.inverse_link or hasattr(model.loss, "link")):
-        # The weights are in the units of y, so the start and the default steps are too.
-        level = jnp.average(data.y, 0, data.counts) * model.intercept
-        unit = jnp.sqrt(jnp.average((data.y - level[None]) ** 2, 0, data.counts).max())
-        unit = jnp.where(unit > 0, unit, abs(level).max() + ~level.any())
-        problem = problem.penalised(model.penalty, params._replace(b=params.b + fresh * level))
-    _, mean, variance = online.spread
-    land = standardised.landscape(problem, mean - problem.design.centre, variance)
-    size = min(online.batch_size, len(order))
-    # A short last batch is filled up from the first, or its penalty would outweigh its loss.
-    places = jnp.arange(-(-len(order) // size) * size)
-    batches = order[jnp.where(count > size, places % count, places)].reshape(-1, size)
-    gain = jnp.maximum(count / size, 1).astype(unit.dtype)
-    stepper = Stepper.of(land, online.solver or _adagrad_norm(unit, fresh), gain, batches[0])
-    leaves, structure = jax.tree.flatten(stepper.optimizer.init(land.start))
-    if online.leaves is not None:
-        if [*map(jnp.shape, leaves)] != [*map(jnp.shape, online.leaves)]:
-            raise ValueError("the fit holds the state of another kind of optimizer than solver")
-        leaves = online.leaves
-
-    def step(index: Array, carry: Any) -> Any:
-        point, state, level = stepper.step(carry[0], carry[1], batches[index])
-        return point, state, carry[2] + level
-
-    steps, start = -(-count // size), (land.start, jax.tree.unflatten(structure, leaves), 0 * unit)
-    if online.rows:
-        point, state, total = lax.fori_loop(0, steps, step, start)
-    else:  # A loop of fixed length can be differentiated.
-        point, state, total = lax.fori_loop(
-            0, len(batches), lambda i, carry: select(i < steps, step(i, carry), carry), start
+    def one(data: Data, params: Linear, state: Any) -> Any:
+        return stochastic.descended(
+            linear, data, params, online.solver, state, batch, not online.rows
         )
-    found = problem.params(land.theta(stepper.landed(point, batches[steps - 1])))
-    return select(
-        idle, (params, leaves, 0 * unit), (found, jax.tree.leaves(state), land.unit * total / steps)
+
+    state: Any = online.leaves, online.lead
+    if isinstance(model, Machines):
+        params, state, objective = jax.vmap(
+            lambda column, *own: one(model.column_data(data, column), *own)
+        )(jnp.arange(model.shape(data)[0]), params, state)
+    else:
+        params, state, objective = one(data, params, state)
+    return (
+        params,
+        online.replace(leaves=state[0], lead=state[1], reach=batch.reach),
+        objective.sum(),
     )
 
 
-@jax.jit
+@program
 def _advanced(
-    model: Model,
+    model: Any,
     raw: Data,
     before: tuple[PyTree, Array, Array] | None,
     online: Online,
@@ -116,49 +95,51 @@ def _advanced(
 ) -> Solution:
     raw = model.target.indexed(raw)
     valid = model.in_range() & model.target.labels_known(raw) & raw.is_valid()
-    data = model.target.weighted(raw).cleaned()
+    data = model.target.weighted(raw)
+    # A class of weight 0 can leave a batch with no rows, which then changes nothing.
+    empty = ~data.counts.any()
+    data = data.replace(weights=jnp.where(empty, raw.counts, data.counts)).cleaned()
     linear: Any = model.inner if isinstance(model, Machines) else model
-    new = Spread.of(Design.of(data, linear.intercept), data.counts)
+    new, count = Spread.of(Design.of(data, linear.intercept), data.counts), (raw.counts > 0).sum()
     spread = new if online.spread is None else online.spread.merged(new)
-    # The batch stands for every row so far, which matters to an SVM's sum of losses.
-    data, count = (
-        data.replace(weights=data.counts * spread.weight / new.weight),
-        (raw.counts > 0).sum(),
-    )
-    params, steps, status = before or (model.zeros(data), 0, Status.MAX_STEPS)
+    rows = count.astype(data.X.dtype)
+    seen = 0 * rows if online.seen is None else online.seen
+    row_weight = spread.weight / (seen + rows)
+    start, steps, status = before or (model.zeros(data), jnp.int32(0), Status.MAX_STEPS)
     valid &= status != Status.INVALID
-
-    def one(data: Data, params: Linear, leaves: Any) -> Any:
-        own = online.replace(spread=spread, leaves=leaves)
-        return _descended(linear, data, params, own, order, count)
-
+    remembers = online.memory is not None or (before is None and recursive.suits(model, data))
     with full_precision():
-        if isinstance(model, Machines):
-            params, leaves, objective = jax.vmap(
-                lambda column, *own: one(model.column_data(data, column), *own)
-            )(jnp.arange(model.shape(data)[0]), params, online.leaves)
+        if remembers and online.solver is None:
+            params, memory, objective = recursive.absorbed(
+                model, data, start, online.memory, spread, row_weight, options
+            )
+            state = online.replace(memory=memory)
         else:
-            params, leaves, objective = one(data, params, online.leaves)
-    steps = (steps - (-count // online.batch_size)).astype(jnp.int32)
+            heaviness = new.weight / rows / row_weight
+            batch = stochastic.Batch(order, count, online.batch_size, heaviness, seen, spread, None)
+            params, state, objective = _by_steps(
+                model, data, start, online.replace(memory=None), batch
+            )
+    state = state.replace(spread=spread, seen=seen + rows)
+    if jax.tree.structure(state) == jax.tree.structure(online):
+        params, state = select(empty, (start, online), (params, state))
+    else:
+        params = select(empty, start, params)
+    steps = steps - (-count // online.batch_size).astype(jnp.int32)
     finite = jnp.isfinite(optax.tree.norm(params))
     status = jnp.where(finite, Status.MAX_STEPS, Status.DIVERGED).astype(jnp.int32)
-    state, unknown = (
-        online.replace(spread=spread, leaves=leaves),
-        jnp.full((), jnp.inf, data.X.dtype),
-    )
-    solution = Solution(
-        params, objective.sum(), unknown, steps, status, jnp.array(False), None, state
-    )
+    unknown = jnp.full((), jnp.inf, data.X.dtype)
+    solution = Solution(params, objective, unknown, steps, status, jnp.array(False), None, state)
     return invalidated(solution, valid)
 
 
-def _predictor(model: Model, solution: Solution, options: Options) -> Predictor:
+def _predictor(model: Model, solution: Solution) -> Predictor:
     """As if every class and label had been seen both ways, since later batches may hold them."""
     size, dtype = max(model.target.size, 2), solution.objective.dtype
     y: Any = np.arange(size, dtype=np.int32)
     if model.target.kind == "multilabel":
         y = np.outer(y, np.ones(len(solution.params.b))).astype(dtype)
-    return model.predictor(solution, Data(np.zeros((size, 0), dtype), y), options)
+    return model.predictor(solution, Data(np.zeros((size, 0), dtype), y), Options())
 
 
 def _require_online(model: Any) -> None:
@@ -207,15 +188,16 @@ def _shuffled_pieces(
         yield piece, own
 
 
-def _resumed(last: Solution | None, solver: Any, batch_size: int | None, rows: int) -> Online:
-    if solver is not None and not isinstance(solver, optax.GradientTransformation):
+def _resumed(last: Solution | None, solver: Any, batch_size: int | None, data: Data) -> Online:
+    if solver is not None and not is_optimizer(solver):
         raise TypeError(f"solver must be an optax optimizer, got {solver!r}")
-    online = Online(solver, DEFAULT_BATCH_SIZE, rows)
+    solver = solver and Optimizer(solver)
+    online = Online(solver, DEFAULT_BATCH_SIZE, 0)
     online = last.state if last is not None and isinstance(last.state, Online) else online
     if solver is None and online.solver == NOT_SAVED:
         raise ValueError("a file keeps the optimizer's state but not its code: pass solver= again")
     size = inputs.require_integer("batch_size", batch_size, 1) or online.batch_size
-    rows = rows and max(online.rows or rows, size)
+    rows = 0 if is_transforming() else max(piece_rows(data, online.rows), size)
     return online.replace(solver=solver or online.solver, batch_size=size, rows=rows)
 
 
@@ -231,37 +213,44 @@ def partial_fit(
     batch_size: int | None = None,
     key: Any = None,
 ) -> Fit:
-    """A new fit, after one pass of an optax optimizer over these rows. The old fit is unchanged.
+    """A new fit, after one pass over these rows. The old fit is unchanged.
 
-    It descends the model's objective on all rows so far, in features standardised by their running
-    means and variances. `objective` is the mean over this call's steps, and it never `converged`.
+    It descends the model's objective on all rows so far, in which weight k is k copies across calls
+    too. Steps are in features standardised by their running means and variances. `objective` is the
+    mean over this call's steps, and it never `converged`.
 
     Args:
         fit_or_model: a linear model, alone or in a multiclass wrapper; or a fit of one.
         classes: every label, if the first batch may lack one.
-        solver: by default AdaGrad with one step length for all weights. The fit remembers it.
+        solver: an optax optimizer, which the fit remembers. The default is averaged AdaGrad or, for
+            a squared, Poisson or Gamma loss with at most 256 parameters, an exact fit to these rows
+            beside a quadratic that stands for the earlier ones.
         batch_size: rows in each step, 64 by default. The fit remembers it.
         key: shuffles the rows.
     """
     last = fit_or_model._solution if isinstance(fit_or_model, Fit) else None
-    model = fit_or_model if last is None else fit_or_model.model
+    model = fit_or_model if last is None else fit_or_model.fitted_model
+    original = fit_or_model if last is None else fit_or_model._given
     _require_online(model)
+    if last is not None and has_no_weight(weights):
+        return fit_or_model
     given = _read(fit_or_model if last else None, model, (X, y, weights, extras), classes)
     model, direct = given.bound(model), not is_transforming()
     dtype = given.dtype if last is None else last.objective.dtype
-    online = _resumed(last, solver, batch_size, piece_rows(given.data) * direct)
+    online = _resumed(last, solver, batch_size, given.data)
     model = model.replace(rows=None) if isinstance(model, Multiclass) else model
 
     def run() -> Fit:
         typed, state, solution = cast(model, dtype), online, last
         for piece, order in _shuffled_pieces(given, online.rows, dtype, key):
-            options = Options(fingerprint=fingerprint(typed, piece, None, None))
             before = solution and (solution.params, solution.steps, solution.status)
-            solution = _advanced(typed, piece, before, state, order, options)
+            solution = _advanced(
+                typed, piece, before, state, order, Options(differentiable=not direct)
+            )
             state = solution.state
         assert solution is not None
-        fitted = Fitted(model, solution, _predictor(typed, solution, options))
-        return assembled(on_host(fitted) if direct else fitted, given, options.fingerprint[0])
+        fitted = Fitted(model, solution, _predictor(typed, solution))
+        return assembled(original, on_host(fitted) if direct else fitted, given)
 
     result = computed_in(dtype, run)
     if direct and result.status != Status.MAX_STEPS:

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxlin._base.data import Data, per_row
-from jaxlin._base.products import full_precision
+from jaxlin._base.precision import full_precision
+from jaxlin._base.programs import program
 from jaxlin.design import Design, Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.solvers import curvature, quadratic
@@ -44,7 +45,7 @@ def _posed(
     )
 
 
-@jax.jit
+@program
 def _sums(model: LinearModel, data: Data, centre: Array, theta: Array, options: Options) -> _Sums:
     with full_precision():
         problem = _posed(model, data, centre, theta, None)
@@ -59,7 +60,7 @@ def _sums(model: LinearModel, data: Data, centre: Array, theta: Array, options: 
         return _Sums(point.value, point.gradient, bent, terms)
 
 
-@jax.jit
+@program
 def _judged(
     model: LinearModel,
     data: Data,
@@ -95,13 +96,13 @@ def _judged(
     return value, error, step, last
 
 
-@jax.jit
+@program
 def _coordinates(model: LinearModel, example: Data, start: Linear) -> tuple[Array, Array]:
     design = Design.of(example, model.intercept)
     return design.centre, design.to_theta(start)
 
 
-@jax.jit
+@program
 def _params(model: LinearModel, example: Data, theta: Array) -> Linear:
     return Design.of(example, model.intercept).to_params(theta)
 

@@ -1,29 +1,39 @@
-"""Batches of any size as pieces of one size, so that a stream compiles once."""
+"""Batches of any size as pieces of few sizes, so that a stream seldom compiles."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.arrays import typed_data
+from jaxlin._base.arrays import as_numbers, typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.pytree import is_traced
 from jaxlin._base.sparse import is_sparse
 from jaxlin.design import Design
 from jaxlin.inputs import Inputs
 
-_MOST_ENTRIES, _LEAST_ROWS = 2**21, 64
+_MOST_ENTRIES, _CHEAP_ENTRIES, _LEAST_ROWS, _SLACK = 2**21, 2**15, 64, 16
 
 
 def _power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def piece_rows(first: Data) -> int:
-    most = len(first) if is_sparse(first.X) else max(_MOST_ENTRIES // first.X.shape[1], 1024)
-    return _power_of_two(max(min(len(first), most), _LEAST_ROWS))
+def piece_rows(batch: Data, current: int) -> int:
+    """The current size, which has a program, unless this batch is far larger or smaller."""
+    width = batch.X.shape[1]
+    most = len(batch) if is_sparse(batch.X) else max(_MOST_ENTRIES // width, 1024)
+    wanted = _power_of_two(max(min(len(batch), most), _LEAST_ROWS))
+    wastes = current > _SLACK * wanted and current * width > _CHEAP_ENTRIES
+    return wanted if wastes or _SLACK * current < wanted else current
+
+
+def has_no_weight(weights: Any) -> bool:
+    if weights is None or is_traced(weights):
+        return False
+    return len(weights) > 0 and not np.any(as_numbers("weights", weights))
 
 
 def pieces(given: Inputs, rows: int, dtype: np.dtype, order: Any = None) -> Iterator[Data]:
@@ -53,10 +63,6 @@ class Spread(NamedTuple):
     def of(cls, design: Design, weights: Array) -> "Spread":
         mean, variance = design.moments(weights)
         return cls(weights.sum(), design.centre + mean, variance)
-
-    @classmethod
-    def empty(cls, columns: int, dtype: np.dtype) -> "Spread":
-        return cls(*(jnp.zeros(shape, dtype) for shape in ((), columns, columns)))
 
     def merged(self, other: "Spread") -> "Spread":
         weight, apart = self.weight + other.weight, other.mean - self.mean

@@ -10,6 +10,7 @@ from jaxlin._base.columns import Columns
 from jaxlin._base.progress import progress_bar
 from jaxlin.models.base import Model
 from jaxlin.result import Fit
+from jaxlin.streaming.pieces import has_no_weight
 
 
 class BatchError(ValueError):
@@ -45,9 +46,7 @@ class Source:
                 "a batch is X, or a tuple (X, y), (X, y, weights) or (X, y, weights, extras)"
             )
         X, (y, weights, extras) = parts[0], [*parts[1:], None, None, None][:3]
-        if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0 or (
-            weights is not None and len(weights) and not np.any(weights)
-        ):
+        if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0 or has_no_weight(weights):
             return None
         given = inputs.read(
             self.model, X, y, weights, extras, self.columns, self.classes, whole=False

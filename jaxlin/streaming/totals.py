@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import computed_in
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, static
 from jaxlin._base.sparse import dense, is_sparse
 from jaxlin.design import Design
@@ -21,7 +22,7 @@ MOST_MOMENT_COLUMNS = 8192
 _FLOAT64 = np.dtype(np.float64)
 
 
-@jax.jit
+@program
 def _ranges(data: Data) -> tuple[Spread, Array]:
     data = data.cleaned()
     X, used = data.X, data.counts > 0
@@ -29,7 +30,7 @@ def _ranges(data: Data) -> tuple[Spread, Array]:
     return Spread.of(Design.of(data, True), data.counts), jnp.stack(extremes)
 
 
-@jax.jit
+@program
 def _beside_targets(data: Data) -> Data:
     data = data.cleaned()
     X = dense(data.X) if data.y is None else jnp.column_stack([dense(data.X), data.y])
@@ -84,7 +85,7 @@ class Totals(Module):
         shape = data.y.shape[1:] if given.real_y and data.y is not None else None
         if self.labels and shape != self.target_shape:
             raise ValueError(f"a row of y has shape {shape}, but had {self.target_shape} before")
-        totals = self.replace(rows=self.rows or piece_rows(data), target_shape=shape)
+        totals = self.replace(rows=piece_rows(data, self.rows), target_shape=shape)
 
         def add() -> Any:
             new = totals

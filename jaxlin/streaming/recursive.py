@@ -1,0 +1,120 @@
+"""Online learning that remembers the earlier rows' loss as a quadratic.
+
+A loss whose slope has no bound lets one outlying row undo any number of gradient steps. Here each
+batch is instead fitted exactly, beside that quadratic: recursive least squares for the squared
+loss, and Laplace's approximation for the others.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin import losses
+from jaxlin._base.data import Data, per_row
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import PyTree, acts_as
+from jaxlin.design import Design, Linear
+from jaxlin.models.linear import LinearModel
+from jaxlin.solvers.base import Options
+from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin.streaming.pieces import Spread
+
+MOST_PARAMETERS = 256
+_STEEP_LOSSES = (losses.squared, losses.poisson, losses.gamma)
+
+
+def suits(model: Any, data: Data) -> bool:
+    if type(model) is not LinearModel or model.target.kind != "real":
+        return False
+    parameters = (data.X.shape[1] + 1) * data.y[0].size
+    return parameters <= MOST_PARAMETERS and any(acts_as(model.loss, k) for k in _STEEP_LOSSES)
+
+
+class Memory(NamedTuple):
+    """The summed loss of the rows so far, expanded about the fit's parameters."""
+
+    centre: Array
+    """The row whose score stands in for the intercept."""
+    value: Array
+    gradient: Array
+    hessian: Array
+
+    def moved(self, change: Array) -> "Memory":
+        bent = matmul(self.hessian, change.ravel())
+        value = self.value + jnp.vdot(change.ravel(), self.gradient + bent / 2)
+        return self._replace(value=value, gradient=self.gradient + bent)
+
+
+class _Problem(LinearProblem):
+    """Has the memory as a part of its penalty."""
+
+    model: "_Remembering"
+
+    def change(self, theta: Array) -> Array:
+        """From the last parameters, in the memory's coordinates."""
+        model = self.model
+        if self.design.intercept:
+            apart = model.memory.centre - self.design.centre
+            theta = theta.at[-1].add(matmul(apart, self.design.weights(theta)))
+        return theta - model.last
+
+    def penalty(self, theta: Array) -> Array:
+        change, model = self.change(theta), self.model
+        damping = (per_row(model.damping, change) * change**2).sum() / 2
+        return super().penalty(theta) + (model.memory.moved(change).value + damping) / model.total
+
+
+class _Remembering(LinearModel):
+    memory: Any = None
+    last: Any = None
+    total: Any = None
+    damping: Any = None
+
+    def _mass(self, data: Data) -> Array:
+        return data.counts / self.total
+
+    def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+        return self.plain_problem(data, start, options)
+
+    def plain_problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+        design, mass = Design.of(data, self.intercept), self._mass(data)
+        posed = _Problem(design, data, mass, self.loss, self.penalty, start, False, options.memory)
+        posed.model, posed.is_ridge, posed.is_least_squares = self, False, False
+        return posed
+
+
+def absorbed(
+    model: LinearModel,
+    data: Data,
+    params: Linear,
+    memory: Memory | None,
+    spread: Spread,
+    row_weight: Array,
+    options: Options,
+) -> tuple[Linear, Memory, Array]:
+    """The parameters, the memory and the objective on all rows so far, after these rows."""
+    size, zero = params.w.size + model.intercept * params.b.size, jnp.zeros_like(spread.weight)
+    centre = lax.stop_gradient(spread.mean) if memory is None else memory.centre
+    memory = memory or Memory(centre, zero, jnp.full(size, zero), jnp.full((size, size), zero))
+    design = Design.about(data, model.intercept, centre)
+    # While rows are few, this holds the step; only the squared loss has a minimum without it.
+    caution = jnp.finfo(zero.dtype).eps ** 0.5 if acts_as(model.loss, losses.squared) else 1
+    damping = caution * row_weight * jnp.pad(spread.variance, (0, int(model.intercept)))
+    damping = damping.at[len(centre) :].set(caution**2 * row_weight / 100)
+    last = design.to_theta(params)
+    fields: PyTree = {field.name: value for field, value in model._fields()}
+    remembering = _Remembering(
+        **fields, memory=memory, last=last, total=spread.weight, damping=damping
+    )
+    solution = remembering.train(data, options, params, None)
+    own = LinearProblem(design, data, data.counts, model.loss, None, solution.params, False, 0)
+    point = own.evaluate(own.start, own.image(own.start))
+    moved = memory.moved(own.start - last)
+    memory = Memory(
+        centre,
+        moved.value + point.value,
+        moved.gradient + point.gradient.ravel(),
+        moved.hessian + own.hessian(point),
+    )
+    return solution.params, memory, solution.objective
