@@ -11,7 +11,7 @@ X, y = load_diabetes(return_X_y=True, scaled=False)
 model, steps = jl.least_squares(), 2000
 best = jl.fit(model, X, y).objective
 print(f"closed form: {best:.1f}")
-rates = 0.001 * 3.0 ** jax.numpy.arange(4)
+rates = 0.001 * 3.0 ** jax.numpy.arange(4.0)
 hold_then_decay = optax.linear_schedule(1.0, 0.0, steps // 2, transition_begin=steps // 2)
 
 

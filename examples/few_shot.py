@@ -32,7 +32,7 @@ def network(params):
 def loss(params, key):
     tasks = jax.random.split(key, 32)
     margins, converged = jax.vmap(lambda key: query_margins(network(params), key))(tasks)
-    return jax.nn.softplus(-3 * margins).mean(1).mean(where=converged)
+    return jax.nn.softplus(-3 * margins).mean(), (~converged).sum()
 
 
 def accuracy(extract):
@@ -42,8 +42,9 @@ def accuracy(extract):
 
 @jax.jit
 def step(params, state, key):
-    updates, state = adam.update(jax.grad(loss)(params, key), state)
-    return optax.apply_updates(params, updates), state
+    gradient, failed = jax.grad(loss, has_aux=True)(params, key)
+    updates, state = adam.update(gradient, state)
+    return optax.apply_updates(params, updates), state, failed
 
 
 first, second = jax.random.split(jax.random.key(2))
@@ -52,8 +53,10 @@ params = {
     "output": jax.random.normal(second, (32, 8)) / 5,
 }
 adam = optax.adam(1e-2)
-state = adam.init(params)
+state, failures = adam.init(params), 0
 for key in jax.random.split(jax.random.key(3), 300):
-    params, state = step(params, state, key)
+    params, state, failed = step(params, state, key)
+    failures += failed
 plain, learnt = accuracy(lambda X: X), accuracy(network(params))
 print(f"accuracy on new tasks: plain {plain:.3f}, by gradient {learnt:.3f}")
+print(f"{failures} of {300 * 32} heads did not converge")

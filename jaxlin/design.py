@@ -75,13 +75,13 @@ class Design(Module):
 
     @classmethod
     def of(cls, data: Data, intercept: bool) -> "Design":
-        used = None if data.weights is None else data.weights > 0
+        used = data.present
         if isinstance(data.X, Centred):
             return cls(data.X.design, data.X.centre, True)
         if is_sparse(data.X):
             rows = data.X.replace(shift=None) if intercept else data.X
             centre = data.centre() if data.X.shift is None else data.X.shift
-            return SparseDesign(rows, centre * intercept, intercept, None, used)
+            return SparseDesign(rows, centre * int(intercept), intercept, None, used)
         if not intercept:
             return cls(data.X, jnp.zeros(data.X.shape[1], data.X.dtype), False, None, used)
         centre, spread = data.centre_and_spread()
@@ -96,7 +96,7 @@ class Design(Module):
     @classmethod
     def about(cls, data: Data, intercept: bool, centre: Array) -> "Design":
         """With a given centre, so that `theta` means the same for other rows."""
-        used = None if data.weights is None else data.weights > 0
+        used = data.present
         if is_sparse(data.X):
             return SparseDesign(data.X - centre[None], centre, intercept, None, used)
         rows = jnp.pad(data.X - centre[None], ((0, 0), (0, int(intercept))), constant_values=1)
@@ -228,8 +228,10 @@ class Design(Module):
     def moments(self, weights: Array) -> tuple[Array, Array]:
         """Weighted mean and variance of each feature. Without an intercept, 0 and mean square."""
         share = weights / weights.sum()
-        mean = self.pull(share) * self.intercept
-        variance = self._reduce(lambda Z, w: ((Z - mean) * w[:, None] * (Z - mean)).sum(0), share)
+        mean = self.pull(share) * int(self.intercept)
+        variance = self._reduce(
+            lambda Z, w: ((Z - mean[None]) * w[:, None] * (Z - mean[None])).sum(0), share
+        )
         return self.weights(mean), self.weights(variance)
 
     def resolution(self) -> Array:
@@ -288,7 +290,7 @@ class SparseDesign(Design):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         share = weights / weights.sum()
-        mean = matmul(share, self.rows) * self.intercept
+        mean = matmul(share, self.rows) * int(self.intercept)
         square = matmul(share, self.rows.mapped(jnp.square))
         # Offsets are in the centre, so only a column that is constant in the rows in use cancels.
         varies = square - mean**2 > 16 * jnp.finfo(mean.dtype).eps * square

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.arrays import cast, typed_data, without_gaps
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import computed_in
 from jaxlin._base.interrupts import halting
@@ -20,7 +20,7 @@ from jaxlin._base.matrix import Centred
 from jaxlin._base.mesh import is_split, on_host, on_mesh
 from jaxlin._base.padding import padded
 from jaxlin._base.progress import Clock
-from jaxlin._base.pytree import PyTree, is_transforming
+from jaxlin._base.pytree import PyTree, is_traced, is_transforming
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Fitted
@@ -41,6 +41,7 @@ def fit(
     *,
     weights: Any = None,
     extras: dict[str, Any] | None = None,
+    groups: Any = None,
     solver: Any = None,
     init: PyTree = None,
     key: jax.Array | None = None,
@@ -59,9 +60,10 @@ def fit(
         model: a model, or any function `loss(params, X, y)`, which then needs `init`.
         X: (rows, features): an array, a list, a data frame or a SciPy sparse matrix.
         y: labels or values, one a row.
-        weights: row weights. Weight k is k copies of the row, and weight 0 is no row, and so has
-            a derivative of 0.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
         extras: arrays with one entry a row, which reach the loss by keyword.
+        groups: each row's group, which the folds inside `calibrated` and `move_threshold` keep
+            together.
         solver: an optax optimizer, or one of `jaxlin.solvers`. By default, the exact solver that
             suits the model's structure and the shapes.
         init: parameters to start from.
@@ -70,13 +72,14 @@ def fit(
         max_steps: a cap for an exact solver. An optax optimizer takes exactly this many steps,
             1,000 by default.
         batch_size: rows in each step of an optax optimizer; by default all.
-        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB.
+        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB. A
+            job that cannot be done in that much, or by default in 4 GiB, is refused.
         progress: whether to show an optax run's steps, or an exact solver's time; by default once
             it has run for two seconds.
     """
     model = as_model(model)
     options = inputs.settings(solver, key, tol, max_steps, batch_size, memory)
-    given = inputs.read(model, X, y, weights, extras)
+    given = inputs.read(model, X, y, weights, extras, groups=groups, memory=memory)
     start = None if init is None else inputs.read_start(given.bound(model), init, given.data)
     return fit_inputs(model, given, options, start, progress)
 
@@ -147,6 +150,8 @@ def _fit(
         typed, data, own, first = cast(
             (model, typed_data(data, dtype, given.real_y), options, start), dtype
         )
+        if is_traced(given.data.weights):
+            data = data.with_idle_rows(without_gaps(data.X, given.gaps))
         own = own.replace(differentiable=not direct, rows_are_split=split)
         return typed.fitted(data, own, first, progress)
 
@@ -169,7 +174,9 @@ def assembled(model: Model, fitted: Fitted, given: inputs.Inputs) -> Fit:
     data = given.data
     classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and (target := fitted.model.target).has_classes:
-        signed = ((data.y < 0) & (True if data.weights is None else data.weights > 0)).any()
+        signed = (
+            (data.y.astype("int32") < 0) & (True if data.weights is None else data.weights > 0)
+        ).any()
         classes = jnp.arange(target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
         classes = jnp.broadcast_to(classes, (*np.shape(fitted.solution.status), target.size))
     return Fit.of(model, fitted, classes, given.columns, data.X.shape[1:])
@@ -189,7 +196,8 @@ def report(solution: Solution, options: Options) -> None:
     if status == Status.INVALID:
         raise ValueError(
             "nothing is left to fit: class_weight leaves one class, no label varies, "
-            "or a class has too few rows for the folds"
+            "a class has too few rows for the folds, or a penalty's prox is not that of a sum over "
+            "the weights"
         )
     if status != Status.DIVERGED and not np.isfinite(float(solution.objective)):
         raise ValueError(

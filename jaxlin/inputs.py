@@ -2,19 +2,30 @@
 
 import numbers
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxlin._base.arrays import as_numbers, float_dtype, require_finite, without_gaps
+from jaxlin._base.arrays import (
+    as_array,
+    as_native,
+    as_numbers,
+    count_rows,
+    float_dtype,
+    is_missing,
+    require_aligned,
+    require_finite,
+    without_gaps,
+)
 from jaxlin._base.columns import Columns, find_columns, read_features
 from jaxlin._base.data import Data
 from jaxlin._base.labels import as_labels, find_classes
 from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import PyTree, is_traced
+from jaxlin._base.pytree import PyTree, as_real, is_traced
+from jaxlin._base.room import DEFAULT_ROOM, LEAST_ROOM
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.bare import Bare
 from jaxlin.models.base import Model
@@ -24,6 +35,7 @@ from jaxlin.solvers.optimizer import Optimizer, is_optimizer
 
 DEFAULT_OPTAX_STEPS = 1000
 LEAST_MEMORY = 2**20
+_SPARE_COPIES = 8
 
 
 class Inputs(NamedTuple):
@@ -36,10 +48,27 @@ class Inputs(NamedTuple):
     real_y: bool
 
     gaps: tuple[int, ...] | bool = ()
+    groups: Any = None
+    """A number for each row. The data has them too, if the model has folds of its own."""
+    memory: int | None = None
+
+    @property
+    def room(self) -> int:
+        """The bytes that a job may need. Whoever holds `X` can spare a few copies of it."""
+        copies = _SPARE_COPIES * self.data.X.size * self.dtype.itemsize
+        return max(int(self.memory or DEFAULT_ROOM), LEAST_ROOM, copies)
 
     def bound(self, model: Model) -> Model:
         classes = np.arange(model.target.size) if self.classes is None else self.classes
-        return model.for_columns(self.columns).bind(classes, self.data)
+        model, data = model.for_columns(self.columns), self.data
+        typed = (
+            data
+            if data.X.dtype == self.dtype
+            else data.replace(X=jax.ShapeDtypeStruct(data.X.shape, self.dtype))
+        )
+        for need in model.needs(len(classes), typed):
+            need.require(self.room)
+        return model.bind(classes, data)
 
     def require_finite_features(self) -> None:
         require_finite("X", without_gaps(self.data.X, self.gaps), self.used, self.columns.names)
@@ -112,7 +141,33 @@ def _read_values(model: Model, y: Any, n: int, used: Any) -> Any:
                 )
     elif not isinstance(model, Bare) and (y.ndim > 2 or not y.size):
         raise ValueError(f"y must have shape (rows,) or (rows, targets), got {y.shape}")
+    elif not model.takes_many_targets and (y := _without_column_axis(y)).ndim > 1:
+        raise ValueError(f"{model!r} fits one target, but y has shape {y.shape}")
     return y
+
+
+def _without_column_axis(values: Any) -> Any:
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def _fit_float32(weights: np.ndarray) -> bool:
+    """Whether float32 holds the weights, and sums and products of them."""
+    return bool(
+        float(weights.max()) < 1e15 and float(weights.min(where=weights > 0, initial=1)) > 1e-15
+    )
+
+
+def read_groups(groups: Any, n: int, name: str = "groups") -> Any:
+    """Any labels, as numbers from 0."""
+    values = _require_rows(name, as_array(name, groups).ravel(), n)
+    if is_traced(values):
+        return values
+    values = np.asarray(values)
+    gaps = [*map(is_missing, values)] if values.dtype == object else values != values
+    for row in np.flatnonzero(gaps)[:1]:
+        raise ValueError(f"{name} has a missing value in row {row}")
+    values = values.astype(str) if values.dtype == object else values
+    return np.unique(values, return_inverse=True)[1].astype(np.int32)
 
 
 def read(
@@ -124,17 +179,26 @@ def read(
     columns: Columns | None = None,
     classes: np.ndarray | None = None,
     whole: bool = True,
+    *,
+    groups: Any = None,
+    memory: int | None = None,
+    others: Sequence[Any] = (),
 ) -> Inputs:
     """Checks all but the values of `X`, which a compiled fit checks in passing.
 
     A batch, which is not `whole`, may have one class, and is read by the `columns` and `classes`
-    of the batches before it.
+    of the batches before it. `others` are the metrics and further models that share these rows.
     """
+    if extras is not None and not isinstance(extras, Mapping):
+        raise TypeError("extras must be a dict of arrays, each with one entry a row")
+    named = {f"extras[{name!r}]": values for name, values in (extras or {}).items()}
+    require_aligned({"X": X, "y": y, "weights": weights, "groups": groups, **named})
+    X, used = as_native(X), None
     bare = isinstance(model, Bare)
     if columns is None and model.categorical is not None:
-        used = None if weights is None else _read_weights(weights, len(X))[1]
+        used = None if weights is None else _read_weights(weights, count_rows(X))[1]
         columns = find_columns(X, model.categorical, used)
-    X, columns = read_features(X, columns or Columns())
+    X, columns = read_features(X, columns or Columns(), used)
     if X.ndim != 2 and not (bare and X.ndim):
         raise ValueError(
             f"X must have shape (rows, features), got {X.shape}; "
@@ -142,15 +206,18 @@ def read(
         )
     if 0 in X.shape:
         raise ValueError(f"X has no {'columns' if len(X) else 'rows'}")
-    if extras is not None and not isinstance(extras, Mapping):
-        raise TypeError("extras must be a dict of arrays, each with one entry a row")
     n, dtype = len(X), float_dtype(X)
     unknown = is_traced(weights) or spans_hosts(weights)
     weights, used = _read_weights(weights, n)
+    if isinstance(weights, np.ndarray) and not _fit_float32(weights):
+        dtype = np.dtype(np.float64)
     extras = {
         name: _require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
         for name, values in (extras or {}).items()
     }
+    for name in extras:
+        if not any(each.takes(name) for each in (model, *others)):
+            raise TypeError(f"extras has {name!r}, but no loss or metric of {model!r} takes it")
     checked = {f"extras[{name!r}]": values for name, values in extras.items()}
     if model.target.kind == "none":
         y = None
@@ -163,6 +230,8 @@ def read(
         y = checked["y"] = _read_values(model, y, n, used)
         if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
             dtype = max(dtype, float_dtype(y))
+    if not bare and np.ndim(y) == 1:
+        extras = {name: _without_column_axis(values) for name, values in extras.items()}
     # Traced weights may leave out the rows that are not finite; the fit's status will tell.
     used = np.zeros(n, bool) if unknown else used
     for name, values in checked.items():
@@ -177,7 +246,10 @@ def read(
                 raise ValueError(f"the loss needs {condition}, which row {row} breaks")
     real_y = not bare and not model.target.has_classes
     gaps = model.for_columns(columns).gaps
-    return Inputs(Data(X, y, weights, extras), dtype, classes, columns, used, real_y, gaps)
+    groups = None if groups is None else read_groups(groups, n)
+    has_folds = any(getattr(each, "has_folds", False) for each in (model, *others))
+    data = Data(X, y, weights, extras, groups if has_folds else None)
+    return Inputs(data, dtype, classes, columns, used, real_y, gaps, groups, memory)
 
 
 def require_width(given: Inputs, width: int | None) -> None:
@@ -241,7 +313,7 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
     """Starting parameters as floats, checked against the model's own."""
     if init is None:
         return None
-    start = jax.tree.map(lambda x: x * 1.0 if is_traced(x) else np.asarray(x, np.float64), init)
+    start = jax.tree.map(lambda x: as_real(x) if is_traced(x) else np.asarray(x, np.float64), init)
     if not is_traced(start) and not all(np.isfinite(x).all() for x in jax.tree.leaves(start)):
         raise ValueError("init holds NaN or an infinity")
     if not isinstance(model, Bare):

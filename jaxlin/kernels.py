@@ -16,7 +16,16 @@ from jaxlin._base.data import Data
 from jaxlin._base.functions import is_users
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, as_part, in_any_fit, namespace, number, part, static
+from jaxlin._base.pytree import (
+    Module,
+    as_part,
+    as_real,
+    in_any_fit,
+    namespace,
+    number,
+    part,
+    static,
+)
 from jaxlin._base.sparse import Sparse, densified, is_sparse
 from jaxlin.design import Design
 
@@ -84,7 +93,7 @@ class Kernel(Module):
         return jnp.zeros(len(jax.tree.leaves(embedded)[0]), origin.dtype)
 
     def __call__(self, A: Array, B: Array) -> Array:
-        A, B = jnp.asarray(A) * 1.0, jnp.asarray(B) * 1.0
+        A, B = as_real(A), as_real(B)
         kernel, origin = self.adapted(Data(B, None)), Data(B, None).centre()
         return kernel.pairwise(kernel.embed(A, origin), kernel.embed(B, origin))
 
@@ -260,7 +269,7 @@ class _Radial(Kernel):
                 f"gamma must be one number, or one for each of the {X.shape[1]} features; "
                 f"got shape {jnp.shape(self.gamma)}"
             )
-        return jnp.asarray(self.gamma, X.dtype)[None]
+        return jnp.asarray(self.gamma, X.dtype).reshape(1, -1)
 
 
 class laplacian(_Radial):

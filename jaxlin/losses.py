@@ -32,7 +32,7 @@ __all__ = [
 class Loss(Module):
     """Base class of losses that declare structure. Fields of a subclass are pytree leaves."""
 
-    formula, staged = ("__call__",), ("__call__", "link", "pieces", "in_domain", "expected")
+    formula, staged = ("__call__",), ("__call__", "link", "pieces", "in_domain")
 
     target: ClassVar[str] = "real"
     domain: ClassVar[str] = ""
@@ -44,10 +44,6 @@ class Loss(Module):
         super().__init_subclass__()
         if "__call__" in vars(cls) and "dispersion" not in vars(cls):
             cls.dispersion = None  # Another formula is not its parent's likelihood.
-
-    def expected(self, prediction: Array, **extras: Array) -> Array:
-        """What a row with these extras is expected to have as `y`."""
-        return prediction
 
     def in_domain(self, y: Array, **extras: Array) -> Array | bool:
         """Which entries of `y` the loss is defined for."""
@@ -70,7 +66,7 @@ class PiecewiseLinear(Loss):
 
     def __call__(self, scores: Array, y: Array) -> Array:
         offset, slope = self.pieces(jnp.asarray(y, jnp.result_type(scores)))
-        return jax.nn.relu(offset - slope * scores).sum(0)
+        return jax.nn.relu(offset - slope * jnp.asarray(scores)[None]).sum(0)
 
 
 def has_pieces(loss: Any) -> bool:
@@ -81,8 +77,16 @@ def has_pieces(loss: Any) -> bool:
     )
 
 
+def _is_positive(y: Array) -> Array:
+    return y if jnp.result_type(y) == jnp.bool_ else y > 0
+
+
+def _exposure(exposure: Any, scores: Array) -> Array:
+    return per_row(jnp.asarray(exposure, jnp.result_type(scores)), scores)
+
+
 def _signed(scores: Array, y: Array) -> Array:
-    return jnp.where(y > 0, scores, -scores)
+    return jnp.where(_is_positive(y), scores, -scores)
 
 
 class squared(Loss):
@@ -135,18 +139,13 @@ class poisson(Loss):
     domain, dispersion = "y >= 0 and exposure > 0", "fixed"
 
     def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
-        log_ratio = scores + jnp.log(per_row(jnp.asarray(exposure), y) / jnp.where(y > 0, y, 1))
+        log_ratio = scores + jnp.log(_exposure(exposure, scores) / jnp.where(y > 0, y, 1))
         return jnp.where(
             y > 0, y * (jnp.expm1(log_ratio) - log_ratio), jnp.exp(log_ratio) - y * log_ratio
         )
 
     def link(self, scores: Array) -> Array:
         return jnp.exp(scores)
-
-    def expected(self, prediction: Array, **extras: Any) -> Array:
-        return prediction * per_row(
-            jnp.asarray(extras.get("exposure", 1), prediction.dtype), prediction
-        )
 
     def in_domain(self, y: Array, **extras: Any) -> Array:
         return (y >= 0) & (per_row(extras["exposure"], y) > 0 if "exposure" in extras else True)
@@ -161,7 +160,7 @@ class gamma(poisson):
     domain, dispersion = "y > 0 and exposure > 0", "estimated"
 
     def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
-        log_ratio = jnp.log(y / per_row(jnp.asarray(exposure), y)) - scores
+        log_ratio = jnp.log(y / _exposure(exposure, scores)) - scores
         return jnp.expm1(log_ratio) - log_ratio
 
     def in_domain(self, y: Array, **extras: Any) -> Array:
@@ -202,9 +201,9 @@ class cross_entropy(Loss):
 
     def __call__(self, scores: Array, y: Array) -> Array:
         if jnp.ndim(scores) == jnp.ndim(y):
-            share = jnp.where(y > 0, 1 - jnp.asarray(y, jnp.result_type(scores)), 0)
+            share = jnp.where(_is_positive(y), 1 - jnp.asarray(y, jnp.result_type(scores)), 0)
             return jax.nn.softplus(-_signed(scores, y)) + jnp.where(share > 0, share * scores, 0)
-        own = jnp.arange(scores.shape[-1]) == jnp.asarray(y)[..., None]
+        own = jax.nn.one_hot(jnp.asarray(y, "int32"), scores.shape[-1], dtype=bool)
         scores = jnp.maximum(scores, jnp.finfo(jnp.result_type(scores)).min / 2)
         lead = scores - jnp.where(own, scores, 0).sum(-1, keepdims=True)
         top = lax.stop_gradient(lead.max(-1))

@@ -109,7 +109,13 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
                 )
             return (params, found), (top * relative, solution, live)
 
-        outputs = lax.scan(step, (zeros, jnp.ones((), data.X.dtype)), strengths)[1]
+        # Each fit starts from the one with the next stronger penalty.
+        order = jnp.argsort(-strengths)
+        outputs = lax.scan(
+            step, (zeros, jnp.ones((), data.X.dtype)), jnp.asarray(strengths)[order]
+        )[1]
+        if path.multipliers is not None:
+            outputs = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], outputs)
         strengths, each, models = (
             jax.tree.map(lambda leaf: leaf[1:], outputs) if sparse else outputs
         )
@@ -135,7 +141,7 @@ def path(
     `path(lasso(1.0), X, y)` is the lasso path. The other arguments are those of `fit`.
 
     Args:
-        strengths: the multipliers, best in falling order, or how many to put on a log grid. For a
+        strengths: the multipliers, or how many to put on a log grid. For a
             sparse penalty the grid falls from the strength that zeroes every weight to a
             thousandth of it (a hundredth for wide data). For others it falls from 1e3 times the
             largest variance of a feature to 1e-4 times the smallest. Either is a constant to
@@ -149,7 +155,7 @@ def path(
     grid = None if count else as_number("strengths", strengths, "finite and non-negative")
     wrapped = _PathModel(model.target, model, grid, count)
     options = inputs.settings(tol=tol, max_steps=max_steps, memory=memory)
-    given = inputs.read(wrapped, X, y, weights, extras)
+    given = inputs.read(wrapped, X, y, weights, extras, memory=memory)
     whole = fitted_to(given.bound(wrapped), given, options, None, None)
     grid, each, models = whole.solution.details
     fits = assembled(models, Fitted(models, each, Scorer(models, each.params)), given)

@@ -7,7 +7,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._base.arrays import cast, float_dtype, require_finite, without_gaps
+from jaxlin._base.arrays import (
+    as_numbers,
+    cast,
+    float_dtype,
+    require_aligned,
+    require_finite,
+    without_gaps,
+)
 from jaxlin._base.columns import Columns, read_features
 from jaxlin._base.float64 import computed_in, readable, remainders, restored
 from jaxlin._base.functions import holds_users
@@ -62,7 +69,7 @@ class Fit(Module):
         dtype, snapshot = solution.objective.dtype, None
         if holds_users(model):
             # The user's own pytrees may hold arrays that the user goes on to change.
-            given, model, predictor = jax.tree.map(_own_copy, (given, model, predictor))
+            model, predictor = jax.tree.map(_own_copy, (model, predictor))
             rule = Rule(model, predictor, solution.status, None, None)
             with jax.enable_x64(dtype == np.float64 or jax.config.jax_enable_x64):
                 snapshot = rule.snapshot_for(row_shape, dtype)
@@ -166,10 +173,18 @@ class Fit(Module):
         """The score of each binary machine of a multiclass or multilabel model: (n, machines)."""
         return self._apply(Rule.column_scores, X)
 
-    def predict(self, X: Any) -> Any:
-        """Labels for a classifier, and values on the scale of `y` otherwise."""
-        if self.fitted_model.target.kind in ("real", "none"):
-            return self._apply(Rule.linked, X)
+    def predict(self, X: Any, *, extras: dict[str, Any] | None = None) -> Any:
+        """Labels for a classifier, and values on the scale of `y` otherwise.
+
+        Args:
+            extras: those of these rows. With `"exposure"`, a rate becomes the expected count.
+        """
+        model = self.fitted_model
+        for name in (name for name in extras or () if name != "exposure" or not model.takes(name)):
+            raise TypeError(f"the predictions of {model!r} do not depend on extras[{name!r}]")
+        if model.target.kind in ("real", "none"):
+            values = self._apply(Rule.linked, X)
+            return self._exposed(values, X, extras["exposure"]) if extras else values
         decided = self._apply(Rule.decided, X)
         return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
 
@@ -178,6 +193,15 @@ class Fit(Module):
         if self.fitted_model.target.kind == "real":
             raise AttributeError("a model of a real target has no probabilities: use predict")
         return self._apply(Rule.linked, X)
+
+    def _exposed(self, rates: Any, X: Any, exposure: Any) -> Any:
+        require_aligned({"X": X, "exposure": exposure})
+        exposure, axis = as_numbers("exposure", exposure).ravel(), np.ndim(self._solution.status)
+        if len(exposure) != rates.shape[axis]:
+            raise ValueError(f"X has {rates.shape[axis]} rows but exposure has {len(exposure)}")
+        require_finite("exposure", exposure)
+        shape = (1,) * axis + (-1,) + (1,) * (rates.ndim - axis - 1)
+        return self.fitted_model.expected(rates, {"exposure": exposure.reshape(shape)})
 
     def _apply(self, output: Output, given: Any) -> Any:
         X, columns = read_features(given, self._columns)

@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlin._base.arrays import as_array, as_numbers, float_dtype
+from jaxlin._base.labels import fit_32_bits
 from jaxlin._base.padding import lengthened
 
 
@@ -49,10 +50,8 @@ def shard(X: Any, y: Any = None, weights: Any = None, *, mesh: Any = None) -> Sh
 
     if y is not None:
         y = lengthened(y, rows) if numeric else np.concatenate([y, y[:1].repeat(rows - len(y), 0)])
-        y = (
-            placed(y.astype(np.int32) if y.dtype.kind in "iu" and abs(y).max() < 2**31 else y)
-            if numeric
-            else y
-        )
+        # Labels that 32 bits would merge stay on the host, as text does.
+        if numeric and (y.dtype.kind not in "iu" or fit_32_bits(y)):
+            y = placed(y.astype(np.int32) if y.dtype.kind in "iu" else y)
     weights = np.pad(np.asarray(weights, dtype), (0, rows - len(X)))
     return Sharded(placed(lengthened(X, rows, dtype)), y, placed(weights))

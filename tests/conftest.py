@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 
-LONG_RUNS = ("test_known_answers", "test_hard_cases")
+LONG_RUNS = ("test_known_answers", "test_conditioning")
 # XLA's older code generator compiles two to three times as fast. Its flag depends on the version.
 OLDER_CODE_GENERATOR = {"0.10": "--xla_cpu_use_fusion_emitters=false"}
 
@@ -22,10 +22,17 @@ def pytest_configure(config):
     jax.config.update("jax_compilation_cache_dir", str(Path(config.cache.mkdir("programs"))))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_numpy_rank_promotion", "raise")
-    jax.config.update("jax_numpy_dtype_promotion", os.environ.get("PROMO", "strict"))
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 
 @pytest.fixture(autouse=True, scope="module")
 def compile_quickly(request):
     """On small inputs, optimising the code takes far longer than running it."""
     jax.config.update("jax_disable_most_optimizations", request.path.stem not in LONG_RUNS)
+
+
+@pytest.fixture
+def for_optax():
+    """A test that calls Adam itself: optax does not keep JAX's strict dtype promotion."""
+    with jax.numpy_dtype_promotion("standard"):
+        yield

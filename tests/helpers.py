@@ -49,3 +49,9 @@ def counting_compiles():
         yield compiles
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def variants(first, *others):
+    """Parameters of which the first runs by default, and the others with the slow tests."""
+    spread = (each if isinstance(each, tuple) else (each,) for each in others)
+    return [first, *(pytest.param(*each, marks=pytest.mark.slow) for each in spread)]

@@ -23,6 +23,10 @@ def own_loss(scores, y):
     return (scores - y) ** 4
 
 
+def own_kernel(a, b):
+    return 1 / (1 + 0.5 * ((a - b) ** 2).sum())
+
+
 def fits():
     rough = penalties.group_lasso(0.01, [0, 0]) + penalties.non_negative() + penalties.l1(0.01)
     svm, ridge = jl.kernel_svm(kernels.rbf() + 0.5 * kernels.polynomial(2)), jl.logistic(l2=0.1)
@@ -55,6 +59,8 @@ def fits():
         ),
         "path": jl.path(jl.lasso(1.0), X, REAL, 3).fits,
         "online": jl.partial_fit(jl.one_vs_rest(jl.linear_svm()), X, LABELS),
+        "recursive": jl.partial_fit(jl.ridge(0.1), X, REAL),
+        "own_kernel": jl.fit(jl.kernel_ridge(own_kernel, 0.1), X, REAL),
         "stream": jl.fit_stream(jl.pipeline(jl.standardize(), jl.lda()), [(X, LABELS)]),
     }
 

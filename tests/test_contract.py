@@ -184,11 +184,12 @@ def test_derivatives_of_the_fit_match_central_differences(case, data):
         scores = (
             result.column_scores(X) if "one_vs_one" in repr(result) else result.decision_function(X)
         )
-        centred = scores - scores.mean(-1, keepdims=True) * (result.model.target.kind == "logit")
+        centred = scores - scores.mean(-1, keepdims=True) * int(result.model.target.kind == "logit")
         return jnp.sin(centred).mean() + result.objective / 100
 
     with jax.enable_x64(True):
-        gradients = jax.jit(jax.grad(outcome, range(4)))(*inputs)
+        gradient = jax.jit(jax.grad(outcome, range(4)))
+        gradients = gradient(*inputs)
         for index, step in enumerate(along):
             ends = [
                 [x + t * step if i == index else x for i, x in enumerate(inputs)]
@@ -196,6 +197,17 @@ def test_derivatives_of_the_fit_match_central_differences(case, data):
             ]
             difference = (outcome(*ends[0]) - outcome(*ends[1])) / 2e-5
             assert_allclose(np.vdot(gradients[index], step), difference, rtol=1e-3, atol=1e-5)
+        if case.has_folds:
+            return  # A new row changes the folds, so the fit jumps.
+        # At weight 0 the derivative is the one-sided one, and junk in such a row spoils nothing.
+        absent, features = np.arange(ROWS) < 12, np.where(np.arange(ROWS)[:, None], X, np.nan)
+        at, step = (1.0, features, inputs[2]), absent * np.arange(ROWS) / 10
+        weights = np.where(absent, 0, inputs[3])
+        slopes = gradient(*at, weights)
+        assert all(np.isfinite(each).all() for each in slopes)
+        ends = [outcome(*at, weights + t * step) for t in (0, 1e-4, 2e-4)]
+        difference = (4 * ends[1] - 3 * ends[0] - ends[2]) / 2e-4
+        assert_allclose(np.vdot(slopes[3], step), difference, rtol=5e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["ridge", "own loss", "LDA", "one-vs-one"])
@@ -217,6 +229,22 @@ def test_new_values_compile_nothing(case, data, fitted):
         other.predict(X)
     assert not compiles
     assert other.objective != fitted.objective
+
+
+def test_a_fit_is_a_value(case, data, fitted, tmp_path):
+    """Its model is the one given, its arrays refuse edits, and it passes through jit whole."""
+    X, y = data
+    model = case.build(1.0)
+    assert fit(model, X, y).model is model
+    jl.save(fitted, tmp_path / "fit")
+    loaded = jl.load(tmp_path / "fit", **({"log_cosh": log_cosh} if "cosh" in repr(fitted) else {}))
+    for leaf in jax.tree.leaves((fitted.params, loaded.params)):
+        with pytest.raises((ValueError, TypeError), match=r"read-only|assignment"):
+            leaf[...] = 0
+    moved = X + 1.7e9 * np.eye(4)[0] * case.shift_invariant
+    far = fit(model, moved, y)
+    found = jax.jit(lambda fit: fit.decision_function(moved))(far)
+    assert_allclose(found, far.decision_function(moved), atol=1e-3)
 
 
 def test_weights_are_copies_and_weight_zero_is_no_row(case, data):

@@ -49,7 +49,7 @@ FUNCTIONS = {
     "many rows": lambda a: scored(
         jl.kernel_svr(kernels.rbf(a / 4)), *problem("real", 400), memory=2**20
     ),
-    "widths": lambda a: scored(jl.kernel_svm(kernels.rbf(a ** jnp.arange(4) / 9)), y=LABELS),
+    "widths": lambda a: scored(jl.kernel_svm(kernels.rbf(a ** jnp.arange(4.0) / 9)), y=LABELS),
     "quantile level": lambda a: scored(
         jl.linear_model(losses.quantile(a / 3.1), penalties.l2(0.5))
     ),

@@ -17,7 +17,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
+def test_page(page, request):
+    if page.name == "kernels.md":
+        request.getfixturevalue("for_optax")
     text = page.read_text(encoding="utf-8")
     exec(
         compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), page.name, "exec"),
@@ -50,10 +52,14 @@ def test_multiclass_example_names_a_bad_cell_in_the_users_file(tmp_path, monkeyp
 
 @pytest.mark.parametrize("name", ["feature_widths.py", "flipped_labels.py", "few_shot.py"])
 @pytest.mark.slow
-def test_a_gradient_beats_the_plain_way(name, monkeypatch, capsys):
+def test_a_gradient_beats_the_plain_way(name, monkeypatch, capsys, request):
+    if name == "few_shot.py":
+        request.getfixturevalue("for_optax")
     output = run_example(name, monkeypatch, capsys)
     plain, by_gradient = re.search(r"plain (\S+), by gradient (\S+)", output).groups()
     assert float(by_gradient) > float(plain) + 0.1
+    if name == "few_shot.py":
+        assert "\n0 of 9600 heads did not converge" in output
 
 
 @pytest.fixture

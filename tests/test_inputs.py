@@ -199,7 +199,9 @@ def test_a_loss_sees_the_current_value_of_what_it_closes_over():
 
 def test_a_loss_may_close_over_a_traced_value():
     def intercept(offset):
-        return jl.fit(jl.linear_model(lambda s, y: (s - y - offset) ** 2), X, Y).params.b
+        return jl.fit(
+            jl.linear_model(lambda s, y: (s - y - offset.astype(s.dtype)) ** 2), X, Y
+        ).params.b
 
     assert_allclose(np.diff(jax.vmap(intercept)(jnp.arange(3.0))), 1, atol=1e-6)
 

@@ -167,6 +167,7 @@ def test_optax_reaches_smos_solution(model):
 
 @pytest.mark.parametrize("C", [0.1, 1, 10])
 @pytest.mark.slow
+@pytest.mark.usefixtures("for_optax")
 def test_the_penalised_dual_in_a_users_own_loop(C):
     X, y = problem(2, 200)
     X, model = X.astype(np.float32), jl.kernel_svm(RBF, C)

@@ -76,9 +76,11 @@ def test_every_epoch_is_a_new_permutation(rows):
     drawn = jax.lax.scan(lambda cursor, _: shuffler.draw(cursor)[::-1], start, length=rows)[1]
     epochs = np.asarray(drawn).reshape(3, rows)
     assert_array_equal(np.sort(epochs), np.tile(np.arange(rows), (3, 1)))
-    assert rows < 64 or abs(np.corrcoef([*epochs, np.arange(rows)]) - np.eye(4)).max() < 0.4
+    if rows >= 64:
+        assert abs(np.corrcoef([*epochs, np.arange(rows)]) - np.eye(4)).max() < 0.4
 
 
+@pytest.mark.usefixtures("for_optax")
 def test_a_bare_function_takes_the_steps_of_a_hand_written_loop():
     X, y = problem(2)
     X, model, optimizer = X.astype(np.float32), jl.linear_svm(), optax.adam(0.01)

@@ -243,7 +243,8 @@ def test_each_point_of_a_path_is_that_fit(build, kind):
     alone = jl.fit(build(strengths[12]), X, y, weights=weights)
     assert_allclose(fits.decision_function(X)[12], alone.decision_function(X), atol=1e-5)
     assert_allclose(fits[12].objective, alone.objective)
-    assert kind == "real" or (fits[12].predict(X) == alone.predict(X)).all()
+    if kind != "real":
+        assert (fits[12].predict(X) == alone.predict(X)).all()
 
 
 @pytest.mark.parametrize("shape", [(20, 4), (20, 50)])

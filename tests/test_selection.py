@@ -221,7 +221,7 @@ def test_a_metrics_positive_class_is_a_label():
 def test_a_category_that_only_a_test_fold_holds_changes_nothing():
     frame = pd.DataFrame({"x": X[:, 0], "kind": np.array(["b", "c"])[np.arange(90) % 2]})
     frame.loc[3, "kind"] = "a"
-    model = jl.pipeline(jl.one_hot(drop_first=True), LOGISTIC)
+    model = jl.pipeline(jl.one_hot(drop_first=True, unknown="zeros"), LOGISTIC)
     alone = jl.fit(model, frame[FOLDS > 0], Y[FOLDS > 0]).decision_function(frame[FOLDS == 0])
     assert_allclose(
         jl.cross_validate(model, frame, Y, FOLDS).out_of_fold[FOLDS == 0], alone, atol=1e-7

@@ -5,12 +5,13 @@ import os
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from tests.stored_models import FOLDER, FRAME, LABELS, REAL, X, outputs, own_loss
+from tests.stored_models import FOLDER, FRAME, LABELS, REAL, X, outputs, own_kernel, own_loss
 
 FILES = sorted(FOLDER.glob("*/*.safetensors"))
 PIPELINE = FOLDER / "1" / "pipeline.safetensors"
@@ -18,7 +19,9 @@ PIPELINE = FOLDER / "1" / "pipeline.safetensors"
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_stored_model_predicts_as_it_did(path):
-    fit = jl.load(path, **({"own_loss": own_loss} if path.stem == "own_loss" else {}))
+    fit = jl.load(
+        path, **{f.__name__: f for f in (own_loss, own_kernel) if f.__name__ == path.stem}
+    )
     found = outputs(path.stem, fit)
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     assert_allclose(found["scores"], expected["scores"], rtol=1e-6)
@@ -26,10 +29,11 @@ def test_a_stored_model_predicts_as_it_did(path):
     (assert_allclose if numeric else assert_array_equal)(found["labels"], expected["labels"])
 
 
-def test_stored_state_goes_on_and_names_come_back():
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_stored_state_goes_on_and_names_come_back(version):
     assert jl.load(PIPELINE).feature_names == tuple(FRAME)
-    assert jl.partial_fit(jl.load(FOLDER / "1" / "online.safetensors"), X, LABELS).steps == 2
-    resumed = jl.fit_stream(jl.load(FOLDER / "1" / "stream.safetensors"), [(X, LABELS)])
+    assert jl.partial_fit(jl.load(FOLDER / version / "online.safetensors"), X, LABELS).steps == 2
+    resumed = jl.fit_stream(jl.load(FOLDER / version / "stream.safetensors"), [(X, LABELS)])
     assert_allclose(resumed.details.counts, [16, 16, 16])
 
 
@@ -75,3 +79,40 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         jl.save(jl.load(PIPELINE), tmp_path / "fit")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_saving_keeps_the_files_mode(tmp_path):
+    (path := tmp_path / "fit").touch(0o600)
+    jl.save(jl.load(PIPELINE), path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize(("old", "new"), [(b"F64", b"I64"), (b"F64", b"U64")])
+def test_a_changed_dtype_is_refused(version, old, new, tmp_path):
+    whole = (FOLDER / version / "ecoc.safetensors").read_bytes()
+    (tmp_path / "fit").write_bytes(whole.replace(old, new, 1))
+    with pytest.raises(ValueError, match="damaged"):
+        jl.load(tmp_path / "fit")
+
+
+def test_what_could_not_be_loaded_is_refused_before_writing(tmp_path):
+    (path := tmp_path / "fit").write_bytes(b"old")
+    names = [letter * 51_000_000 for letter in "ab"]
+    with pytest.raises(ValueError, match="102 MB"):
+        jl.save(jl.fit(jl.min_max(), pd.DataFrame(X, columns=names)), path)
+    with pytest.raises(TypeError, match="Interval"):
+        jl.save(jl.fit(jl.lda(), X, pd.cut(REAL, 2)), path)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+class scaled(jl.losses.Loss):
+    factor: float
+
+    def __call__(self, scores, y):
+        return (self.factor * scores - y) ** 2
+
+
+def test_a_subclass_is_asked_for_once_and_keeps_its_numbers(tmp_path):
+    jl.save(jl.fit(jl.linear_model(scaled(2.0)), X, REAL), tmp_path / "fit")
+    assert jl.load(tmp_path / "fit", scaled=scaled(7.0)).model.loss.factor == 2

@@ -1,5 +1,6 @@
 """Lists, frames, sparse matrices and arrays of any dtype, as numeric arrays."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -19,7 +20,49 @@ def as_native(value: Any) -> Any:
         return value
     import narwhals
 
-    return narwhals.from_native(value, allow_series=True, pass_through=True)
+    if type(value).__module__.startswith("pyarrow") and hasattr(value, "__arrow_c_array__"):
+        import pyarrow
+
+        value = pyarrow.table(value) if hasattr(value, "schema") else pyarrow.chunked_array([value])
+    value = narwhals.from_native(value, allow_series=True, pass_through=True)
+    return value.collect() if isinstance(value, narwhals.LazyFrame) else value
+
+
+def count_rows(value: Any) -> int:
+    value = as_native(value)
+    return value.shape[0] if hasattr(value, "shape") else len(value)
+
+
+def require_aligned(named: dict[str, Any]) -> None:
+    """Refuses pandas objects that hold the same rows in different orders."""
+    indexed = [(name, value.index) for name, value in named.items() if hasattr(value, "iloc")]
+    for name, index in indexed[1:]:
+        first, reference = indexed[0]
+        if (
+            len(index) == len(reference)
+            and not index.equals(reference)
+            and index.isin(reference).all()
+            and reference.isin(index).all()
+        ):
+            raise ValueError(
+                f"{name} has the index of {first} in another order, and rows are paired by "
+                f"position: pass {name}.loc[{first}.index] or, if the order is right, "
+                f"{name}.to_numpy()"
+            )
+
+
+def is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
+def _pandas_categorical(series: Any) -> Any:
+    array = getattr(series.to_native(), "array", None) if hasattr(series, "to_native") else None
+    return array if hasattr(array, "codes") else None
+
+
+def declared_categories(vector: Any) -> list[Any]:
+    array = _pandas_categorical(vector)
+    return list(getattr(vector.dtype, "categories", ()) if array is None else array.categories)
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -36,7 +79,10 @@ def as_array(name: str, value: Any) -> Any:
     if hasattr(value, "is_null"):
         missing = value.is_null().to_numpy()
         if not missing.any():
-            return value.to_numpy()
+            return as_array(name, value.to_numpy())
+        if (array := _pandas_categorical(value)) is not None:
+            # By their codes, because pandas makes floats of integers that stand beside a gap.
+            return np.fromiter([*array.categories, np.nan], object)[array.codes]
         return np.where(missing, np.nan, np.array(value.to_list(), object))
     if hasattr(value, "toarray"):
         require_room(
@@ -52,6 +98,8 @@ def as_array(name: str, value: Any) -> Any:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: its rows differ in length") from error
+    if array.dtype.kind == "T":
+        return array.astype(object)
     # NumPy turns the numbers in a list into text if there is any text beside them.
     return np.array(value, object) if array.dtype.kind == "U" and array is not value else array
 
@@ -65,8 +113,11 @@ def as_numbers(name: str, value: Any) -> Any:
                     f"{name} holds text ({str(entry)!r} in row {place[0]}), not numbers"
                     + "; start a pipeline with one_hot() to use categories" * name.endswith("X")
                 )
-        try:
+        with contextlib.suppress(TypeError):
             return array.astype(np.float64)
+        try:
+            gaps = np.frompyfunc(is_missing, 1, 1)(array).astype(bool)
+            return np.where(gaps, np.nan, array).astype(np.float64)
         except TypeError as error:
             raise TypeError(f"{name} must hold numbers: {error}") from error
     if array.dtype.kind in "cmM":

@@ -31,7 +31,7 @@ def _split(arrays: PyTree, most: int) -> tuple[int, int, int]:
 def _slice(arrays: PyTree, start: Any, size: int) -> PyTree:
     def cut(array: Any) -> Array:
         if is_sparse(array):
-            return array.rows(start + jnp.arange(size))
+            return array.rows(start + jnp.arange(size, dtype="int32"))
         return array if size == len(array) else lax.dynamic_slice_in_dim(array, start, size)
 
     return jax.tree.map(cut, arrays, is_leaf=is_sparse)
@@ -57,7 +57,7 @@ def reduce_blocks(
         def block(index: Array) -> Array:
             start = jnp.minimum(index * size, n - size)
             some_rows, some_weights = _slice((rows, weights), start, size)
-            fresh = start + jnp.arange(size) >= index * size
+            fresh = start + jnp.arange(size, dtype="int32") >= index * size
             return function(some_rows, jnp.where(per_row(fresh, some_weights), some_weights, 0))
 
         def add(total: Array, index: Array) -> tuple[Array, None]:

@@ -36,17 +36,17 @@ class Chunks(NamedTuple):
         """From compressed rows or columns."""
         xp, lines = namespace(values, starts), len(starts) - 1
         width = 32 if len(values) > 96 * lines else 16 if len(values) > 32 * lines else 8
-        first = xp.cumulative_sum(-(-xp.diff(starts) // width), include_initial=True)
-        first = first.astype("int32")
+        first = xp.pad(xp.cumsum(-(-xp.diff(starts) // width)), (1, 0)).astype("int32")
         count = padded(int(first[-1]) + 1 if xp is np else len(values) // width + lines + 1)
         line: Any
         if xp is np:
             line = np.repeat(np.arange(lines, dtype="int32"), np.diff(first))
             line = np.pad(line, (0, count - len(line)), constant_values=lines - 1)
         else:
-            line = jnp.searchsorted(first, jnp.arange(count), side="right") - 1
+            line = jnp.searchsorted(first, jnp.arange(count, dtype="int32"), side="right") - 1
             line = jnp.minimum(line, lines - 1).astype("int32")
-        start = starts[line] + (xp.arange(count) - first[line]) * width
+        starts = starts if xp is np else starts.astype("int32")
+        start = starts[line] + (xp.arange(count, dtype=starts.dtype) - first[line]) * width
         real = (
             xp.arange(width, dtype="int8")[None]
             < (starts[line + 1] - start).clip(0, width).astype("int8")[:, None]
@@ -54,7 +54,7 @@ class Chunks(NamedTuple):
 
         def laid_out(entries: Any) -> Any:
             if xp is jnp:
-                places = start[:, None] + jnp.arange(width)[None]
+                places = start[:, None] + jnp.arange(width, dtype="int32")[None]
                 return jnp.where(real, jnp.pad(entries, (0, 1))[places], 0)
             result = aligned(real.shape, entries.dtype)
             result[:], result[real] = 0, entries
@@ -73,7 +73,7 @@ class Chunks(NamedTuple):
         ends = jnp.cumsum(first[lines + 1] - first[lines])
 
         def add(turn: Array, result: Array) -> Array:
-            place = turn * _CHUNKS_AT_ONCE + jnp.arange(_CHUNKS_AT_ONCE)
+            place = jnp.int32(turn) * _CHUNKS_AT_ONCE + jnp.arange(_CHUNKS_AT_ONCE, dtype="int32")
             owner = jnp.searchsorted(ends, place, side="right")
             chunk = first[lines[owner] + 1] - (ends[owner] - place)
             return result.at[owner[:, None], line_index[chunk]].add(line_values[chunk], mode="drop")

@@ -15,6 +15,9 @@ from jaxlin._base.products import matmul
 from jaxlin._base.pytree import Module, PyTree, static
 from jaxlin._base.sparse import is_sparse
 
+_JUNK = 1e6
+"""A row of weight 0 that is this many times as large as any other is taken for a placeholder."""
+
 
 def per_row(vector: Array, like: Array) -> Array:
     """`vector`, shaped to broadcast along the first axis of `like`."""
@@ -23,6 +26,12 @@ def per_row(vector: Array, like: Array) -> Array:
 
 def take_rows(array: Any, rows: Array) -> Array:
     return array.rows(rows) if is_matrix(array) else jnp.asarray(array).at[rows].get(mode="clip")
+
+
+def filled(tree: PyTree, keep: Array) -> PyTree:
+    """With the first row that is kept in place of each that is not."""
+    first = jnp.argmax(keep)[None]
+    return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, take_rows(a, first)), tree)
 
 
 def finite_rows(array: Any) -> Array:
@@ -59,6 +68,10 @@ class Data(Module):
     y: Any
     weights: Any = None
     extras: dict[str, Array] = dataclasses.field(default_factory=dict)
+    groups: Any = None
+    """A number for each row. Rows that share one stay together in any inner fold."""
+    idle: Any = None
+    """The rows of weight 0 that are kept, so that there is a derivative in their weights."""
 
     is_clean: bool = static(default=False)
     """Whether rows of weight 0 already repeat one that has weight. New weights undo that."""
@@ -73,6 +86,24 @@ class Data(Module):
     def counts(self) -> Array:
         return jnp.ones(len(self), self.X.dtype) if self.weights is None else self.weights
 
+    @property
+    def present(self) -> Array | None:
+        """The rows that have weight or are idle; `None` for all."""
+        if self.weights is None:
+            return None
+        return self.weights > 0 if self.idle is None else (self.weights > 0) | self.idle
+
+    def with_idle_rows(self, X: Any) -> Self:
+        """Keeps the rows of weight 0 that could be real. `X` is without its missing values."""
+        used, idle = self.weights > 0, self.weights == 0
+        for array in jax.tree.leaves(lax.stop_gradient((X, self.y, self.extras)), is_matrix):
+            if is_sparse(array):
+                sizes = array.mapped(jnp.abs) @ jnp.ones(array.shape[1], array.dtype)
+            else:
+                sizes = abs(jnp.asarray(array, X.dtype)).reshape(len(array), -1).sum(1)
+            idle &= sizes <= _JUNK * (1 + jnp.where(used, sizes, 0).max())
+        return self.replace(idle=idle)
+
     def take(self, rows: Array) -> Self:
         return jax.tree.map(lambda array: take_rows(array, rows), self, is_leaf=is_matrix)
 
@@ -80,7 +111,8 @@ class Data(Module):
         """Concrete data with `X` in `dtype`, filled up with rows of weight 0."""
         weights = np.zeros(rows, dtype)
         weights[: len(self)] = 1 if self.weights is None else self.weights
-        y, extras = jax.tree.map(lambda array: lengthened(array, rows), (self.y, self.extras))
+        others = self.y, self.extras, self.groups
+        y, extras, groups = jax.tree.map(lambda array: lengthened(array, rows), others)
         if is_sparse(self.X):
             X = self.X.with_rows(rows)
         elif centred:
@@ -89,7 +121,9 @@ class Data(Module):
         else:
             X = lengthened(self.X, rows, dtype)
         is_clean = bool(weights[: len(self)].all())
-        return self.replace(X=X, y=y, weights=weights, extras=extras, is_clean=is_clean)
+        return self.replace(
+            X=X, y=y, weights=weights, extras=extras, groups=groups, is_clean=is_clean
+        )
 
     def is_valid(self) -> Array:
         """Whether the weights are usable and every row that has weight is finite."""
@@ -108,18 +142,15 @@ class Data(Module):
         if self.weights is None or self.is_clean:
             return self
 
-        def fill(tree: PyTree, keep: Array) -> PyTree:
-            if is_matrix(tree):
-                return tree.keeping(keep)
-            first = jnp.argmax(keep)[None]
-            return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, take_rows(a, first)), tree)
-
-        used = keep = self.weights > 0
+        used = keep = self.present
         if shared and not isinstance(self.X, Centred):
             keep = _pooled(lax.stop_gradient(self.X), used) & finite_rows(self.X)
-        y, extras = fill((self.y, self.extras), used)
+        y, extras = filled((self.y, self.extras), used)
         return self.replace(
-            X=fill(self.X, keep), y=y, weights=jnp.where(used, self.weights, 0), extras=extras
+            X=self.X.keeping(keep) if is_matrix(self.X) else filled(self.X, keep),
+            y=y,
+            weights=jnp.where(used, self.weights, 0),
+            extras=extras,
         )
 
     def centre(self) -> Array:
@@ -151,7 +182,7 @@ class Data(Module):
             rows = (where * len(self)).astype(jnp.int32)
         else:
             rank = jnp.cumsum(self.weights > 0)
-            places = (where * rank[-1]).astype(rank.dtype)
+            places = (where * rank[-1].astype(where.dtype)).astype(rank.dtype)
             method = "compare_all" if len(self) < 512 else "scan"
             rows = jnp.searchsorted(rank, places, side="right", method=method)
         ordered, quarter = lax.sort(take_rows(self.X, rows), dimension=0), len(where) // 4

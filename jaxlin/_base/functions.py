@@ -122,3 +122,8 @@ class Bound:
 
 def interface(part: Any) -> Interface:
     return part.interface if isinstance(part, Function | Bound) else Interface.of(part)
+
+
+def taken(part: Any, extras: dict[str, Any]) -> dict[str, Any]:
+    """The extras that a loss has a keyword for. The others are for a metric."""
+    return {name: values for name, values in extras.items() if interface(part).takes(name)}

@@ -7,6 +7,7 @@ from jax import Array
 from jaxlin._base.blocks import reduce_blocks
 from jaxlin._base.data import Data
 from jaxlin._base.products import in_row_order, matmul
+from jaxlin._base.pytree import masked
 
 BLOCK_ROWS, _PANEL_COLUMNS = 2048, 128
 
@@ -60,7 +61,7 @@ def group_means(data: Data, centre: Array, groups: Array, count: int) -> Array:
     """Each group's weighted mean less `centre`, or 0 for an empty group."""
 
     def on_block(block: tuple[Array, Array], weights: Array) -> Array:
-        members = (block[1][None, :] == jnp.arange(count)[:, None]) * weights[None, :]
+        members = masked(block[1][None] == jnp.arange(count, dtype="int32")[:, None], weights[None])
         return jnp.column_stack([matmul(members, block[0] - centre[None]), members.sum(1)])
 
     sums = reduce_blocks(on_block, (data.X, groups), data.counts, BLOCK_ROWS)

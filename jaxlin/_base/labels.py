@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.arrays import as_array, require_finite
+from jaxlin._base.arrays import as_array, is_missing, require_finite
+from jaxlin._base.float64 import computed_in
 from jaxlin._base.pytree import is_traced, read_only
 
 
@@ -20,10 +21,6 @@ def as_labels(y: Any) -> Any:
             "for a 0/1 matrix of several labels a row, wrap the model in multilabel"
         )
     return labels if is_traced(labels) else np.asarray(labels)
-
-
-def is_missing(value: Any) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
 def _plain(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -45,6 +42,9 @@ def find_classes(
     rows = np.arange(len(labels)) if used is None else np.flatnonzero(used)
     if labels.dtype.kind == "f":
         require_finite("y", labels, used)
+    if labels.dtype.kind in "mM":
+        for row in rows[np.isnat(labels[rows])][:1]:
+            raise ValueError(f"y has a missing value (NaT) in row {row}")
     seen = labels if used is None else labels[rows]
     seen = _plain(seen, rows) if seen.dtype == object else seen
     ordered = np.sort(seen)
@@ -101,9 +101,22 @@ def to_labels(index: Any, classes: Any) -> Any:
             return classes.take(index)
         if not numeric:
             return np.where(index >= 0, classes.astype(object)[index], None)
-    if not numeric or (not is_traced(classes) and np.abs(classes.astype(float)).max() >= 2**31):
+    if not numeric:
         return index
-    xp = jnp if is_traced((index, classes)) else np
-    values = xp.asarray(classes, "float32" if classes.dtype.kind == "f" else "int32")
-    outside = np.nan if classes.dtype.kind == "f" else np.iinfo(np.int32).min
-    return xp.where(index >= 0, values[index], outside)
+    is_real, xp = classes.dtype.kind == "f", jnp if is_traced((index, classes)) else np
+    narrow, wide = (np.dtype(f"{'float' if is_real else 'int'}{bits}") for bits in (32, 64))
+    exact = is_traced(classes) or fit_32_bits(classes)
+
+    def labelled(dtype: np.dtype) -> Any:
+        outside = np.nan if is_real else np.iinfo(np.int32).min
+        return xp.where(index >= 0, xp.asarray(classes, dtype)[index], outside)
+
+    return labelled(narrow) if exact else computed_in(np.dtype("float64"), lambda: labelled(wide))
+
+
+def fit_32_bits(classes: Any) -> bool:
+    """Whether JAX's default types hold these numeric labels exactly."""
+    classes = np.asarray(classes)
+    return bool(
+        np.abs(classes.astype(float)).max() < (2**24 if classes.dtype.kind == "f" else 2**31)
+    )

@@ -48,9 +48,10 @@ def on_host(tree: PyTree) -> PyTree:
             or (spans_hosts(leaf) and not leaf.is_fully_replicated)
         ):
             return leaf
+        if not isinstance(leaf.dtype, np.dtype):
+            return leaf  # A key has no NumPy form.
         # Unlike the copy, this wait can be interrupted.
-        leaf = leaf if leaf.is_ready() else leaf.block_until_ready()
-        return leaf if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.asarray(leaf)
+        return np.asarray(leaf if leaf.is_ready() else leaf.block_until_ready())
 
     return jax.tree.map(fetch, tree)
 

@@ -41,6 +41,11 @@ def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def masked(condition: Any, values: Any) -> Array:
+    """`values` where the condition holds, and 0 elsewhere."""
+    return jnp.where(condition, values, 0)
+
+
 @jax.custom_batching.custom_vmap
 def in_any_fit(condition: Array) -> Array:
     """`condition` or, under `vmap`, whether it holds anywhere in the batch.
@@ -103,11 +108,17 @@ def as_part(name: str, value: Any) -> Any:
     return Function(value) if jax.tree_util.all_leaves([value]) else Bound(value)
 
 
+def as_real(value: Any) -> Array:
+    """A JAX array of floats, of the default dtype if it held integers."""
+    array = jnp.asarray(value)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+
+
 def as_number(name: str, value: Any, must_be: str) -> Any:
     if type(value) is float and _RANGES[must_be](value):
         return value
     if is_traced(value):
-        return jnp.asarray(value) * 1.0
+        return as_real(value)
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
         raise TypeError(f"{name} must be a number, got {value!r}")

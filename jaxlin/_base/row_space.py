@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import in_any_fit
+from jaxlin._base.pytree import in_any_fit, masked
 
 
 class Basis(NamedTuple):
@@ -29,7 +29,9 @@ def row_space(Z: Array) -> tuple[Basis, Array]:
     inner = matmul(Z, Z.T)
     present = jnp.diagonal(inner) > 0
     scale = jnp.sqrt(jnp.where(present, jnp.diagonal(inner), 1))
-    lower = jnp.linalg.cholesky(inner / scale[:, None] / scale[None] + identity * ~present[None])
+    lower = jnp.linalg.cholesky(
+        inner / scale[:, None] / scale[None] + masked(~present[None], identity)
+    )
     inverse = solve_triangular(lower, identity, lower=True)
 
     def by_qr() -> tuple[Basis, Array]:
@@ -40,9 +42,11 @@ def row_space(Z: Array) -> tuple[Basis, Array]:
         rows = matmul(Z, Q)
         # QR completes a basis that the rows do not fill, with directions that only rounding sees.
         real = abs(rows).max(0) > 32 * eps * matmul(sizes, abs(Q))
-        return Basis(identity * real[None], Q.T), rows * real[None]
+        return Basis(masked(real[None], identity), Q.T), masked(real[None], rows)
 
     def by_cholesky() -> tuple[Basis, Array]:
-        return Basis(inverse * (present / scale)[None], Z), lower * (present * scale)[:, None]
+        return Basis(inverse * masked(present, 1 / scale)[None], Z), lower * masked(present, scale)[
+            :, None
+        ]
 
     return lax.cond(in_any_fit(~((inverse**2).sum(0).max() < eps**-0.35)), by_qr, by_cholesky)

@@ -3,7 +3,7 @@
 They run on the host for concrete input, and give the same result when traced.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,9 +18,26 @@ def mixed(x: Any) -> Any:
     return x ^ (x >> 16)
 
 
+def folded(key: Any, turn: int) -> Any:
+    """The key itself for turn 0, and for each later turn another."""
+    return key if not turn else Words(draws(key, np.arange(2), 2**16 + turn))
+
+
+class Words(NamedTuple):
+    """A key as its two numbers, which the host can make without compiling."""
+
+    data: Any
+
+
 def draws(key: Any, index: Any, stream: int = 0) -> Any:
     """A distinct uint32 for each `index`. No key is `jax.random.key(0)`."""
-    words: Any = np.zeros(2, np.uint32) if key is None else jax.random.key_data(key)
+    words: Any = (
+        key.data
+        if isinstance(key, Words)
+        else np.zeros(2, np.uint32)
+        if key is None
+        else jax.random.key_data(key)
+    )
     words = words if is_traced(words) else np.asarray(words)
     seed = mixed(mixed(words[:1] + np.uint32(0x9E3779B9 + stream)) + words[-1:])
     return mixed(mixed(index.astype("uint32") + seed) ^ seed)
@@ -30,7 +47,9 @@ def shuffled_rows(used: Any, key: Any, within: Any = None) -> Any:
     """The rows in use in random order, or so within each value of `within`; then the others."""
     xp = namespace(used, key, within)
     index = xp.cumsum(used)
-    group = xp.where(used, 0 if within is None else within, 2**15 - 1).astype("int16")
+    group = xp.where(used, 0 if within is None else within.astype("int16"), 2**15 - 1).astype(
+        "int16"
+    )
     if xp is not np:
         return xp.lexsort((draws(key, index), group))
     order = np.argsort(draws(key, index))

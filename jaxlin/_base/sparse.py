@@ -12,7 +12,7 @@ from jax import Array
 from jaxlin._base.chunks import Chunks, product
 from jaxlin._base.matrix import Matrix
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.pytree import as_real, is_traced, namespace
 
 MOST_DENSE_BYTES = 2**32
 
@@ -114,14 +114,17 @@ class Sparse(Matrix):
     def by_columns(self, reduce: str, values: Array) -> Array:
         """`"min"`, `"max"` or `"sum"` over each column, of values laid out as `by_column`'s."""
         return getattr(jax.ops, f"segment_{reduce}")(
-            getattr(values, reduce)(1), self.by_column.line, self.shape[1], indices_are_sorted=True
+            getattr(values, reduce)(1).astype(values.dtype),
+            self.by_column.line,
+            self.shape[1],
+            indices_are_sorted=True,
         )
 
     def extremes(self, used: Array) -> tuple[Array, Array]:
         """The least and the greatest entry of each column, over the rows in use."""
         values = self.by_column.values
         stored = (values != 0) & used[self.by_column.place]
-        has_zero = self.by_columns("sum", stored.astype(jnp.int32)) < used.sum()
+        has_zero = self.by_columns("sum", stored.astype(jnp.int32)) < used.sum(dtype=jnp.int32)
         ends = jnp.stack(
             [
                 self.by_columns("min", jnp.where(stored, values, jnp.inf)),
@@ -172,8 +175,10 @@ def _from_traced(X: Any) -> Sparse:
     def chunks(axis: int) -> Chunks:
         # Unused entries have indices past the end, and so belong to no line.
         order = jnp.argsort(X.indices[:, axis])
-        starts = jnp.searchsorted(X.indices[order, axis], jnp.arange(X.shape[axis] + 1))
-        return Chunks.of(X.data[order] * 1.0, X.indices[order, 1 - axis], starts)
+        starts = jnp.searchsorted(
+            X.indices[order, axis], jnp.arange(X.shape[axis] + 1, dtype=X.indices.dtype)
+        )
+        return Chunks.of(as_real(X.data[order]), X.indices[order, 1 - axis], starts)
 
     return Sparse(chunks(0), chunks(1))
 
@@ -192,6 +197,14 @@ def _without_offsets(X: Any) -> tuple[Any, Any]:
     return X, shift if shift.any() else None
 
 
+def without_repeats(X: Any) -> Any:
+    """A SciPy matrix with repeated entries merged in its own dtype, as `toarray` merges them."""
+    if not getattr(X, "has_canonical_format", True):
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
 def from_any(X: Any, dtype: Callable[[Any], Any]) -> Sparse:
     """From a SciPy sparse matrix or array, or JAX's BCOO or BCSR."""
     import scipy.sparse
@@ -208,7 +221,7 @@ def from_any(X: Any, dtype: Callable[[Any], Any]) -> Sparse:
         X = scipy.sparse.coo_array((values[real], places[real].T), X.shape)
     if 0 in X.shape:
         raise ValueError(f"X has no {'columns' if X.shape[0] else 'rows'}")
-    X = X.astype(dtype(X), copy=False)
+    X = (X if X.dtype.kind == "f" else without_repeats(X)).astype(dtype(X), copy=False)
     columns = X.tocsc(copy=True)
     columns.sum_duplicates()
     columns, shift = _without_offsets(columns)

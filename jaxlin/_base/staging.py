@@ -64,7 +64,7 @@ class Staged(Function):
 
     def __init__(self, plain: Function, slot: int, lookup: Callable[[Call], Stage]) -> None:
         vars(self).update(function=plain.function, interface=plain.interface, is_users=True)
-        self.slot, self.lookup = slot, lookup
+        self.plain, self.slot, self.lookup = plain, slot, lookup
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
@@ -73,7 +73,7 @@ class Staged(Function):
         arguments = tuple(map(_abstracted, leaves))
         jaxpr, constants = self.lookup(Call(self.slot, method, structure, arguments))
         if jaxpr.extra is not None:
-            return super().call(method, *args, **kwargs)
+            return self.plain.call(method, *args, **kwargs)
         arrays = [a for a, kind in zip(leaves, arguments, strict=True) if type(kind) is _Array]
         return jaxpr(constants, arrays)
 

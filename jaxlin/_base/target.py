@@ -96,14 +96,17 @@ class Target(Module):
         if self.size == 2:
             y = jnp.where((y == -1) & ~((y == 0) & (data.counts > 0)).any(), 0, y)
         known = (y >= 0) & (y < self.size) & (y == jnp.round(y))
-        return data.replace(y=jnp.where(known, y, -1).astype(jnp.int32))
+        idle = None if data.idle is None else data.idle & known
+        return data.replace(y=jnp.where(known, y, -1).astype(jnp.int32), idle=idle)
 
     def class_totals(self, data: Data) -> Array:
         """The weight of each class."""
         if self.size > 32:
             index = jnp.where(data.y < 0, self.size, data.y)
             return jnp.zeros(self.size, data.X.dtype).at[index].add(data.counts, mode="drop")
-        return jnp.where(data.y == jnp.arange(self.size)[:, None], data.counts, 0).sum(1)
+        return jnp.where(
+            data.y[None] == jnp.arange(self.size, dtype=data.y.dtype)[:, None], data.counts[None], 0
+        ).sum(1)
 
     def labels_known(self, data: Data) -> Array:
         if self.kind == "multilabel":
@@ -118,7 +121,9 @@ class Target(Module):
         if self.balanced:
             totals = self.class_totals(data)
             present = totals > 0
-            by_class = totals.sum() / present.sum() / jnp.where(present, totals, 1)
+            by_class = (
+                totals.sum() / present.sum(dtype=totals.dtype) / jnp.where(present, totals, 1)
+            )
         elif self.class_weight is not None:
             by_class = jnp.asarray(self.class_weight, data.X.dtype)
         else:
@@ -135,5 +140,5 @@ class Target(Module):
     def decide(self, scores: Array) -> Array:
         """Class indices (or 0/1 columns), with -1 where the scores are NaN."""
         if scores.ndim == 1 or self.kind == "multilabel":
-            return jnp.where(jnp.isnan(scores), -1, scores > 0).astype(jnp.int32)
+            return jnp.where(jnp.isnan(scores), -1, jnp.int32(scores > 0)).astype(jnp.int32)
         return jnp.where(jnp.isnan(scores).any(1), -1, scores.argmax(1)).astype(jnp.int32)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin import inputs, losses, penalties
-from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.arrays import cast, require_aligned, typed_data
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import acts_as
 from jaxlin._base.table import Table
@@ -242,6 +242,7 @@ def summary(
         raise ValueError("say what the weights are: weight_kind='counts' or 'precisions'")
     if errors not in (None, "classical", "sandwich") or not 0 < level < 1:
         raise ValueError("errors must be 'classical' or 'sandwich', and level between 0 and 1")
+    require_aligned({"X": X, "y": y, "weights": weights, **(extras or {})})
     given = inputs.read(model, units.features(X), y, weights, extras)
     given.require_finite_features()
     declared = getattr(model.loss, "dispersion", None) is not None

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._base.arrays import as_numbers
+from jaxlin._base.float64 import computed_in
+from jaxlin._base.labels import fit_32_bits
 from jaxlin._base.pytree import is_traced, namespace
 from jaxlin.metrics._concrete_labels import INVALID, Labels, read_classes, settle_classes
 from jaxlin.metrics._rows import Given, Rows, as_real, whole_rows
@@ -31,8 +33,20 @@ def _integers(name: str, labels: Any) -> Any:
 
 
 def _are_traceable(classes: list[Any]) -> bool:
-    """Whether a traced prediction is the label itself. Otherwise it is the label's index."""
-    return all(isinstance(label, numbers.Real) and abs(float(label)) < 2**31 for label in classes)
+    """Whether 32 bits hold the labels. Otherwise a metric works on their indices."""
+    return all(isinstance(label, numbers.Real) for label in classes) and fit_32_bits(classes)
+
+
+def _from_wide_labels(output: Any, classes: list[Any]) -> Any:
+    """Traced labels that need 64 bits, as class indices."""
+    if _are_traceable(classes) or not isinstance(classes[0], numbers.Real):
+        return output
+
+    def index() -> Any:
+        match = output[:, None] == np.array(classes, output.dtype)[None]
+        return jnp.where(match.any(1), match.argmax(1), -1).astype(jnp.int32)
+
+    return computed_in(np.dtype(np.float64), index) if output.dtype.itemsize == 8 else output
 
 
 def _holds(labels: Any, value: int, weights: Any) -> Any:
@@ -112,11 +126,12 @@ def with_predictions(
     if not is_traced((y, output)):
         found, y, output = _concrete(given, known, size, output)
         return Classified(Given(y, output, weights).rows((y >= 0) & (output >= 0)), found)
-    output = _integers("prediction", output)
     if is_traced(y):
         found, index, y = known or [*range(size or 2)], None, _integers("y_true", y)
+        output = _integers("prediction", output)
     else:
         found, index, _ = _concrete(given, known, size)
+        output = _integers("prediction", _from_wide_labels(output, found))
         labels = found if _are_traceable(found) else range(len(found))
         y = np.array([*labels, INVALID], np.int32)[index]
     signs = _are_signs(y, output, weights)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._base.arrays import as_array
-from jaxlin._base.labels import is_missing
+from jaxlin._base.arrays import as_array, is_missing
 from jaxlin._base.pytree import is_traced
 from jaxlin.metrics._rows import Given
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.arrays import as_array, as_floats, as_numbers, require_finite
+from jaxlin._base.arrays import as_array, as_floats, as_numbers, require_aligned, require_finite
 from jaxlin._base.data import per_row
 from jaxlin._base.pytree import is_traced, namespace
 
@@ -114,6 +114,7 @@ class Given(NamedTuple):
 
     @classmethod
     def read(cls, y_true: Any, output: Any, weights: Any, name: str = "prediction") -> "Given":
+        require_aligned({"y_true": y_true, name: output, "weights": weights})
         y, output = as_rows("y_true", y_true), as_rows(name, output)
         if len(y) != len(output):
             raise ValueError(f"y_true has {len(y)} rows but {name} has {len(output)}")

@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._base.data import Data
-from jaxlin._base.functions import Bound, Function, interface
+from jaxlin._base.functions import Bound, Function, interface, taken
 from jaxlin._base.pytree import PyTree, part
 from jaxlin._base.sparse import dense
 from jaxlin._base.target import Target
 from jaxlin.models.base import Model
+from jaxlin.solvers.base import Options
 
 
 class Bare(Model):
@@ -33,13 +34,29 @@ class Bare(Model):
             else getattr(function, name)
         )
 
+    def takes(self, extra: str) -> bool:
+        return interface(self.function).takes(extra)
+
+    def problem(self, data: Data, start: PyTree, options: Options) -> Any:
+        # Nothing is known of the function, so steps far from here could overflow on an idle row.
+        data = data if data.idle is None else data.replace(idle=None).cleaned()
+        return super().problem(data, start, options)
+
+    def plain_problem(self, data: Data, start: PyTree, options: Options) -> Any:
+        if data.idle is not None:
+            bearable = jnp.isfinite(lax.stop_gradient(self.objective(start, data)))
+            data = data.replace(idle=data.idle & bearable).cleaned()
+        return super().problem(data, start, options)
+
     def zeros(self, data: Data) -> PyTree:
         init = self._method("init", "pass its starting parameters to fit as init=")
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, data.X.dtype), init(data.X, data.y))
 
     def objective(self, params: PyTree, data: Data) -> Array:
         weights = {} if data.weights is None else {"weights": data.weights}
-        value = self.function(params, data.X, data.y, **weights, **data.extras)
+        value = self.function(
+            params, data.X, data.y, **weights, **taken(self.function, data.extras)
+        )
         if jnp.shape(value) != ():
             raise ValueError(f"a model must return one number, got shape {jnp.shape(value)}")
         return jnp.asarray(value, data.X.dtype)

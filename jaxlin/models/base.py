@@ -1,6 +1,7 @@
 """What every model shares: a pure loss to its user, and a compiled `train` to `fit`."""
 
 import typing
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -8,12 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.arrays import as_numbers, cast, float_dtype, typed_data
-from jaxlin._base.columns import Columns, find_columns, read_features
-from jaxlin._base.data import Data
+from jaxlin._base.arrays import (
+    as_numbers,
+    cast,
+    float_dtype,
+    require_aligned,
+    typed_data,
+)
+from jaxlin._base.columns import Columns, Encoding, find_columns, read_features
+from jaxlin._base.data import Data, per_row
 from jaxlin._base.float64 import computed_in, readable
+from jaxlin._base.functions import is_users
 from jaxlin._base.labels import as_labels, find_classes, require_stable
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming
+from jaxlin._base.room import Need
 from jaxlin._base.sparse import densified, is_sparse
 from jaxlin._base.target import Target
 from jaxlin.losses import cross_entropy, squared
@@ -78,6 +87,8 @@ class Model(Module):
 
         def evaluate() -> Array:
             typed, data = cast(model, dtype), model.target.indexed(model._typed(raw, dtype))
+            if is_traced(raw.weights) and self.shares_rows:
+                data = data.with_idle_rows(data.X)
             typed, data = typed.adapted(data).arranged(data)
             value = typed.objective(
                 cast(params, dtype), typed.prepared(typed.target.weighted(data))
@@ -96,6 +107,9 @@ class Model(Module):
         n_classes: int | None,
         strict: bool = False,
     ) -> tuple[Self, Data]:
+        require_aligned({"X": X, "y": y, "weights": weights, **extras})
+        for name in (name for name in extras if not self.takes(name)):
+            raise TypeError(f"{self!r} has no use for {name}=")
         columns = Columns() if self.categorical is None else find_columns(X, self.categorical, None)
         X, classes = read_features(X, columns)[0], np.arange(n_classes or 2)
         if not self.target.has_classes:
@@ -126,6 +140,27 @@ class Model(Module):
         if not self.target.has_classes:
             return self
         return self.replace(target=self.target.for_classes(classes))
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        """Whatever of a fit to data of these shapes can be far larger than the data."""
+        return iter(())
+
+    def takes(self, extra: str) -> bool:
+        """Whether it uses the extra of this name. A user's model may read any."""
+        return is_users(self)
+
+    @property
+    def takes_many_targets(self) -> bool:
+        return True
+
+    @property
+    def takes_kernel_matrix(self) -> bool:
+        """Whether the columns of `X` stand for the training rows."""
+        return False
+
+    @property
+    def has_folds(self) -> bool:
+        return False
 
     def adapted(self, data: Data) -> Self:
         """The model with the defaults that come from the data's values."""
@@ -163,6 +198,12 @@ class Model(Module):
                 "this model gives no probabilities: wrap it in calibrated, or give it a link"
             )
         return scores
+
+    def expected(self, prediction: Any, extras: Mapping[str, Any]) -> Any:
+        """A prediction for rows with these extras: a rate times the exposure."""
+        if self.target.kind != "real" or "exposure" not in extras or not self.takes("exposure"):
+            return prediction
+        return prediction * per_row(extras["exposure"].astype(prediction.dtype), prediction)
 
     def margin_loss(self, scores: Array, sign: int) -> Array:
         """What a binary model loses on each score if the truth is `sign`."""
@@ -223,8 +264,8 @@ class Model(Module):
     # What a pipeline needs of its steps, and `fit` of a pipeline.
 
     @property
-    def categorical(self) -> Any:
-        """The columns named as categories, beside those of text; `None` if it takes no such."""
+    def categorical(self) -> Encoding | None:
+        """How to read the columns that hold categories; `None` if it takes no such."""
         return None
 
     @property
@@ -263,6 +304,16 @@ class Model(Module):
 
     def strengths(self) -> PyTree:
         return {name: vars(self)[name] for name in self.strength_fields}
+
+    @property
+    def looseness(self) -> float:
+        """A number that grows as the regularisation weakens, among models of one structure."""
+        strengths = self.strengths()
+        held = sum(
+            np.sum(leaf, where=np.isfinite(leaf))
+            for leaf in jax.tree.leaves(strengths.get("penalty"))
+        )
+        return float(np.sum(strengths.get("C", 0)) - held)
 
     def with_strengths(self, strengths: PyTree) -> Self:
         """With `None`, what is left of the model without them."""

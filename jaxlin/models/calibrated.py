@@ -1,6 +1,7 @@
 """Probabilities for any classifier, by Platt scaling of its out-of-fold scores."""
 
 import numbers
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,10 +15,12 @@ from jaxlin._base.data import Data
 from jaxlin._base.mesh import on_host
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, PyTree, is_transforming, static
+from jaxlin._base.pytree import PyTree, is_transforming, masked, select, static
+from jaxlin._base.room import Need
 from jaxlin._base.target import Target
+from jaxlin.design import Linear
 from jaxlin.models.bare import as_model
-from jaxlin.models.held_out import out_of_fold, require_two_rows_a_class
+from jaxlin.models.held_out import Reading, out_of_fold, require_two_rows_a_class
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.multiclass import present_classes
 from jaxlin.models.predictor import Fitted, Predictor
@@ -44,13 +47,15 @@ def _coupled(pairwise: Array, present: Array) -> Array:
     eps = jnp.finfo(pairwise.dtype).eps
     pairwise, both = jnp.clip(pairwise, 8 * eps, 1 - 8 * eps), present[first] & present[second]
 
+    ones = present.astype(pairwise.dtype)
+
     def one(row: Array) -> Array:
-        wins = jnp.zeros((size, size), row.dtype).at[second, first].set(both * row)
-        wins = wins.at[first, second].set(both * (1 - row))
-        Q = jnp.diag((wins**2).sum(0) + ~present) - wins * wins.T
+        wins = jnp.zeros((size, size), row.dtype).at[second, first].set(masked(both, row))
+        wins = wins.at[first, second].set(masked(both, 1 - row))
+        Q = jnp.diag((wins**2).sum(0) + (1 - ones)) - wins * wins.T
         # Adding the constraint's own square leaves the minimiser, and makes the matrix regular.
-        found = jnp.linalg.solve(Q + jnp.outer(present, present), present.astype(row.dtype))
-        found = jnp.maximum(found, jnp.finfo(row.dtype).tiny) * present
+        found = jnp.linalg.solve(Q + jnp.outer(ones, ones), ones)
+        found = jnp.maximum(found, jnp.finfo(row.dtype).tiny) * ones
         return found / found.sum()
 
     return map_blocks(jax.vmap(one), pairwise, 2**22 // size**2)
@@ -62,6 +67,19 @@ class Calibrated(Composite):
     @property
     def is_rebalanced(self) -> bool:
         return False
+
+    @property
+    def has_folds(self) -> bool:
+        return True
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        yield from super().needs(classes, data)
+        scores = classes * (classes - 1) // 2 if self._is_pairwise else classes
+        yield Need(
+            f"calibrating {scores:,} scores on {len(data):,} rows",
+            (self.count + 12) * scores * len(data) * data.X.dtype.itemsize,
+            "merge the rare classes, or use fewer rows",
+        )
 
     @property
     def _is_pairwise(self) -> bool:
@@ -82,7 +100,9 @@ class Calibrated(Composite):
             return 2 * data.y - 1
         if self._is_pairwise:
             return jnp.asarray(codes.one_vs_one(size), data.X.dtype)[data.y]
-        signs = jnp.where(data.y[:, None] == jnp.arange(size)[None], 1, -1).astype(data.X.dtype)
+        signs = jnp.where(
+            data.y[:, None] == jnp.arange(size, dtype=data.y.dtype)[None], 1, -1
+        ).astype(data.X.dtype)
         return signs if self.inner.target.score_shape(data.y) else signs[:, 1:]
 
     def zeros(self, data: Data) -> Platt:
@@ -111,7 +131,9 @@ class Calibrated(Composite):
         # The folds take the defaults of the whole, whose scores they stand for.
         model = self.adapted(data)
         whole = model.inner.fitted(data, options, start and start.inner, progress)
-        each = out_of_fold(model.inner, data, self.count, _RawScores(self), options)
+        each = out_of_fold(
+            model.inner, whole.predictor, data, self.count, _RawScores(self), options
+        )
         solution = _scaled(self, data, whole.solution._replace(details=None), *each, options)
         solution = solution._replace(details=whole.solution.details)
         solution = solution if is_transforming() else on_host(solution)
@@ -124,11 +146,14 @@ class Calibrated(Composite):
         return f"calibrated({self.inner!r})"
 
 
-class _RawScores(Module):
+class _RawScores(Reading):
     model: Calibrated
 
     def __call__(self, predictor: Predictor, X: Array) -> Array:
         return self.model.raw_scores(predictor, X)
+
+    def concerns(self, data: Data) -> Array:
+        return self.model.signs(data) != 0
 
 
 @program
@@ -148,10 +173,18 @@ def _scaled(
     def fit_column(scores: Array, signs: Array) -> Solution:
         # A fold that lacks a class has no scores. The weights are the user's, never rebalanced.
         weights = jnp.where(jnp.isnan(scores) | (signs == 0), 0, data.counts)
-        side = jnp.where(signs > 0, jnp.vdot(weights, signs > 0), jnp.vdot(weights, signs < 0))
-        side = side * jnp.maximum((weights > 0).sum() / weights.sum(), 1)
+        side = jnp.where(
+            signs > 0, masked(signs > 0, weights).sum(), masked(signs < 0, weights).sum()
+        )
+        side = side * jnp.maximum((weights > 0).sum(dtype=weights.dtype) / weights.sum(), 1)
         softened = jnp.where(signs > 0, side + 1, 1) / (side + 2)
-        return platt.train(Data(scores[:, None], softened, weights), exact, None, None)
+        idle = None if data.idle is None else data.idle & jnp.isfinite(scores)
+        found = platt.train(Data(scores[:, None], softened, weights, idle=idle), exact, None, None)
+        # A falling sigmoid would reverse the model, on the evidence of noise.
+        rate = jnp.vdot(weights, softened) / jnp.where(weights.any(), weights.sum(), 1)
+        rate = jnp.where(weights.any(), rate, 0.5)
+        flat = Linear(jnp.zeros_like(found.params.w), jnp.log(rate / (1 - rate)))
+        return found._replace(params=select(found.params.w[0] < 0, flat, found.params))
 
     with full_precision():
         each = jax.vmap(fit_column, 1)(scores, model.signs(data))
@@ -198,7 +231,8 @@ def calibrated(model: Any, folds: int = 5) -> Calibrated:
 
     One-vs-one machines are coupled pairwise, and other multiclass scores are normalised. The
     sigmoids see the rows at their own weights, so probabilities follow the real class ratio even
-    if `model` has class weights. Folds are stratified, and shuffled by `fit`'s `key`.
+    if `model` has class weights. Folds are stratified, shuffled by `fit`'s `key`, and keep its
+    `groups` together.
     """
     model = as_model(model, default_target="sign")
     if model.target.kind in ("real", "none") or isinstance(model.last, Calibrated):

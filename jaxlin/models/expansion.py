@@ -37,20 +37,28 @@ class Expansion(Predictor):
 
     @classmethod
     def of(
-        cls, kernel: Kernel, X: Any, beta: Any, group: Any, machines: Any, b: Any, memory: int
+        cls,
+        kernel: Kernel,
+        X: Any,
+        beta: Any,
+        kept: Any,
+        group: Any,
+        machines: Any,
+        b: Any,
+        memory: int,
     ) -> Self:
-        """From coefficients `beta` (slots, rows) and each row's group.
+        """From coefficients `beta` (slots, rows), the rows to keep, and each row's group.
 
         Outside a transformation the shapes can follow the values, so only the support vectors are
         kept, in a power of two of tiles.
         """
         xp: Any = jnp if is_transforming() else np
-        X, beta, group = xp.asarray(X), xp.asarray(beta), xp.asarray(group)
+        X, beta, kept, group = map(xp.asarray, (X, beta, kept, group))
         groups = len(machines)
-        order = xp.argsort(xp.where((beta != 0).any(0), group, groups), stable=True)
-        sizes = ((beta != 0).any(0)[None, :] & (group[None, :] == xp.arange(groups)[:, None])).sum(
-            1
-        )
+        order = xp.argsort(xp.where(kept, group, groups), stable=True)
+        sizes = (
+            kept[None, :] & (group[None, :] == xp.arange(groups, dtype=group.dtype)[:, None])
+        ).sum(1)
         tiles = -(-sizes // _TILE)
         count = (
             len(X) // _TILE + groups

@@ -1,5 +1,6 @@
 """Fits to each training fold, at each of some settings, judged on the rows held out."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data, per_row
+from jaxlin._base.dealing import deal_groups
 from jaxlin._base.mesh import on_host
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
@@ -16,6 +18,7 @@ from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, name
 from jaxlin._base.shuffling import deal
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.base import Model
+from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Options, Status
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.executor import execute
@@ -33,8 +36,19 @@ class Folds(NamedTuple):
     @classmethod
     def of(cls, numbers: Any, count: int) -> "Folds":
         """From each row's fold."""
-        test = numbers[None] == namespace(numbers).arange(count)[:, None]
+        test = numbers[None] == namespace(numbers).arange(count, dtype=numbers.dtype)[:, None]
         return cls(~test, test)
+
+    @classmethod
+    def dealt(cls, used: Any, count: int, key: Any, y: Any, groups: Any, classes: int) -> "Folds":
+        """At random, with each group in one fold, and each class of `y` spread over the folds."""
+        if groups is None:
+            return cls.of(deal(used, count, key, y), count)
+        y = None if y is None else namespace(y).maximum(y, 0).astype("int32")
+        inputs = groups, used, y, key
+        with contextlib.nullcontext() if is_traced(inputs) else jax.core.eval_context():
+            numbers = deal_groups(*inputs, count=count, classes=1 if y is None else classes)
+        return cls.of(numbers if is_traced(numbers) else np.asarray(numbers), count)
 
 
 class Outcome(NamedTuple):
@@ -65,7 +79,9 @@ class _Lane(Module):
     def __call__(self, job: tuple[Model | None, PyTree, Folds], options: Options) -> Outcome:
         model, strengths, fold = job
         model = (self.model or model).with_strengths(entry(strengths, 0))  # type: ignore[union-attr]
-        training = self.data.replace(weights=self.data.counts * fold.train)
+        training = self.data.replace(
+            weights=self.data.counts * fold.train.astype(self.data.X.dtype)
+        )
         with full_precision():
             trials = model.trials(training, None, options, self.length)
             judged = self.data.replace(X=trials.X if self.X is None else self.X)
@@ -145,29 +161,65 @@ def labelled(model: Model, data: Data) -> Data:
     return data if plain else _labelled(model, data)
 
 
+class Reading(Module):
+    """The scores that a wrapper learns from."""
+
+    def __call__(self, predictor: Predictor, X: Any) -> Array:
+        raise NotImplementedError
+
+    def concerns(self, data: Data) -> Array | bool:
+        """Which scores say something of each row."""
+        return True
+
+
 class _TestScores(Module):
-    read: Callable[..., Array]
+    """A fold's scores, shifted to agree on its training rows with those of the whole fit.
+
+    A weakly fitted intercept jumps with the fold's class counts. Pooled, such scores would rank a
+    row by its fold, and against its class.
+    """
+
+    read: Reading
+    whole: Array
 
     def __call__(self, model: Model, predictor: Any, data: Data, fold: Folds) -> Array:
         scores = self.read(predictor, data.X)
-        return jnp.where(per_row(fold.test, scores), scores, 0)
+        apart = self.whole - scores
+        counted = per_row(fold.train & (data.counts > 0), scores) & jnp.isfinite(apart)
+        weights = jnp.where(counted & self.read.concerns(data), per_row(data.counts, scores), 0)
+        total = weights.sum(0, keepdims=True)
+
+        def mean(values: Array) -> Array:
+            sums = (weights * jnp.where(counted, values, 0)).sum(0, keepdims=True)
+            return sums / jnp.where(total > 0, total, 1)
+
+        # A shift that is small beside the scores' spread is the fold's honest noise, and stays.
+        shift, noise = mean(apart), mean(abs(self.whole - mean(self.whole))) / 3
+        shift -= jnp.clip(shift, -noise, noise)
+        return jnp.where(per_row(fold.test, scores), scores + shift, 0)
+
+
+@program
+def _read_whole(read: Reading, predictor: Predictor, X: Any) -> Array:
+    with full_precision():
+        return read(predictor, X)
 
 
 def out_of_fold(
-    model: Model, data: Data, count: int, read: Callable[..., Array], options: Options
+    model: Model, whole: Predictor, data: Data, count: int, read: Reading, options: Options
 ) -> tuple[Array, Array, Array]:
-    """Each row's `read(predictor, X)` from the fold without it; then `status` and `fragile`."""
-    data = labelled(model, data)
-    y, weights = (data.y, data.weights) if is_transforming() else on_host((data.y, data.weights))
+    """Each row's scores from the fold without it; then `status` and `fragile`."""
+    data, target = labelled(model, data), model.target
+    by_row = data.y if target.has_classes else None, data.weights, data.groups
+    y, weights, groups = by_row if is_transforming() else on_host(by_row)
     used = np.ones(len(data), bool) if weights is None else weights > 0
-    folds = Folds.of(deal(used, count, options.key, y if model.target.has_classes else None), count)
+    folds = Folds.dealt(used, count, options.key, y, groups, target.size)
+    judge = _TestScores(read, _read_whole(read, whole, data.X))
     core, strengths = jax.tree.map(
         lambda leaf: namespace(leaf).asarray(leaf)[None],
         (model.with_strengths(None), model.strengths()),
     )
-    outcome = held_out(
-        core, entry(strengths, None), (1, 1), data, folds, _TestScores(read), options
-    )
+    outcome = held_out(core, entry(strengths, None), (1, 1), data, folds, judge, options)
     return outcome.verdict.sum((0, 1, 2)), outcome.status.ravel(), outcome.fragile
 
 
@@ -176,3 +228,12 @@ def require_two_rows_a_class(model: Model, classes: np.ndarray, data: Data) -> N
         used = np.asarray(data.y)[slice(None) if data.weights is None else data.weights > 0]
         for lonely in classes[np.bincount(used, minlength=len(classes)) == 1]:
             raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
+        if isinstance(data.groups, np.ndarray):
+            pairs = np.stack([data.y, data.groups])[
+                :, slice(None) if data.weights is None else data.weights > 0
+            ]
+            spread = np.bincount(np.unique(pairs, axis=1)[0], minlength=len(classes))
+            for lonely in classes[spread == 1]:
+                raise ValueError(
+                    f"class {lonely} is in one group, which cannot both train and validate"
+                )

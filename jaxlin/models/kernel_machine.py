@@ -4,13 +4,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._base.data import Data
 from jaxlin._base.precision import full_precision
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import PyTree, acts_as, is_transforming
+from jaxlin._base.pytree import PyTree, acts_as, is_transforming, masked
 from jaxlin._base.sparse import is_sparse
 from jaxlin.codes import Code
 from jaxlin.kernels import Kernel, linear, precomputed
@@ -26,6 +26,7 @@ from jaxlin.solvers.kernel_matrix import Computed, Whole
 from jaxlin.solvers.smo import smo
 
 _ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
+_ROW = "row of the shared matrix"
 _STIFFNESS = 150
 _COPY_COST = 40
 """Copying a kernel entry out of a shared matrix costs about as much as this many features."""
@@ -55,6 +56,8 @@ class Terms(NamedTuple):
     total: Any = None
     unit: Any = 1.0
     nugget: Any = None
+    compliance: Any = None
+    """The inverse of the nugget, which is finite at weight 0."""
 
 
 def scalar(name: str, value: Any) -> Any:
@@ -103,8 +106,20 @@ class KernelMachine(Model):
             kernel, data = by_index(kernel, data)
         return self.replace(kernel=kernel), data
 
+    @property
+    def takes_many_targets(self) -> bool:
+        return False
+
+    @property
+    def takes_kernel_matrix(self) -> bool:
+        return isinstance(self.kernel, precomputed)
+
     def pads(self, data: Data) -> bool:
-        return not isinstance(self.kernel, precomputed)
+        return not self.takes_kernel_matrix
+
+    def allowance(self, problem: DualProblem, witness: Witness) -> Any:
+        """What is added to the intercept for the error that the tolerance leaves in the scores."""
+        return 0
 
     def zeros(self, data: Data) -> Dual:
         return Dual(jnp.zeros(len(data), data.X.dtype), jnp.zeros((), data.X.dtype))
@@ -127,12 +142,12 @@ class KernelMachine(Model):
             self._matrix(data, DEFAULT_MEMORY, terms.nugget)[0],
             used.sum(dtype=data.X.dtype),
         )
-        beta = used * params.alpha * terms.sign
+        beta = masked(used, params.alpha) * terms.sign
         outside = jnp.where(
             beta < terms.low, beta - terms.low, jnp.where(beta > terms.high, beta - terms.high, 0)
         )
         excess = beta.sum() - (0 if terms.total is None else terms.total)
-        stiffness = _STIFFNESS * (used * matrix.diagonal()).sum() / rows
+        stiffness = _STIFFNESS * masked(used, matrix.diagonal()).sum() / rows
         value = jnp.vdot(beta, matrix.times(beta) / 2 - terms.target)
         value += 0 if terms.epsilon is None else terms.epsilon * jnp.vdot(beta, jnp.sign(beta))
         return value + stiffness * ((outside**2).sum() + excess**2 / rows**0.5) / 2
@@ -145,12 +160,13 @@ class KernelMachine(Model):
         matrix: Whole | Computed
         matrix, shift = self.gram or self._matrix(data, options.memory, terms.nugget)
         if len(shift) > len(data):
-            rows = data.extras["row"]
+            rows = data.extras[_ROW]
             matrix, shift = Whole(matrix.block(rows)), shift[rows]
 
         def report(witness: Witness) -> tuple[Dual, Array]:
             beta = witness.at.beta
             b = terms.level + witness.intercept - jnp.vdot(beta, shift)
+            b += lax.stop_gradient(self.allowance(problem, witness))
             return Dual(beta * terms.sign + 0.0, b), witness.objective
 
         problem = DualProblem(
@@ -164,6 +180,8 @@ class KernelMachine(Model):
             terms.total,
             terms.unit,
             terms.nugget,
+            idle=data.idle,
+            compliance=terms.compliance,
         )
         if acts_as(self.kernel, linear):
             problem.rows = self._kernel.embed(data.X, data.centre())
@@ -210,7 +228,7 @@ class KernelMachine(Model):
 
     def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:
         n, d = len(data), self.kernel.cost(data.X.shape[1])
-        numbered = data.replace(extras={"row": np.arange(n, dtype=np.int32)})
+        numbered = data.replace(extras=data.extras | {_ROW: np.arange(n, dtype=np.int32)})
         if self.gram is not None:
             return self, numbered
         copies = 0 if rows == n else count * rows * (rows + n / 8)
@@ -235,7 +253,8 @@ class KernelMachine(Model):
         elif self.target.has_classes:
             positive = xp.asarray(np.take_along_axis(code.matrix, code.machines, 1).T > 0)
             beta = xp.where(positive[:, index], beta, -beta)
-        return Expansion.of(self._kernel, data.X, beta, group, machines, b, options.memory)
+        kept = (beta != 0).any(0) if data.idle is None else (beta != 0).any(0) | data.idle
+        return Expansion.of(self._kernel, data.X, beta, kept, group, machines, b, options.memory)
 
 
 @program

@@ -12,7 +12,7 @@ from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel
 from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.dual_problem import DualProblem
+from jaxlin.solvers.dual_problem import DualProblem, Witness
 from jaxlin.solvers.kernel_cg import kernel_cg
 
 
@@ -24,8 +24,6 @@ def ceiling(C: Any, data: Data) -> Array:
 
 def _centred_target(data: Data) -> tuple[Array, Array, Array]:
     """`y` less its mean, that mean, and its spread; both with the outliers pulled in."""
-    if data.y.ndim != 1:
-        raise ValueError(f"a kernel machine fits one target, but y has shape {data.y.shape}")
     y = winsorised(data.y, data.counts > 0)
     mean = jnp.average(y, weights=data.counts)
     spread = jnp.average(abs(y - mean), weights=data.counts)
@@ -81,6 +79,13 @@ class OneClassSVM(KernelMachine):
         alpha = jnp.clip(self.nu * data.counts.sum() - before, 0, data.counts)
         return Dual(alpha, jnp.zeros((), data.X.dtype))
 
+    def allowance(self, problem: DualProblem, witness: Witness) -> Array:
+        """Rows on the boundary are inside, so that only those at their bound can be outside."""
+        at, eps = witness.at, jnp.finfo(witness.intercept.dtype).eps
+        under = jnp.where(at.beta < at.high, at.residual, 0).max().clip(0, problem.unit / 10)
+        rounding = problem.rounding(at.beta, problem.matrix.diagonal())
+        return under + 16 * (rounding + eps * abs(witness.intercept))
+
     def link(self, scores: Array) -> Array:
         return jnp.where(scores == 0, 1, jnp.sign(scores))
 
@@ -100,7 +105,10 @@ class KernelRidge(KernelMachine):
             * data.counts.sum()
             / jnp.where(data.counts > 0, data.counts, data.counts.max())
         )
-        return Terms(target, -edge, edge, level=mean, unit=spread, nugget=nugget)
+        compliance = data.counts / (self.l2 * data.counts.sum())
+        return Terms(
+            target, -edge, edge, level=mean, unit=spread, nugget=nugget, compliance=compliance
+        )
 
     def default_solver(self, problem: DualProblem) -> Solver:
         return kernel_cg()

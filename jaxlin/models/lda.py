@@ -1,5 +1,6 @@
 """Linear discriminant analysis."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -10,12 +11,14 @@ from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
 from jaxlin._base.gram import group_means, scatter
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, in_any_fit, number, static
+from jaxlin._base.pytree import PyTree, in_any_fit, masked, number, static
+from jaxlin._base.room import Need
 from jaxlin._base.target import Target
 from jaxlin.design import Linear
 from jaxlin.losses import cross_entropy
+from jaxlin.models import shrinking
 from jaxlin.models.base import Model
-from jaxlin.models.pca import require_count
+from jaxlin.models.pca import covariance_needs, require_count
 from jaxlin.models.predictor import Projection, Stacked, first_directions
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import factorise
@@ -63,14 +66,14 @@ class _Problem(EigenProblem):
         self.counts = model.target.class_totals(data)
         share = data.counts / data.counts.sum()
         means = group_means(data, centre, data.y, classes)
-        priors = self.counts if model.priors is None else model.priors * (self.counts > 0)
+        priors = self.counts if model.priors is None else masked(self.counts > 0, model.priors)
         self.priors, self.means = priors / priors.sum(), centre[None] + means
         apart = means - matmul(self.priors, means)[None]
         self.is_wide = data.X.shape[1] > len(data)
         if self.is_wide:
-            residuals = data.X - centre[None] - means[data.y]
-            self.rows = residuals * (share * inverse_root(share, 0 * self.eps))[:, None]
-            variance = (self.rows**2).sum(0)
+            self.residuals, self.share = data.X - centre[None] - means[data.y], share
+            self.rows = self.residuals * (share * inverse_root(share, 0 * self.eps))[:, None]
+            variance = matmul(share, self.residuals**2)
         else:
             self.covariance = scatter(data, centre, means, data.y) / data.counts.sum()
             variance = jnp.diagonal(self.covariance)
@@ -88,38 +91,38 @@ class _Problem(EigenProblem):
         else:
             self.inner = self.covariance * self.scale[:, None] * self.scale[None, :]
         rows = jnp.maximum(data.counts.sum(), (data.counts > 0).sum(dtype=centre.dtype))
+        rows = rows if model.rows is None else model.rows
         shrinkage = model.shrinkage
         if shrinkage is None:
             varying = (variance > 0).sum(dtype=rows.dtype)
-            singular = rows - (self.counts > 0).sum(dtype=rows.dtype) < varying
+            present = (self.counts > 0).sum(dtype=rows.dtype)
+            singular = (rows - present < varying) | model.ledoit_wolf
 
             def norms(block: tuple[Array, Array]) -> Array:
-                return (((block[0] - centre[None] - means[block[1]]) * self.scale[None]) ** 2).sum(
-                    1
-                )
+                residuals = block[0] - centre[None] - means[block[1]]
+                return ((residuals * self.scale[None]) ** 2).sum(1)
 
             def estimate() -> Array:
                 fourth = matmul(share, map_blocks(norms, (data.X, data.y), 2048) ** 2)
-                return self._ledoit_wolf(fourth, rows)
+                estimated = shrinking.ledoit_wolf(self.inner, fourth, rows)
+                if self.is_wide or model.ledoit_wolf:
+                    return jnp.where(singular, estimated, 0)
+                chosen = shrinking.if_it_helps(self.inner, self.between, rows, present)
+                return jnp.where(singular, estimated, chosen)
 
-            wanted = singular | model.ledoit_wolf
-            shrinkage = wanted * lax.cond(in_any_fit(wanted), estimate, lambda: 0 * rows)
+            wanted = singular | (rows - present < shrinking.AMPLE_ROWS * (varying - 1))
+            shrinkage = jnp.where(
+                wanted, lax.cond(in_any_fit(wanted), estimate, lambda: 0 * rows), 0
+            )
         self.shrinkage = jnp.asarray(shrinkage, centre.dtype)
         self.ridge = self.shrinkage + (self.eps**0.5 if self.is_wide else 16 * self.eps)
-
-    def _ledoit_wolf(self, fourth_moment: Array, rows: Array) -> Array:
-        """The shrinkage toward the identity of least expected error (Ledoit and Wolf 2004)."""
-        norm = (self.inner**2).sum()
-        distance, noise = norm - jnp.trace(self.inner), (fourth_moment - norm) / rows
-        return jnp.where(
-            distance > noise, noise / jnp.where(distance > noise, distance, 1), 1
-        ).clip(0, 1)
 
     def within(self, v: Array) -> Array:
         """The shrunk correlation matrix within the classes, times `v`."""
         if self.is_wide:
-            rows = self.rows * self.scale[None]
-            return (1 - self.shrinkage) * matmul(rows.T, matmul(rows, v)) + self.ridge * v
+            rows = self.residuals * self.scale[None]
+            spread = matmul(rows.T, self.share[:, None] * matmul(rows, v))
+            return (1 - self.shrinkage) * spread + self.ridge * v
         return (1 - self.shrinkage) * matmul(self.inner, v) + self.ridge * v
 
     def _ratio(self, v: Array) -> Array:
@@ -152,18 +155,15 @@ class _Problem(EigenProblem):
         )
         factor = factorise(lax.stop_gradient(matrix))
 
-        def solve(rhs: Array) -> Array:
-            return lax.custom_linear_solve(
-                lambda x: matmul(matrix, x), rhs, lambda _, b: factor.solve(b), symmetric=True
-            )
-
-        if self.is_wide:
+        def solve(_: Any, rhs: Array) -> Array:
+            if not self.is_wide:
+                return factor.solve(rhs)
             # The Woodbury identity.
             rows = self.rows * self.scale[None]
-            explained = matmul(rows.T, solve(matmul(rows, self.between.T)))
-            solved = (self.between.T - (1 - self.shrinkage) * explained) / self.ridge
-        else:
-            solved = solve(self.between.T)
+            explained = matmul(rows.T, factor.solve(matmul(rows, rhs)))
+            return (rhs - (1 - self.shrinkage) * explained) / self.ridge
+
+        solved = lax.custom_linear_solve(self.within, self.between.T, solve, symmetric=True)
         count = self.unravel(self.start).w.shape[1]
         values, axes = whitening(matmul(self.between, solved))
         v = matmul(solved, axes[:, :count])
@@ -195,6 +195,17 @@ class LDA(Model):
     ledoit_wolf: bool = static()
     n_components: int | None = static()
     spherical: bool = static()
+    rows: Any = None
+    """How many rows the data stands for, if it is a few that have their moments."""
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        yield from covariance_needs(self, data)
+        size = 6 * classes**2 * data.X.dtype.itemsize
+        yield Need(
+            f"lda on {classes:,} classes",
+            size,
+            "check that y holds labels, and merge the rare ones",
+        )
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
         most = min(len(classes) - 1, data.X.shape[1])
@@ -281,7 +292,8 @@ def lda(
 
     Args:
         shrinkage: moves Sw toward its diagonal by this share, or by `"ledoit_wolf"`'s estimate. By
-            default 0, or that estimate if there are too few rows for Sw to have full rank.
+            default 0 from ten rows a feature, and below that whichever of the two promises to
+            classify better. 0 is the textbook's LDA.
         n_components: how many directions `transform` keeps. Predictions use all K - 1.
         priors: the classes' probabilities; by default their shares of the rows.
         spherical: shrinks toward the mean variance times the identity, and not the diagonal.

@@ -1,17 +1,19 @@
 """Linear models: a per-row loss of `X @ w + b`, plus a penalty on `w`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
 from jaxlin._base.data import Data
-from jaxlin._base.functions import is_users
+from jaxlin._base.functions import holds_users, interface, is_users, taken
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, acts_as, part, shown_value, static
+from jaxlin._base.room import Need
 from jaxlin._base.sparse import is_sparse
 from jaxlin._base.target import Target
 from jaxlin.design import Design, Linear
@@ -26,6 +28,7 @@ from jaxlin.solvers.dual_gradient import dual_gradient
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.gram_problem import GramProblem
 from jaxlin.solvers.interior_point import interior_point
+from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.linear_problem import (
     MOST_SPARSE_GRAM_COLUMNS,
@@ -116,7 +119,7 @@ class LinearModel(Model):
         self, raw: Data, options: Options
     ) -> tuple[LinearProblem, Callable[..., Solution]]:
         """The problem, and `solve(model, start)` for this model under any penalty."""
-        model, data = lax.stop_gradient((self, raw))
+        model, data = lax.stop_gradient((self, raw.replace(idle=None)))
         data, valid = validated(model.replace(penalty=None), data)
         data = model.prepared(data)
         problem = model.for_reuse(model.problem(data, model.zeros(data), options))
@@ -143,6 +146,36 @@ class LinearModel(Model):
             raise ValueError(
                 "the loss of a row depends on other rows, which linear_model does not allow: "
                 "fit a bare function loss(params, X, y) instead"
+            )
+
+        kinks = Kinks.of(penalties.terms(self.penalty))
+        shape = data.X.shape[1], *self.target.score_shape(data.y)
+        if holds_users(kinks):
+            separable, consistent = _probed(kinks, np.zeros(shape, data.X.dtype))
+            if not separable:
+                raise ValueError(
+                    "the penalty's prox couples weights, and a NonSmooth penalty must be a sum of "
+                    "one term for each weight: fit a bare function with an optax optimizer instead"
+                )
+            if not consistent:
+                raise ValueError(
+                    "the penalty's prox does not minimise penalty(v) + sum((v - w)**2 / step) / 2: "
+                    "a subclass that changes __call__ must change prox and face too"
+                )
+
+    def takes(self, extra: str) -> bool:
+        return interface(self.loss).takes(extra)
+
+    @property
+    def takes_many_targets(self) -> bool:
+        return not losses.has_pieces(self.loss)
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        if self.target.kind in ("class", "logit") and classes > 2:
+            yield Need(
+                f"scores for {len(data):,} rows and {classes:,} classes",
+                classes * (8 * len(data) + 16 * data.X.shape[1]) * data.X.dtype.itemsize,
+                "check that y holds labels, and merge the rare ones",
             )
 
     def in_domain(self, data: Data) -> tuple[Any, str]:
@@ -230,9 +263,14 @@ def _couples_rows(model: LinearModel, data: Data) -> Array:
     total_loss(model.loss, scores, some, some.counts)
     rows = jnp.arange(_PROBE_ROWS) // 2 * 2
     changed = some.take(rows)
-    before = model.loss(scores, some.y, **some.extras)[::2]
-    after = model.loss(scores[rows], changed.y, **changed.extras)[::2]
+    before = model.loss(scores, some.y, **taken(model.loss, some.extras))[::2]
+    after = model.loss(scores[rows], changed.y, **taken(model.loss, changed.extras))[::2]
     return (jnp.abs(after - before) > 1e-4 * (1 + jnp.abs(before))).any()
+
+
+@program
+def _probed(kinks: Any, like: Array) -> tuple[Array, Array]:
+    return kinks.probed(like)
 
 
 def linear_model(

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxlin import kernels, losses, penalties
 from jaxlin._base.data import Data
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, in_any_fit, number
+from jaxlin._base.pytree import PyTree, in_any_fit, masked, number
 from jaxlin._base.sparse import is_sparse
 from jaxlin._base.target import Target
 from jaxlin.design import Design, Linear
@@ -44,7 +44,7 @@ class LinearSVM(LinearModel):
             lambda data: jnp.ones((), data.X.dtype),
             lax.stop_gradient(data),
         )
-        return jnp.where(hard, C * (data.counts > 0), jnp.where(hard, 0, self.C) * data.counts)
+        return jnp.where(hard, masked(data.counts > 0, C), jnp.where(hard, 0, self.C) * data.counts)
 
     def _is_dual(self, data: Data, options: Options) -> bool:
         """Whether a matrix of features by features is too large, even in the span of the rows."""

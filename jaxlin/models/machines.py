@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxlin._base.data import Data, per_row
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, PyTree, static
+from jaxlin._base.pytree import Module, PyTree, masked, static
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.training import invalidated, validated
@@ -22,7 +22,6 @@ from jaxlin.solvers.executor import (
     gathered,
     gathered_size,
     map_rows,
-    rows_in_use,
 )
 
 
@@ -77,7 +76,7 @@ class Machines(Wrapper):
             else signs.astype(data.X.dtype)
         )
         return data.replace(
-            y=y, weights=data.weights if self.sees_all_rows else data.counts * (signs != 0)
+            y=y, weights=data.weights if self.sees_all_rows else masked(signs != 0, data.counts)
         )
 
     def _first_column(self, data: Data) -> Data:
@@ -114,7 +113,7 @@ class Machines(Wrapper):
         """The machines' own cross-entropy, because votes are not smooth."""
         signs = jax.vmap(self.signs, (None, 0), 1)(data.y, jnp.arange(self.shape(data)[0]))
         losses = jax.nn.softplus(
-            -signs * jnp.nan_to_num(predictor.column_scores(data.X), nan=jnp.nan)
+            -signs.astype(mass.dtype) * jnp.nan_to_num(predictor.column_scores(data.X), nan=jnp.nan)
         )
         return jnp.vdot(mass, losses.mean(1, where=signs != 0))
 
@@ -166,7 +165,10 @@ class _Column(Module):
         own, start = self.model.column_data(self.data, column), self.start
         start = None if start is None else self.model.column_params(start, self.data, column)
         if self.size < len(own):
-            rows = rows_in_use(own, self.size)
+            seen = own.counts > 0
+            if own.idle is not None:
+                seen |= own.idle & (self.model.signs(self.data.y, column) != 0)
+            rows = jnp.nonzero(seen, size=self.size, fill_value=len(own))[0].astype(jnp.int32)
             own = gathered(own, rows)
         if rows is not None and start is not None:
             start = map_rows(

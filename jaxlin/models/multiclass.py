@@ -1,7 +1,7 @@
 """Multiclass and multilabel models from any binary one."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, Self
 
 import jax
@@ -16,6 +16,7 @@ from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.padding import padded
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_part, is_traced, static
+from jaxlin._base.room import Need
 from jaxlin._base.target import Target
 from jaxlin.models import decoding as decodings
 from jaxlin.models.machines import Machines, binary, one_score
@@ -48,13 +49,29 @@ class Multiclass(Machines):
         code = self._code if self.make_code is None else _code_for(self.make_code, len(classes))
         if len(code.matrix) != len(classes):
             raise ValueError(f"the code has {len(code.matrix)} rows, for {len(classes)} classes")
-        if data.extras and self.decoding == "loss":
+        if self.decoding == "loss" and any(map(self.inner.takes, data.extras)):
             raise ValueError("new rows have no extras to decode by loss: pass decoding='hamming'")
         rows = None
         if not code.is_dense and not is_traced(data.y) and not spans_hosts(data.y):
             sizes = np.bincount(np.asarray(data.y), minlength=len(classes))
             rows = padded(int((sizes @ (code.matrix != 0)).max()))
         return super().bind(classes, data).replace(code=code, rows=rows)
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        if self.make_code is None:
+            machines, slots = self.shape(data)
+        elif self.make_code is codes.one_vs_one:
+            machines, slots = classes * (classes - 1) // 2, classes - 1
+        else:
+            is_random = self.make_code in (codes.dense_random, codes.sparse_random)
+            machines = slots = 15 * classes.bit_length() if is_random else classes
+        by_row = any(jax.tree.leaves((self.inner.row_leaves(), self.inner.row_details())))
+        numbers = 4 * machines * data.X.shape[1] + 8 * by_row * slots * len(data)
+        yield Need(
+            f"{self.name} on {classes:,} classes, with {machines:,} machines,",
+            16 * classes * max(classes, machines) + numbers * data.X.dtype.itemsize,
+            "merge the rare classes, or use fewer machines, as ecoc or one_vs_rest do",
+        )
 
     def count_classes(self, params: PyTree) -> int | None:
         return None if self.code is None else len(self.code.matrix)
@@ -110,7 +127,7 @@ class Multiclass(Machines):
         return f"{self.name}({self.inner!r})"
 
 
-@cache
+@lru_cache(maxsize=8)
 def _code_for(make_code: Callable[[int], np.ndarray], n_classes: int) -> codes.Code:
     return codes.Code(make_code(n_classes))
 

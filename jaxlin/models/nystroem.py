@@ -1,5 +1,6 @@
 """Features whose inner products approximate a kernel (Williams and Seeger 2001)."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxlin._base.data import Data, take_rows
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import static
+from jaxlin._base.room import Need
 from jaxlin._base.shuffling import shuffled_rows
 from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel, precomputed
@@ -71,6 +73,11 @@ class Nystroem(Model):
 
     def bind(self, classes: np.ndarray, data: Data) -> Self:
         return self.replace(count=min(self.count, len(data)))
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        count = min(self.count, len(data))
+        what = f"{count:,} Nystroem features of {len(data):,} rows, with their working copies,"
+        yield Need(what, count * (3 * len(data) + 6 * count) * data.X.dtype.itemsize, "use fewer")
 
     def adapted(self, data: Data) -> Self:
         return self.replace(kernel=self.kernel.adapted(data))

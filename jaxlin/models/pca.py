@@ -1,6 +1,7 @@
 """Principal component analysis."""
 
 import numbers
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxlin._base.data import Data
 from jaxlin._base.gram import group_means, scatter
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import PyTree, static
+from jaxlin._base.room import Need
 from jaxlin._base.target import Target
 from jaxlin.design import Linear
 from jaxlin.models.base import Model
@@ -20,7 +22,6 @@ from jaxlin.solvers.eigen import (
     EigenProblem,
     descending_eigh,
     eigen,
-    inverse_root,
     oriented,
     principal_axes,
 )
@@ -73,11 +74,11 @@ class _Problem(EigenProblem):
     def closed_form(self) -> tuple[Linear, Array, Array, Array]:
         eps = jnp.finfo(self.mean.dtype).eps
         if self.is_wide:
-            root = self.rows * (self.share * inverse_root(self.share, 0 * eps))[:, None]
-            (values, vectors), variances = principal_axes(root, True), (root**2).sum(0)
+            values, vectors = principal_axes(self.rows, self.share)
+            variances = matmul(self.share, self.rows**2)
         else:
             (values, vectors), variances = (
-                principal_axes(self.covariance, False),
+                principal_axes(self.covariance, None),
                 jnp.diagonal(self.covariance),
             )
         values, w = values[: self.count], vectors[:, : self.count]
@@ -104,6 +105,9 @@ class PCA(Model):
         if (self.n_components or 0) > most:
             raise ValueError(f"{self.n_components} components are more than the {most} that X has")
         return self.replace(count=self.n_components or most)
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        return covariance_needs(self, data)
 
     def arranged(self, data: Data) -> tuple[Self, Data]:
         return (self, data) if self.pads(data) else super().arranged(data)
@@ -138,6 +142,12 @@ class PCA(Model):
 
     def __repr__(self) -> str:
         return f"pca({self.n_components})"
+
+
+def covariance_needs(model: Model, data: Data) -> Iterator[Need]:
+    size = min(data.X.shape)
+    what = f"the {size:,} x {size:,} matrices of {model!r}"
+    yield Need(what, 6 * size**2 * data.X.dtype.itemsize, "keep fewer columns")
 
 
 def require_count(n_components: int | None) -> int | None:

@@ -4,18 +4,19 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, PyTree, is_traced, static
+from jaxlin._base.pytree import PyTree, is_traced, masked, static
 from jaxlin._base.target import Target
 from jaxlin.losses import cross_entropy
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.bare import as_model
-from jaxlin.models.held_out import out_of_fold, require_two_rows_a_class
+from jaxlin.models.held_out import Reading, out_of_fold, require_two_rows_a_class
 from jaxlin.models.predictor import Fitted, Predictor
 from jaxlin.models.training import invalidated
 from jaxlin.models.wrapper import Composite, passing_on
@@ -31,7 +32,7 @@ class Moved(NamedTuple):
     shift: Array
 
 
-class _Scores(Module):
+class _Scores(Reading):
     def __call__(self, predictor: Predictor, X: Array) -> Array:
         scores = predictor(X)
         return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
@@ -54,6 +55,13 @@ class Thresholded(Composite):
         except ValueError as error:
             raise ValueError(str(error).replace("class_weight", "costs")) from None
         return bound.replace(costs=costs, metric=self.metric and self.metric.for_classes(classes))
+
+    @property
+    def has_folds(self) -> bool:
+        return self.metric is not None or self.inner.has_folds
+
+    def takes(self, extra: str) -> bool:
+        return super().takes(extra) or (self.metric is not None and self.metric.takes(extra))
 
     def link(self, scores: Array) -> Array:
         if self.metric is None:
@@ -78,7 +86,9 @@ class Thresholded(Composite):
     ) -> Fitted:
         model = self.adapted(data)
         whole = model.inner.fitted(data, options, start and start.inner, progress)
-        folds = self.metric and out_of_fold(model.inner, data, self.count, _Scores(), options)
+        folds = self.metric and out_of_fold(
+            model.inner, whole.predictor, data, self.count, _Scores(), options
+        )
         solution = _moved(self, data, whole.solution._replace(details=None), folds, options)
         solution = solution._replace(details=whole.solution.details)
         predictor = _Shifted(self, whole.predictor, solution.params.shift)
@@ -92,9 +102,12 @@ class Thresholded(Composite):
 
 def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
     """Just under the score of a positive row, since passing a negative one gains nothing."""
-    counted = jnp.where(data.counts > 0, scores, jnp.inf), data.counts * data.y
+    counted = jnp.where(data.counts > 0, scores, jnp.inf), masked(data.y > 0, data.counts)
     ordered, weights = lax.sort(counted, num_keys=1)
-    ladder, rungs = jnp.cumsum(weights), (jnp.arange(_CANDIDATES) + 0.5) / _CANDIDATES
+    ladder, rungs = (
+        jnp.cumsum(weights),
+        (jnp.arange(_CANDIDATES, dtype=scores.dtype) + 0.5) / _CANDIDATES,
+    )
     above = ordered[jnp.searchsorted(ladder, rungs * ladder[-1])]
     place = jnp.searchsorted(ordered, above)
     candidates = jnp.where(place > 0, (ordered[place - 1] + above) / 2, above - 1)
@@ -102,7 +115,12 @@ def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
 
     def merit(threshold: Array) -> Array:
         decided = (scores > threshold).astype(jnp.int32)
-        return sign * metric(data.y, decided, data.counts, 2)
+        try:
+            return sign * metric(data.y, decided, data.counts, 2, data.extras)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"move_threshold needs a metric in JAX, such as metrics.f1; got {metric!r}"
+            ) from error
 
     merits = lax.map(merit, candidates, batch_size=16)
     best = merits == jnp.nanmax(merits)
@@ -113,7 +131,8 @@ def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
 def _moved(
     model: Thresholded, data: Data, whole: Solution, folds: Any, options: Options
 ) -> Solution:
-    data = model.target.indexed(data)
+    data = model.target.indexed(data).replace(idle=None)
+    data = data.replace(X=jnp.zeros((len(data), 0), data.X.dtype)).cleaned()
     if model.metric is None:
         totals = model.target.class_totals(data)
         costs = (

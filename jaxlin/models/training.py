@@ -76,6 +76,7 @@ def solved(
     if need := solver.refusal(problem):
         other = "an optax optimizer" if solver == default else f"solver=solvers.{default!r}"
         raise ValueError(f"the solver {solver!r} needs {need}; {other} suits this model")
+    valid &= problem.is_well_posed()
     found = solver.solve(problem, options.replace(valid=valid), state)
     solution = problem.audited(found)
     solution = solution._replace(details=model.details(problem, solution.params, solution.details))
@@ -90,11 +91,10 @@ def solved(
 
 @program
 def train(model: "Model", raw: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
-    inputs = model, raw, start
     # Optax steps are differentiated as they are; an exact solver's iterations are not.
-    posing, data, start = (
-        inputs if isinstance(options.solver, Descent) else lax.stop_gradient(inputs)
-    )
+    posing, data, start = model, raw, start
+    if not isinstance(options.solver, Descent):
+        posing, data, start = lax.stop_gradient((model, raw.replace(idle=None), start))
     with full_precision():
         data, valid = validated(posing, data)
         data = posing.prepared(data)

@@ -1,5 +1,6 @@
 """Models that are made of another model."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jaxlin._base.columns import Columns
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import PyTree
+from jaxlin._base.room import Need
 from jaxlin._base.target import Target
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor, Trials
@@ -30,6 +32,24 @@ class Wrapper(Model):
     @property
     def gaps(self) -> tuple[int, ...] | bool:
         return self.inner.gaps
+
+    @property
+    def takes_many_targets(self) -> bool:
+        return self.inner.takes_many_targets
+
+    @property
+    def takes_kernel_matrix(self) -> bool:
+        return self.inner.takes_kernel_matrix
+
+    @property
+    def has_folds(self) -> bool:
+        return self.inner.has_folds
+
+    def takes(self, extra: str) -> bool:
+        return self.inner.takes(extra)
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        return self.inner.needs(classes, data)
 
     def for_columns(self, columns: Columns) -> Self:
         return self.replace(inner=self.inner.for_columns(columns))

@@ -76,7 +76,7 @@ class CrossValidation(Scores):
 
     @property
     def predictions(self) -> Any:
-        """Each row's `predict`, from that fold."""
+        """Each row's `predict` with its extras, from that fold."""
         classes = self._classes
         return (
             self._predictions if classes is None else to_labels(self._predictions, classes.values)
@@ -118,19 +118,28 @@ def cross_validate(
             a scikit-learn splitter.
         metric: a function of `(y_true, prediction)`, the name of one in `jaxlin.metrics`, or a list
             or dict of them. By default `accuracy` or `mse`.
-        groups: each row's group, which stays within one fold.
+        groups: each row's group, which stays within one fold, and within one of any inner folds.
         weights: row weights, in training and in the metrics.
         stratify: whether a number of folds spreads each class evenly.
         settings: those of `fit`, such as `tol`, `solver` and `memory`.
     """
     model = as_model(model)
     named, options = read_metrics(metric, model), inputs.settings(key=key, **settings)
-    given = inputs.read(model, X, y, weights, extras)
-    split = read_folds(given, folds, groups, key, stratify and model.target.has_classes)
-    judge, finish = scoring(named, given, split, ("score", "prediction"))
+    given = inputs.read(
+        model,
+        X,
+        y,
+        weights,
+        extras,
+        groups=groups,
+        memory=settings.get("memory"),
+        others=[*named.values()],
+    )
+    split = read_folds(given, model.target, folds, groups, key, stratify)
+    judge, finish = scoring(named, given, split, ("score", "expected"))
     outcome = validate([model], given, split, judge, options, progress, finish)
     xp, rows = namespace(outcome, split), np.arange(len(given.data))
-    tested = (split.test > 0) & (True if given.used is None else given.used[None])
+    tested = split.test.astype(bool) & (True if given.used is None else given.used[None])
     fold = xp.where(tested, np.arange(len(tested))[:, None], -1).max(0)
 
     def own(need: str) -> Any:
@@ -143,4 +152,4 @@ def cross_validate(
 
     classes = None if given.classes is None else Classes(given.classes)
     scores = outcome.verdict.scores[0], outcome.status[0], tuple(named)
-    return CrossValidation(*scores, own("score"), own("prediction"), classes, fold)
+    return CrossValidation(*scores, own("score"), own("expected"), classes, fold)

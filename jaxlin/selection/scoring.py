@@ -33,13 +33,22 @@ def read_metrics(metric: Any, model: Model) -> dict[str, Measure]:
     return {each.name: each for each in found}
 
 
-def outputs(model: Model, predictor: Predictor, X: Any, needs: tuple[str, ...]) -> dict[str, Array]:
-    """With class indices for predictions."""
-    scores, real = predictor(X), model.target.kind == "real"
+def _need(metric: Measure) -> str:
+    """A metric that takes the exposure itself gets the rate."""
+    exposes = metric.needs == "prediction" and not metric.takes("exposure")
+    return "expected" if exposes else metric.needs
+
+
+def outputs(
+    model: Model, predictor: Predictor, data: Data, needs: tuple[str, ...]
+) -> dict[str, Array]:
+    """With class indices for predictions. Those that are `expected` are for each row's exposure."""
+    scores, real = predictor(data.X), model.target.kind == "real"
     found = {"score": scores}
     if "probability" in needs or real:
         found["probability"] = model.link(predictor.unmoved(scores))
     found["prediction"] = found["probability"] if real else model.target.decide(scores)
+    found["expected"] = model.expected(found["prediction"], data.extras)
     return {need: found[need] for need in needs}
 
 
@@ -57,16 +66,22 @@ class Scoring(Module):
     """Outputs to give for each row."""
 
     def __call__(self, model: Model, predictor: Predictor, data: Data, fold: Folds) -> Verdict:
-        needs = tuple(metric.needs for metric in self.metrics)
-        found = outputs(model, predictor, data.X, needs + self.kept)
+        needs = tuple(map(_need, self.metrics))
+        found = outputs(model, predictor, data, needs + self.kept)
         classes = model.target.size if model.target.has_classes else None
 
         def measure(rows: Array) -> Array:
             values = [
-                metric(data.y, found[need], data.counts * rows, classes)
+                metric(
+                    data.y,
+                    found[need],
+                    data.counts * rows.astype(data.X.dtype),
+                    classes,
+                    data.extras,
+                )
                 for metric, need in zip(self.metrics, needs, strict=True)
             ]
-            return jnp.array(values, data.X.dtype)
+            return jnp.array([jnp.asarray(value, data.X.dtype) for value in values], data.X.dtype)
 
         scores = jax.vmap(measure, out_axes=1)(jnp.stack(fold))
         return Verdict(scores, {need: found[need] for need in self.kept})
@@ -81,20 +96,22 @@ def scoring(
     metrics that sort there too, because NumPy sorts far faster than XLA.
     """
     functions = tuple(each.for_classes(given.classes) for each in named.values())
-    needs = tuple(metric.needs for metric in functions)
+    needs = tuple(map(_need, functions))
     if is_transforming() or not (any(not each.is_ours for each in functions) or "score" in needs):
         return Scoring(functions, kept), None
+    functions = tuple(each.for_classes(given.classes, each.is_ours) for each in named.values())
     data, classes = jax.tree.map(np.asarray, given.data.replace(X=None)), given.classes
 
     def measure(metric: Measure, need: str, output: np.ndarray, times: np.ndarray) -> float:
         weights = times if data.weights is None else times * data.weights
         rows = np.flatnonzero(weights)
         y, output, weights = data.y[rows], output[rows], weights[rows]
+        extras = {name: values[rows] for name, values in data.extras.items()}
         weights = None if (weights == 1).all() else weights
         if classes is None or metric.is_ours:
-            return metric(y, output, weights, None if classes is None else len(classes))
-        output = to_labels(output, classes) if need == "prediction" else output
-        return metric(classes[y], output, weights, None)
+            return metric(y, output, weights, None if classes is None else len(classes), extras)
+        output = to_labels(output, classes) if metric.needs == "prediction" else output
+        return metric(classes[y], output, weights, None, extras)
 
     def finish(verdicts: Verdict, fold: int) -> Verdict:
         scores = [

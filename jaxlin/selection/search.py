@@ -107,7 +107,7 @@ def grid_search(
     (settings, folds). The other arguments are those of `cross_validate`; the first metric decides.
 
     Settings that differ only in a penalty or `C` share their Gram or kernel matrix, and each starts
-    from the one before it, so list those from the strongest regularisation to the weakest.
+    from the one with the next stronger regularisation.
     """
     values = _read_grid(grid)
     models = [
@@ -117,8 +117,17 @@ def grid_search(
     named, options = read_metrics(metric, models[0]), inputs.settings(key=key, **settings)
     if any(model.categorical != models[0].categorical for model in models):
         raise ValueError("the settings must agree on one_hot and its columns: search each apart")
-    given = inputs.read(models[0], X, y, weights, extras)
-    split = read_folds(given, folds, groups, key, stratify and models[0].target.has_classes)
+    given = inputs.read(
+        models[0],
+        X,
+        y,
+        weights,
+        extras,
+        groups=groups,
+        memory=settings.get("memory"),
+        others=[*named.values(), *models[1:]],
+    )
+    split = read_folds(given, models[0].target, folds, groups, key, stratify)
     few = options.solver is None and moments_suffice(models, named)
     rows, split = compressed(given, split) if few else (given, split)
     judge, finish = scoring(named, rows, split, ())

@@ -1,43 +1,33 @@
 """Which rows train and which test."""
 
-import heapq
+import itertools
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlin._base.arrays import as_array
+from jaxlin._base.arrays import as_native, count_rows, require_aligned
 from jaxlin._base.labels import as_labels, find_classes
 from jaxlin._base.pytree import is_traced, namespace
-from jaxlin._base.shuffling import deal, places, shuffled_rows
-from jaxlin.inputs import Inputs
+from jaxlin._base.room import Need
+from jaxlin._base.shuffling import places, shuffled_rows
+from jaxlin._base.target import Target
+from jaxlin.inputs import Inputs, read_groups
 from jaxlin.models.held_out import Folds
 
 
-def _indices(name: str, values: Any, n: int) -> np.ndarray:
-    values = np.ravel(as_array(name, values))
-    if len(values) != n:
-        raise ValueError(f"X has {n} rows but {name} has {len(values)}")
-    return np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[
-        1
-    ]
+def _require_room(given: Inputs, count: int) -> None:
+    n, outputs = len(given.data), 1 if given.classes is None else len(given.classes)
+    way_out = "use fewer folds or, to leave out each row of a ridge regression, ridge_loo"
+    size = count * n * (16 + 2 * outputs * given.dtype.itemsize)
+    Need(f"{count:,} folds of {n:,} rows", size, way_out).require(given.room)
 
 
-def _grouped(groups: np.ndarray, used: np.ndarray, count: int, key: Any) -> np.ndarray:
-    """The largest groups first, each to the fold that has fewest rows."""
-    sizes = np.bincount(groups, used)
-    if (sizes > 0).sum() < count:
-        raise ValueError(f"{count} folds need as many groups, but there are {(sizes > 0).sum()}")
-    order, fold_of = np.asarray(shuffled_rows(sizes > 0, key)), np.zeros(len(sizes), np.int32)
-    loads = [(0.0, fold) for fold in range(count)]
-    for group in order[np.argsort(-sizes[order], kind="stable")]:
-        load, fold_of[group] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[group], loads[0][1]))
-    return fold_of[groups]
+def _from_pairs(pairs: Iterable[Any], given: Inputs) -> Folds:
+    n = len(given.data)
 
-
-def _from_pairs(pairs: list[Any], n: int) -> Folds:
     def counted(rows: Any) -> np.ndarray:
         rows = np.asarray(rows)
         rows = np.flatnonzero(rows) if rows.dtype == bool and rows.shape == (n,) else rows
@@ -47,39 +37,68 @@ def _from_pairs(pairs: list[Any], n: int) -> Folds:
             )
         return np.bincount(rows, minlength=n).astype(np.int16)
 
-    train, test = (np.stack([counted(rows) for rows in side]) for side in zip(*pairs, strict=True))
+    each = []
+    for pair in pairs:
+        each.append([*map(counted, pair)])
+        _require_room(given, len(each))
+    train, test = map(np.stack, zip(*each, strict=True))
     is_partition = (test.sum(0) == 1).all() and (train + test == 1).all()
     return Folds(train > 0, test > 0) if is_partition else Folds(train, test)
 
 
-def _read(given: Inputs, folds: Any, groups: Any, key: Any, stratify: bool) -> Folds:
+def _dealt(given: Inputs, count: Any, key: Any, stratify: bool, classes: int) -> Folds:
+    data, groups = given.data, given.groups
+    used: Any = np.ones(len(data), bool) if data.weights is None else data.weights > 0
+    most = len(data) if is_traced(used) else used.sum()
+    if not isinstance(count, numbers.Integral) or not 2 <= int(count) <= most:
+        raise ValueError(f"folds must be an integer from 2 to {most}, got {count!r}")
+    if groups is not None and not is_traced(groups):
+        found = len(np.unique(groups if is_traced(used) else groups[used]))
+        if found < int(count):
+            raise ValueError(f"{count} folds need as many groups, but there are {found}")
+    _require_room(given, int(count))
+    return Folds.dealt(used, int(count), key, data.y if stratify else None, groups, classes)
+
+
+def _read(given: Inputs, folds: Any, groups: Any, key: Any, stratify: bool, classes: int) -> Folds:
     data, n = given.data, len(given.data)
-    if hasattr(folds, "split") and not isinstance(folds, str):
-        folds = folds.split(np.zeros((n, 1)), data.y, *([] if groups is None else [groups]))
-    elif groups is not None and not isinstance(folds, numbers.Integral):
-        raise ValueError("groups need a number of folds; folds that you give are used as they are")
     if isinstance(folds, numbers.Number | str):
-        used: Any = np.ones(n, bool) if data.weights is None else data.weights > 0
-        most = n if is_traced(used) else used.sum()
-        if not isinstance(folds, numbers.Integral) or not 2 <= int(folds) <= most:
-            raise ValueError(f"folds must be an integer from 2 to {most}, got {folds!r}")
-        if groups is None:
-            return Folds.of(deal(used, int(folds), key, data.y if stratify else None), int(folds))
-        used = np.ones(n, bool) if is_traced(used) else used
-        return Folds.of(_grouped(_indices("groups", groups, n), used, int(folds), key), int(folds))
+        return _dealt(given, folds, key, stratify, classes)
+    if hasattr(folds, "split"):
+        arguments = np.zeros((n, 1)), data.y, *([] if groups is None else [groups])
+        if hasattr(folds, "get_n_splits"):
+            _require_room(given, folds.get_n_splits(*arguments))
+        return _from_pairs(folds.split(*arguments), given)
     if is_traced(folds if isinstance(folds, jax.Array) else None):
         raise TypeError("folds must be concrete; to vary them under vmap, vary the key")
-    listed = folds if hasattr(folds, "shape") else list(folds)
-    if isinstance(listed, list) and listed and isinstance(listed[0], tuple | list):
-        return _from_pairs(listed, n)
-    if not (numbered := _indices("folds", listed, n)).any():
+    if not hasattr(folds, "shape"):
+        head = [*itertools.islice(folds := iter(folds), 1)]
+        folds = itertools.chain(head, folds)
+        if head and isinstance(head[0], tuple | list):
+            return _whole_groups(_from_pairs(folds, given), given.groups)
+        folds = list(folds)
+    if not (numbered := read_groups(folds, n, "folds")).any():
         raise ValueError(f"folds must name a fold, of two or more, for each of the {n} rows")
-    return Folds.of(numbered, numbered.max() + 1)
+    _require_room(given, int(numbered.max()) + 1)
+    return _whole_groups(Folds.of(numbered, numbered.max() + 1), given.groups)
 
 
-def read_folds(given: Inputs, folds: Any, groups: Any, key: Any, stratify: bool) -> Folds:
+def _whole_groups(folds: Folds, groups: Any) -> Folds:
+    for fold, (train, test) in enumerate(zip(*folds, strict=True)):
+        if isinstance(groups, np.ndarray) and np.isin(groups[test > 0], groups[train > 0]).any():
+            raise ValueError(
+                f"fold {fold} has one group on both sides: give groups a number of folds"
+            )
+    return folds
+
+
+def read_folds(
+    given: Inputs, target: Target, folds: Any, groups: Any, key: Any, stratify: bool
+) -> Folds:
     """The folds, each of which trains on every class and tests on some row."""
-    found, data = _read(given, folds, groups, key, stratify), given.data
+    classes = target.size if given.classes is None else len(given.classes)
+    found = _read(given, folds, groups, key, stratify and target.has_classes, classes)
+    data = given.data
     if is_traced((found, data.weights)):
         return found
     used = np.ones(len(data), bool) if given.used is None else given.used
@@ -107,6 +126,8 @@ def _taken(array: Any, rows: Any) -> Any:
         return array.tocsr()[rows]
     if isinstance(array, list | tuple):
         return [array[row] for row in rows]
+    if hasattr(frame := as_native(array), "to_native"):
+        return frame[rows].to_native()
     return (jax.numpy.asarray(array) if is_traced(rows) else array)[rows]
 
 
@@ -120,7 +141,9 @@ def train_test_split(
         stratify: labels, of which each part gets the same shares.
         groups: each row's group, which stays on one side; the size is then met only roughly.
     """
-    lengths = {array.shape[0] if hasattr(array, "shape") else len(array) for array in arrays}
+    named = {f"arrays[{place}]": array for place, array in enumerate(arrays)}
+    require_aligned(named | {"stratify": stratify, "groups": groups})
+    lengths = set(map(count_rows, arrays))
     if len(lengths) != 1:
         raise ValueError(f"the arrays must have one number of rows, got {sorted(lengths)}")
     n = lengths.pop()
@@ -133,7 +156,7 @@ def train_test_split(
         raise ValueError("give stratify or groups, not both")
     everything = np.ones(n, bool)
     if groups is not None:
-        index = _indices("groups", groups, n)
+        index = read_groups(groups, n)
         order = np.asarray(shuffled_rows(np.ones(index.max() + 1, bool), key))
         if len(order) < 2:
             raise ValueError("a split needs at least two groups")

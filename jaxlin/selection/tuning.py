@@ -13,8 +13,12 @@ from jax import Array
 from jaxlin import inputs
 from jaxlin._base.arrays import as_floats, cast
 from jaxlin._base.data import Data
-from jaxlin._base.pytree import Module, PyTree, part
-from jaxlin.fitting import ConvergenceWarning, fit
+from jaxlin._base.functions import interface
+from jaxlin._base.interrupts import compile_interruptibly, halting
+from jaxlin._base.mesh import on_host
+from jaxlin._base.progress import progress_bar
+from jaxlin._base.pytree import Module, PyTree, masked, part
+from jaxlin.fitting import ConvergenceWarning, fit_inputs
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.held_out import Folds
@@ -23,6 +27,7 @@ from jaxlin.result import Fit
 from jaxlin.selection.splitting import read_folds
 from jaxlin.selection.validation import validate
 from jaxlin.solvers.linear_problem import total_loss
+from jaxlin.solvers.optimizer import Optimizer
 
 _MOST_RETREATS = 8
 """A step to where a fit fails is halved, at most this often."""
@@ -46,11 +51,14 @@ class _Loss(Module):
     measure: Model | None
     """For a real target the model at the start, or Huber's loss would move with its delta."""
 
+    def takes(self, extra: str) -> bool:
+        return self.loss is not None and interface(self.loss).takes(extra)
+
     def __call__(self, model: Model, predictor: Predictor, data: Data, fold: Folds) -> Array:
-        held = data.counts * fold.test
+        held = data.counts * fold.test.astype(data.counts.dtype)
         if self.loss is None:
             return (self.measure or model).held_out_loss(predictor, data, held)
-        return total_loss(self.loss, predictor(data.X), data.replace(extras={}), held)
+        return total_loss(self.loss, predictor(data.X), data, held)
 
 
 def tune(
@@ -63,9 +71,11 @@ def tune(
     loss: Callable[[Array, Array], Array] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     steps: int = 50,
+    groups: Any = None,
     weights: Any = None,
     extras: dict[str, Any] | None = None,
     key: Any = None,
+    progress: bool | None = None,
     **settings: Any,
 ) -> Tuned:
     """Descends the cross-validated loss of `build(**hyperparameters)`, and refits the best.
@@ -73,10 +83,10 @@ def tune(
     Args:
         start: the hyperparameters to start from: numbers or arrays. A positive one is tuned by its
             logarithm, and so stays positive.
-        folds: as for `cross_validate`.
-        loss: `loss(scores, y)` for each held-out row, with labels as class indices. By default
-            the cross-entropy of the scores for a classifier, and otherwise the model's own loss at
-            `start` (squared error for a kernel machine).
+        folds, groups: as for `cross_validate`.
+        loss: `loss(scores, y, **extras)` for each held-out row, with labels as class indices.
+            By default the cross-entropy of the scores for a classifier, and otherwise the model's
+            own loss at `start` (squared error for a kernel machine).
         optimizer: by default `optax.adam(0.2)`.
         settings: passed to each `fit`, such as `tol` and `memory`.
     """
@@ -85,44 +95,55 @@ def tune(
     first = as_model(build(**start))
     if first.target.kind == "none" and loss is None:
         raise TypeError("a model with no target has no held-out loss of its own: pass loss=")
-    given = inputs.read(first, X, y, weights, extras)
-    given.require_finite_features()
-    split = read_folds(given, folds, None, key, first.target.has_classes)
-    options, optimizer = inputs.settings(key=key, **settings), optimizer or optax.adam(0.2)
     judge = _Loss(loss, first if first.target.kind == "real" else None)
+    given = inputs.read(
+        first, X, y, weights, extras, groups=groups, memory=settings.get("memory"), others=[judge]
+    )
+    given.require_finite_features()
+    split = read_folds(given, first.target, folds, groups, key, True)
+    options, stepper = inputs.settings(key=key, **settings), Optimizer(optimizer or optax.adam(0.2))
     start = {name: np.asarray(value, np.float64) for name, value in start.items()}
 
     def natural(free: PyTree) -> dict[str, Array]:
         return {
-            name: jnp.where(start[name] > 0, jnp.exp(x * (start[name] > 0)), x)
+            name: jnp.where(start[name] > 0, jnp.exp(masked(start[name] > 0, x)), x)
             for name, x in free.items()
         }
 
-    def validation_loss(free: PyTree, X: Any) -> Array:
+    def validation_loss(free: PyTree, X: Any, halt: Any) -> Array:
         # Concrete labels tell which rows each machine or sampler needs.
         traced = given._replace(data=given.data.replace(X=X))
-        outcome = validate([as_model(build(**natural(free)))], traced, split, judge, options, False)
-        return outcome.verdict.sum() / (given.data.counts * split.test).sum()
+        model = as_model(build(**natural(free)))
+        outcome = validate([model], traced, split, judge, options.replace(halt=halt), False)
+        return (
+            outcome.verdict.sum()
+            / (given.data.counts.astype(X.dtype)[None] * split.test.astype(X.dtype)).sum()
+        )
 
     @jax.jit
-    def step(free: PyTree, state: optax.OptState, X: Any) -> Any:
-        value, gradient = jax.value_and_grad(validation_loss)(free, X)
-        updates, state = optimizer.update(gradient, state, free)
+    def step(free: PyTree, state: optax.OptState, X: Any, halt: Any) -> Any:
+        def objective(free: PyTree) -> Array:
+            return validation_loss(free, X, halt)
+
+        value, gradient = jax.value_and_grad(objective)(free)
+        moved, state = stepper.call("update", gradient, state, free, value, 0 * value, objective)
         usable = jnp.isfinite(value + optax.tree.norm(gradient))
-        return optax.apply_updates(free, updates), state, (value, natural(free), usable)
+        return moved, state, (value, natural(free), usable)
 
     trail: list[Any] = []
-    with jax.enable_x64(given.dtype == np.float64):
+    devices = jax.sharding.get_abstract_mesh().size
+    with jax.enable_x64(given.dtype == np.float64), halting(devices) as halt:
         rows = jax.device_put(as_floats(given.data.X, given.dtype))
         free = cast(
             {name: np.where(x > 0, np.log(np.where(x > 0, x, 1)), x) for name, x in start.items()},
             given.dtype,
         )
-        state = optimizer.init(free)
+        state = stepper.call("init", free)
         failures, last_good = 0, free
-        for _ in range(steps):
-            moved, moved_state, report = step(free, state, rows)
-            value, values, usable = jax.device_get(report)
+        compile_interruptibly(step.lower(free, state, rows, halt))
+        for _ in progress_bar(steps, "step", progress, iterable=range(steps)):
+            moved, moved_state, report = step(free, state, rows, halt)
+            value, values, usable = on_host(report)
             failures = 0 if usable else failures + 1
             if usable:
                 trail.append((value, values))
@@ -138,7 +159,7 @@ def tune(
     losses, history = jax.tree.map(lambda *leaves: np.stack(leaves), *trail)
     best = {name: values[losses.argmin()] for name, values in history.items()}
     return Tuned(
-        fit(build(**best), X, y, weights=weights, extras=extras, key=key, **settings),
+        fit_inputs(as_model(build(**best)), given, options, None, progress),
         best,
         losses,
         history,

@@ -44,6 +44,9 @@ def _batches(models: list[Model], given: Inputs) -> tuple[_Batch, ...]:
         ).append(index)
     alike: dict[Any, list[tuple[Model, list[int]]]] = {}
     for (*form, _), chain in chains.items():
+        if not is_traced(strengths):
+            # Each fit starts from the one before, which works best as the regularisation weakens.
+            chain.sort(key=lambda index: models[index].looseness)
         core = given.bound(models[chain[0]]).with_strengths(None)
         alike.setdefault((*form[1:], jax.tree.structure(core), len(chain)), []).append(
             (core, chain)

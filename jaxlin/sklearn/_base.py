@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, _fit_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
@@ -16,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 import jaxlin as jl
+from jaxlin._base.sparse import without_repeats
 
 SOLVER = "jaxlin"
 """What `solver_` holds."""
@@ -91,7 +93,8 @@ class Adapter(BaseEstimator):
         )
 
     def _validated(self, *arrays: Any, **checks: Any) -> Any:
-        return validate_data(self, *arrays, **_FEATURES | checks)
+        X = without_repeats(arrays[0]) if issparse(arrays[0]) else arrays[0]
+        return validate_data(self, X, *arrays[1:], **_FEATURES | checks)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         X, y = self._validated(X, y, **checks)

@@ -52,12 +52,10 @@ class Searching(LinearAdapter):
         return [Fold(every[train], every[test]) for train, test in splits]
 
     def _path(self, model: Any, rows: Rows, strengths: np.ndarray) -> Path:
-        """In the order of `strengths`, although they are fitted from the strongest down."""
-        falling = np.argsort(-strengths, kind="stable")
         settings = {"weights": rows.weights, **self._stopping()}
-        fits = quietly(jl.path, model, rows.X, rows.y, strengths[falling], **settings).fits
+        fits = quietly(jl.path, model, rows.X, rows.y, strengths, **settings).fits
         warn_of(fits.status)
-        return Path(*(np.asarray(part)[falling.argsort()] for part in (*fits.params, fits.steps)))
+        return Path(*map(np.asarray, (*fits.params, fits.steps)))
 
     def _scores(
         self, scorer: Any, candidates: Any, X: Any, y: np.ndarray, fold: Fold, metadata: Metadata

@@ -61,9 +61,18 @@ class _KernelMachine(Adapter):
         self.dual_coef_ = np.array(dual_coef, float, ndmin=2)
         self.intercept_ = np.array(intercept, float, ndmin=1)
         self.fit_status_, self.shape_fit_ = int(not self._fit.converged), rows.X.shape
+        if isinstance(self.support_vectors_, np.ndarray):
+            self.support_vectors_.flags.writeable = False
+        self._kept = self.dual_coef_.copy(), self.intercept_.copy(), self.support_vectors_
 
     def _read_new(self, X: Any) -> Any:
         X = super()._read_new(X)
+        same = map(np.array_equal, (self.dual_coef_, self.intercept_), self._kept)
+        if not all(same) or self.support_vectors_ is not self._kept[2]:
+            raise ValueError(
+                "dual_coef_, intercept_ or support_vectors_ was changed, and predictions come from "
+                "the fit as it was made: fit again, or shift the scores of decision_function"
+            )
         return self.kernel(X, self._training_rows) if callable(self.kernel) else X
 
     def _orientation(self) -> int:

@@ -7,7 +7,7 @@ from sklearn import linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
-import jaxlin as jl
+from jaxlin.leave_one_out import left_out
 from jaxlin.sklearn._base import Rows, validating_parameters
 from jaxlin.sklearn._folds import Metadata, Searching
 from jaxlin.sklearn.least_squares import Ridge, RidgeFitting
@@ -28,11 +28,10 @@ class RidgeCV(RidgeFitting, Searching, linear_model.RidgeCV):
         # jaxlin leaves out at most a weight of 1, so scale the weights to leave out whole rows.
         unit = 1.0 if rows.weights is None else float(rows.weights.max())
         weights = None if rows.weights is None else rows.weights.astype(float) / unit
-        others = rows.total - unit
-        if others <= 0:
+        if rows.total <= unit:
             raise ValueError("leave-one-out needs two rows or more; got 1 sample")
-        found = jl.ridge_loo(
-            rows.X, rows.y, alphas / others, weights=weights, intercept=bool(self.fit_intercept)
+        found = left_out(
+            rows.X, rows.y, alphas / unit, weights, bool(self.fit_intercept), summed=True
         )
         predictions = np.array(found.predictions)
         if weights is not None:

@@ -1,12 +1,13 @@
 """Linear models that learn by mini-batches, and so can learn online."""
 
 import warnings
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 
 import jax
 import numpy as np
 import optax
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import _check_partial_fit_first_call
@@ -31,9 +32,8 @@ def _sgd(method: str, eta0: float, power: float, *arguments: Any) -> Any:
     return getattr(optax.sgd(lambda step: eta0 / (step + 1.0) ** power), method)(*arguments)
 
 
-@cache
 def _optimizer(eta0: float, power: float) -> optax.GradientTransformation:
-    """Unlike optax's closures it can be pickled, and the same settings share a compiled program."""
+    """Unlike optax's closures, it can be pickled."""
     return optax.GradientTransformation(
         partial(_sgd, "init", eta0, power), partial(_sgd, "update", eta0, power)
     )
@@ -73,6 +73,8 @@ class _Online(LinearAdapter):
             raise ValueError("l1_ratio must be set when penalty is 'elasticnet'")
         model = self._model()
         recipe = repr(model), self._solver() is None
+        if resume and hasattr(self, "coef_") and not hasattr(self, "_learnt"):
+            raise ValueError("coef_ was set before any fit: call partial_fit once, and then set it")
         if not (resume and hasattr(self, "_learnt")):
             self._recipe, self.t_ = recipe, 1.0
             self._key = key_from(self.random_state)
@@ -82,7 +84,18 @@ class _Online(LinearAdapter):
                 "the loss, the penalty and the kind of learning rate cannot change while learning "
                 "goes on: start again with a new estimator"
             )
-        return self._learnt
+        return self._as_assigned()
+
+    def _as_assigned(self) -> jl.Fit:
+        """The fit so far, with whatever `coef_` and `intercept_` hold now."""
+        solution, coef = self._learnt._solution, self.coef_
+        given = coef.toarray() if sparse.issparse(coef) else coef, self.intercept_
+        params = []
+        for name, own, value in zip(("coef_", "intercept_"), solution.params, given, strict=True):
+            if np.size(value) != own.size or not np.isfinite(value).all():
+                raise ValueError(f"{name} must hold {own.size} finite numbers, as it did")
+            params.append(np.reshape(value, own.shape).astype(own.dtype))
+        return self._learnt.replace(_solution=solution._replace(params=jl.Linear(*params)))
 
     def _epoch(self, start: Any, rows: Rows) -> jl.Fit:
         key = jax.random.fold_in(self._key, int(self.t_) % 2**32) if self.shuffle else None

@@ -36,6 +36,7 @@ class _Wrapper(Adapter):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.pairwise = getattr(self.model, "takes_kernel_matrix", False)
         return tags
 
     def _validated(self, *arrays: Any, **checks: Any) -> Any:
@@ -45,12 +46,12 @@ class _Wrapper(Adapter):
         checked = super()._validated(*arrays, dtype=None, **checks)
         return frame if len(arrays) == 1 else (frame, checked[1])
 
-    def _fit_model(self, rows: Rows) -> Self:
+    def _fit_model(self, rows: Rows, groups: Any = None) -> Self:
         settings = self.get_params(deep=False)
         model, random_state = settings.pop("model"), settings.pop("random_state")
         key = None if random_state is None else key_from(random_state)
         self.fit_ = quietly(
-            jl.fit, model, rows.X, rows.y, weights=rows.weights, key=key, **settings
+            jl.fit, model, rows.X, rows.y, weights=rows.weights, groups=groups, key=key, **settings
         )
         # Without a tolerance, an optimizer is meant to use up its steps.
         budgeted = is_optimizer(self.solver) and self.tol is None
@@ -106,13 +107,14 @@ class Classifier(ClassifierMixin, _Wrapper):
         tags.classifier_tags.multi_label = self._target_kind() == "multilabel"
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Minimises `model` on the data."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Minimises `model` on the data. Any folds of its own keep `groups` together."""
+        groups = None if groups is None else np.asarray(groups)
         kind = self._target_kind()
         if kind in ("real", "none"):
             self._refuse("model", "it does not classify")
         if kind == "multilabel":
-            self._fit_model(rows := self._read(X, y, sample_weight, multi_output=True))
+            self._fit_model(rows := self._read(X, y, sample_weight, multi_output=True), groups)
             self.classes_ = np.arange(rows.y.shape[1])
             return self
         rows = self._read_labels(X, y, sample_weight)
@@ -121,7 +123,7 @@ class Classifier(ClassifierMixin, _Wrapper):
                 "Only binary classification is supported by this model: "
                 "wrap it in one_vs_rest, one_vs_one or ecoc"
             )
-        self.classes_ = self._fit_model(rows).fit_.classes.astype(rows.y.dtype)
+        self.classes_ = self._fit_model(rows, groups).fit_.classes.astype(rows.y.dtype)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

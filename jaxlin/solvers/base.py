@@ -107,6 +107,10 @@ class Problem:
 
     sums_over_rows = True
 
+    def is_well_posed(self) -> Array | bool:
+        """Whether the user's parts of it are what its solvers take them for."""
+        return True
+
     def audited(self, solution: Solution) -> Solution:
         """The solution, marked down if its parameters lose what the solver found."""
         return solution

@@ -8,6 +8,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxlin._base.data import per_row
 from jaxlin._base.products import matmul
+from jaxlin._base.pytree import masked
 
 NEGLIGIBLE = 64
 """Curvature under this many `eps` of the diagonal is lost in rounding."""
@@ -68,7 +69,7 @@ def factorise(matrix: Array) -> Factor:
     scale = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     # A column of zeros has a zero gradient too, so a unit pivot leaves its weight alone.
-    unit = matrix / scale[:, None] / scale[None, :] + identity * (diagonal == 0)[None, :]
+    unit = matrix / scale[:, None] / scale[None, :] + masked((diagonal == 0)[None], identity)
 
     def failed(attempt: tuple[Array, Array]) -> Array:
         lower, jitter = attempt

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.padding import padded
-from jaxlin._base.pytree import PyTree, in_any_fit, select
+from jaxlin._base.pytree import PyTree, in_any_fit, masked, select
 from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Solver, better, ratio
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
@@ -43,7 +43,7 @@ def _working_set(kinks: Kinks, w: Array, violation: Array, size: int) -> tuple[A
     free = kinks.pooled((low < high).reshape(len(w), -1).any(1).astype(jnp.float32))
     urgency = kinks.pooled(violation / violation.max(initial=1e-30)).astype(jnp.float32)
     worst = (urgency >= lax.top_k(urgency, size // 4)[0][-1]) & (urgency > 0)
-    priority = urgency + 2 * jnp.maximum(free, 2 * worst)
+    priority = urgency + 2 * jnp.where(worst, 2, free)
     if kinks.groups is None:
         return lax.top_k(priority, size)[1], jnp.ones(size, bool)
     group = kinks.groups.group
@@ -86,7 +86,7 @@ def _newton_on_face(problem: LinearProblem, kinks: Kinks, point: Point, frees: b
     if frees:
         # A hair off its kink, a weight that presses to leave it is free on that side.
         hair = (problem.nudge + 4 * problem.eps * abs(start)) * jnp.sign(gradient)
-        point, free = point._replace(theta=start - ~free * hair), free | (gradient != 0)
+        point, free = point._replace(theta=start - masked(~free, hair)), free | (gradient != 0)
     on_scores = jax.linearize(jax.grad(problem.misfit), point.scores)[1]
     on_theta = jax.linearize(
         jax.grad(lambda t: problem.penalty(t) + problem.rough(t)), point.theta
@@ -96,9 +96,9 @@ def _newton_on_face(problem: LinearProblem, kinks: Kinks, point: Point, frees: b
         return problem.pull(on_scores(problem.image(v))) + on_theta(v)
 
     move = conjugate_gradient(
-        lambda v: free * bend(v),
-        lambda v: free * inverse.solve(v),
-        -(free * gradient),
+        lambda v: masked(free, bend(v)),
+        lambda v: masked(free, inverse.solve(v)),
+        -masked(free, gradient),
         0.1 if frees else 1e-3,
         _CG_STEPS,
     )[0]
@@ -145,7 +145,10 @@ class coordinate_descent(Solver):
                 chosen, movable = _working_set(
                     kinks, theta[:features], state.violation[:features], size
                 )
-                rows, own = jnp.append(chosen, jnp.arange(features, len(theta))), kinks.take(chosen)
+                rows, own = (
+                    jnp.append(chosen, jnp.arange(features, len(theta), dtype=chosen.dtype)),
+                    kinks.take(chosen),
+                )
             rows_or_all = slice(None) if rows is None else rows
             H = problem.hessian(state.point, rows, convex=True)
             forcing = tol / 4 if problem.is_quadratic else jnp.maximum(tol / 4, state.estimate**2)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.pytree import PyTree, select
+from jaxlin._base.pytree import PyTree, masked, select
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
@@ -97,7 +97,7 @@ class dual_gradient(Solver):
             return ratio(unpaid, pieces.capped_loss(at.scores + intercept) + penalty)
 
         def step(state: _State) -> _State:
-            carry = (state.age / (state.age + 3)).astype(mass.dtype)
+            carry = 1 - 3 / (state.age + 3).astype(mass.dtype)
             ahead = _Point(*(a + carry * (a - b) for a, b in zip(*state[:2], strict=True)))
             rate, b = reach / state.stiffness, state.intercept
             free = ahead.active + rate * shortfall(ahead, 0 * b)
@@ -114,7 +114,7 @@ class dual_gradient(Solver):
                 active * pieces.tamed
             )
             eased = jnp.maximum(0.9 * state.stiffness, bent)
-            taken = _State(now, state.now, b, (state.age + 1) * uphill, eased, gap, dual)
+            taken = _State(now, state.now, b, masked(uphill, state.age + 1), eased, gap, dual)
             return select(bent > 1.3 * state.stiffness, state._replace(stiffness=1.2 * bent), taken)
 
         def prove(state: _State) -> tuple[_State, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.pytree import PyTree, in_any_fit
+from jaxlin._base.pytree import PyTree, in_any_fit, masked
 from jaxlin.solvers import kernel_inverses
 from jaxlin.solvers.base import Problem, Solution, ratio
 from jaxlin.solvers.descent import Landscape, largest_curvature
@@ -31,6 +31,8 @@ class _Held(NamedTuple):
     """The sign with which `epsilon` enters each row's pressure."""
     share: Array
     """Each pressure's share in the intercept."""
+    push: Array
+    """For an idle row, how far it would press its coefficient from 0; for the others, 0."""
 
 
 @dataclass(eq=False)
@@ -55,6 +57,8 @@ class DualProblem(Problem):
     """For a problem with no bounds, what the matrix has added to its diagonal."""
     rows: Array | None = None
     """For a linear kernel, the rows of which `w` is the sum."""
+    idle: Array | None = None
+    compliance: Array | None = None
 
     sums_over_rows = False
 
@@ -148,18 +152,23 @@ class DualProblem(Problem):
         beta, used = solution.state, self.low < self.high
         free = self.variables(beta, beta).free
         # With no free row, the intercept is midway between the two pressures that bound it.
-        at = self.variables(beta, self.matrix.times_among(beta, beta != 0, used & ~free.any()))
+        wanted = used & ~free.any() if self.idle is None else used | self.idle
+        at = self.variables(beta, self.matrix.times_among(beta, beta != 0, wanted))
         rising, falling = at.pressures()
         ends = jnp.stack([rising.argmax(), falling.argmin()])
         share = jnp.where(
             free.any(),
-            free / jnp.maximum(free.sum(dtype=beta.dtype), 1),
+            free.astype(beta.dtype) / jnp.maximum(free.sum(dtype=beta.dtype), 1),
             (0 * beta).at[ends].add(0.5),
         )
         side = jnp.where(
             beta != 0, jnp.sign(beta), (0 * beta).at[ends].add(jnp.array([1, -1], beta.dtype))
         )
-        held = _Held(beta, free, side, share)
+        push = jnp.zeros_like(beta)
+        if self.idle is not None:
+            excess, tube = at.residual - at.intercept(), 0 if self.epsilon is None else self.epsilon
+            push = jnp.where(self.idle, excess - jnp.clip(excess, -tube, tube), 0)
+        held = _Held(beta, free, side, share, push)
         if self.nugget is not None:
             return Optimum(beta, held, kernel_inverses.low_rank(self.matrix, self.nugget, used))
         return Optimum(beta, held, kernel_inverses.free_block(self.matrix, free))
@@ -168,34 +177,43 @@ class DualProblem(Problem):
         """Free coefficients keep equal pressures; the others stay at their bounds, or at 0."""
         assert isinstance(self.matrix, Computed)
         bound = jnp.where(held.beta == 0, 0, jnp.where(held.beta > 0, self.high, self.low))
-        bound = jnp.where(held.free, 0, bound)
+        bound, enters = jnp.where(held.free, 0, bound), held.push != 0
+        if self.idle is not None:
+            # As its weight grows from 0, such a row's coefficient grows with it.
+            edge = jnp.where(held.push > 0, self.high, self.low)
+            entering = edge if self.compliance is None else self.compliance * held.push
+            bound = jnp.where(enters, entering, bound)
         excess = (
-            jnp.vdot(held.free, point) + bound.sum() - (0 if self.total is None else self.total)
+            masked(held.free, point).sum() + bound.sum() - (0 if self.total is None else self.total)
         )
-        moving, deciding = held.free * (point - held.share * excess), held.share > 0
-        beta, others = moving + bound, (held.beta != 0) & ~deciding
+        moving, deciding = masked(held.free, point - held.share * excess), held.share > 0
+        beta, supports = moving + bound, (held.beta != 0) | enters
+        others = (supports if self.compliance is None else held.beta != 0) & ~deciding
         # In three parts, so that each derivative computes only the blocks that it needs.
         product = self.matrix.times_among(moving, held.free, deciding)
-        product += self.matrix.times_among(bound, bound != 0, deciding)
+        product += self.matrix.times_among(bound, supports & ~held.free, deciding)
         at = self.variables(beta, product)
         pressure = at.residual if self.epsilon is None else at.residual - held.side * self.epsilon
         intercept = jnp.vdot(held.share, pressure)
-        residual = at.residual - self.matrix.times_among(beta, held.beta != 0, others)
+        residual = at.residual - self.matrix.times_among(beta, supports, others)
         at = at._replace(residual=jnp.where(deciding | others, residual, intercept))
-        return jnp.where(held.free, intercept - pressure, 0), self.outputs(at, intercept)
+        params, objective, witness = self.outputs(at, intercept)
+        if self.idle is not None and self.epsilon is not None:
+            objective += self.epsilon * jnp.vdot(jnp.sign(held.push), bound)
+        return jnp.where(held.free, intercept - pressure, 0), (params, objective, witness)
 
     def landscape(self, moving: Callable[[PyTree], PyTree]) -> Landscape:
         """The objective over the largest eigenvalue of `K`, so that a step of 1 is safe."""
         matrix, used = self.matrix.whole_if_it_fits(), self.low < self.high
 
         def objective(beta: Array) -> Array:
-            return jnp.vdot(used * beta, matrix.times(used * beta) / 2 - self.target)
+            return jnp.vdot(masked(used, beta), matrix.times(masked(used, beta)) / 2 - self.target)
 
         def prox(beta: Array, step: Array) -> tuple[Array, Array]:
             beta = self.projected(beta, step / unit)
             return beta, self.rough(beta) / unit
 
-        seed = used + used * jnp.cos(jnp.cumsum(used).astype(self.start.dtype))
+        seed = masked(used, 1 + jnp.cos(jnp.cumsum(used).astype(self.start.dtype)))
         unit = largest_curvature(objective, 0 * seed, seed)
         return Landscape(
             self.projected(self.start),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._base.pytree import masked
 from jaxlin.solvers.base import ratio
 
 _MOST_SHIFTS, _BISECTIONS = 100, 50
@@ -80,7 +81,7 @@ class Variables(NamedTuple):
             def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
                 middle = (bracket[0] + bracket[1]) / 2
                 short, over = self.slacks(middle)
-                higher = jnp.vdot(high, short > 0) + jnp.vdot(low, over > 0) > level
+                higher = (masked(short > 0, high) + masked(over > 0, low)).sum() > level
                 return jnp.where(higher, middle, bracket[0]), jnp.where(higher, bracket[1], middle)
 
             found = lax.fori_loop(0, _BISECTIONS, halve, (kinks.min(), kinks.max()))[0]
@@ -125,6 +126,6 @@ def project(beta: Array, low: Array, high: Array, total: Any = 0, threshold: Any
     point, free = placed(beta - shift, low, high, threshold)
     # The shift is a constant to autodiff; this last correction carries its derivative.
     excess = point.sum() - total
-    return point - free * (excess - lax.stop_gradient(excess)) / jnp.maximum(
+    return point - masked(free, excess - lax.stop_gradient(excess)) / jnp.maximum(
         free.sum(dtype=beta.dtype), 1
     )

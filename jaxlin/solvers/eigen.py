@@ -1,6 +1,5 @@
 """Projections that maximise a ratio of two quadratic forms, in closed form."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -37,13 +36,15 @@ def _eigh_jvp(primals: Any, tangents: Any) -> Any:
     return (values, vectors), (jnp.diagonal(change), matmul(vectors, _turns(values, change)))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
-def principal_axes(source: Array, is_root: bool) -> tuple[Array, Array]:
-    """`descending_eigh` of a covariance, or of `source.T @ source`, for columns of any scales.
+@jax.custom_jvp
+def principal_axes(source: Array, weights: Array | None) -> tuple[Array, Array]:
+    """`descending_eigh` of a covariance, or of weighted rows' products, for columns of any scales.
 
     An eigendecomposition loses what is under `eps` of the largest variance. An SVD of a root with
     its large columns first does not.
     """
+    is_root = weights is not None
+    source = source if weights is None else source * jnp.sqrt(weights)[:, None]
     variances = (source**2).sum(0) if is_root else jnp.diagonal(source)
     order = jnp.argsort(-variances)
 
@@ -62,15 +63,15 @@ def principal_axes(source: Array, is_root: bool) -> tuple[Array, Array]:
 
 
 @principal_axes.defjvp
-def _axes_jvp(is_root: bool, primals: Any, tangents: Any) -> Any:
-    (source,), (motion,) = primals, tangents
-    values, vectors = principal_axes(source, is_root)
-    if is_root:
-        pushed = matmul(motion.T, matmul(source, vectors)) + matmul(
-            source.T, matmul(motion, vectors)
-        )
-    else:
-        pushed = matmul((motion + motion.T) / 2, vectors)
+def _axes_jvp(primals: Any, tangents: Any) -> Any:
+    values, vectors = principal_axes(*primals)
+
+    def spread(source: Array, weights: Array | None) -> Array:
+        if weights is None:
+            return matmul((source + source.T) / 2, vectors)
+        return matmul(source.T, weights[:, None] * matmul(source, vectors))
+
+    pushed = jax.jvp(spread, primals, tangents)[1]
     change = matmul(vectors.T, pushed)
     turned = matmul(vectors, _turns(values, change))
     if vectors.shape[0] > vectors.shape[1]:

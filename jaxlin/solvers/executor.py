@@ -60,10 +60,6 @@ def gathered(data: Data, rows: Array) -> Data:
     return some.replace(weights=jnp.where(rows < len(data), some.counts, 0))
 
 
-def rows_in_use(data: Data, size: int) -> Array:
-    return jnp.nonzero(data.counts, size=size, fill_value=len(data))[0].astype(jnp.int32)
-
-
 @program
 def _run(work: Work, jobs: PyTree, options: Options, *, width: int, devices: int) -> PyTree:
     def run(work: Work, jobs: PyTree, options: Options) -> PyTree:

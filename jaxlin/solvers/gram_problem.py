@@ -17,7 +17,7 @@ class GramProblem(LinearProblem):
     def __init__(self, full: LinearProblem) -> None:
         vars(self).update(vars(full))
         self.gram = full.design.gram(full.mass)
-        mean = jnp.vdot(full.mass, full.data.y) / full.mass.sum() * full.design.intercept
+        mean = jnp.vdot(full.mass, full.data.y) / full.mass.sum() * int(full.design.intercept)
         residuals = mean - full.data.y
         self.origin = jnp.zeros_like(full.start).at[-1].set(mean)
         self.level = jnp.vdot(full.mass, residuals**2) / 2

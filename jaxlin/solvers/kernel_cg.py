@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._base.pytree import PyTree
+from jaxlin._base.pytree import PyTree, masked
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.dual_problem import DualProblem
@@ -46,7 +46,7 @@ class kernel_cg(Solver):
             return _State(at, at.violation() / problem.unit, problem.objective(at))
 
         def centred(vector: Array) -> Array:
-            return used * (vector - vector.mean(where=used))
+            return masked(used, vector - vector.mean(where=used))
 
         def run(state: _State) -> _State:
             reduction = jnp.clip(tol / state.estimate / 100, jnp.finfo(tol.dtype).eps ** 0.75, 0.1)

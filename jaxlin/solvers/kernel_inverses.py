@@ -7,6 +7,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from jaxlin._base.products import matmul
+from jaxlin._base.pytree import masked
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import Factor, factorise
 from jaxlin.solvers.kernel_matrix import Computed
@@ -19,8 +20,8 @@ class Balanced(NamedTuple):
     free: Array
 
     def solve(self, rhs: Array) -> Array:
-        both = self.free[:, None] * jnp.stack([rhs, jnp.ones_like(rhs)], axis=1)
-        solved, level = (self.free[:, None] * self.inner.solve(both)).T
+        both = masked(self.free[:, None], jnp.stack([rhs, jnp.ones_like(rhs)], axis=1))
+        solved, level = masked(self.free[:, None], self.inner.solve(both)).T
         return solved - level * ratio(solved.sum(), level.sum())
 
 
@@ -62,9 +63,13 @@ def low_rank(matrix: Computed, nugget: Array, used: Array) -> Balanced:
     """From Nystroem features on evenly spaced rows, for a matrix with `nugget` on its diagonal."""
     n, dtype = len(used), nugget.dtype
     count = max(min(n, _MOST_LANDMARKS, matrix.memory // (8 * n * dtype.itemsize)), 1)
-    spaced = ((jnp.arange(count) + 0.5) / count * used.sum()).astype(jnp.int32)
+    spaced = ((jnp.arange(count, dtype=dtype) + 0.5) / count * used.sum(dtype=dtype)).astype(
+        jnp.int32
+    )
     rows = jnp.nonzero(used, size=n)[0][spaced]
-    across = used[:, None] * matrix.columns(rows).at[rows, jnp.arange(count)].add(-nugget[rows])
+    across = masked(
+        used[:, None], matrix.columns(rows).at[rows, jnp.arange(count)].add(-nugget[rows])
+    )
     floor = jnp.finfo(dtype).eps ** 0.5 * abs(across).max()
     factor = factorise(across[rows] + floor * jnp.eye(count, dtype=dtype))
     features = solve_triangular(factor.lower, (across / factor.scale[None]).T, lower=True).T

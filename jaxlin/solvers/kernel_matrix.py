@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import Module, in_any_fit, static
+from jaxlin._base.pytree import Module, in_any_fit, masked, static
 from jaxlin.kernels import Kernel
 
 _TILE_ROWS, _TARGET_ROWS = 128, 4096
@@ -75,7 +75,7 @@ def _tiles(
 
 def _add_rows(total: Array, table: Array, rows: Array, values: Array, wanted: Array) -> Array:
     def add(positions: Array, real: Array, total: Array) -> Array:
-        return total + matmul(values[positions] * real, table[rows[positions]])
+        return total + matmul(masked(real, values[positions]), table[rows[positions]])
 
     return _tiles(wanted, add, total)
 
@@ -150,7 +150,7 @@ class Computed(Module):
             def add(positions: Array, counted: Array, carry: tuple[Array, Array]) -> Any:
                 block = self.kernel.pairwise(_take(self.embedded, rows[positions]), own)
                 # Kahan's sum: the running total dwarfs the result, and float32 would lose it.
-                term = matmul(values[positions] * counted, block) - carry[1]
+                term = matmul(masked(counted, values[positions]), block) - carry[1]
                 sums = carry[0] + term
                 return sums, (sums - carry[0]) - term
 
@@ -163,7 +163,7 @@ class Computed(Module):
             tile = self.kernel.pairwise(_take(self.embedded, rows[positions]), self.embedded)
             kept = real & (filled + 2 * len(tile) <= len(table))
             places = filled + jnp.arange(len(tile), dtype=slot.dtype)
-            return total + matmul(values[positions] * real, tile), Cache(
+            return total + matmul(masked(real, values[positions]), tile), Cache(
                 lax.dynamic_update_slice_in_dim(table, tile, filled, 0),
                 slot.at[jnp.where(kept, rows[positions], len(slot))].set(places, mode="drop"),
                 filled + kept.sum(dtype=filled.dtype),
@@ -189,7 +189,7 @@ class Computed(Module):
         size = min(n, max(int(self._tile_entries**0.5) // 3, 1))
         count = -(-n // size)
         if count == 1:
-            return rows * self.times(vector)
+            return masked(rows, self.times(vector))
 
         def tiled(wanted: Array) -> tuple[Array, Array]:
             order = jnp.nonzero(wanted, size=count * size, fill_value=n)[0].reshape(count, size)

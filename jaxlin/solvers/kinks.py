@@ -1,6 +1,6 @@
 """The non-smooth terms of a penalty, as one."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._base.data import per_row
+from jaxlin._base.functions import holds_users
 from jaxlin._base.pytree import Module
 from jaxlin.penalties import GroupLasso, NonSmooth, bounds
 
@@ -32,6 +33,29 @@ class Kinks(Module):
 
     def __call__(self, w: Array) -> Array:
         return reduce(jnp.add, (term(w) for term in self.terms)).astype(w.dtype)
+
+    def probed(self, like: Array) -> tuple[Array, Array]:
+        """Whether the user's terms move each weight by itself, and as their values say."""
+        index = jnp.arange(like.size, dtype=like.dtype).reshape(like.shape)
+        odd, tiny = index % 2 == 1, jnp.finfo(like.dtype).eps ** 0.5
+
+        def at(term: NonSmooth, scale: Array, length: Array) -> Array:
+            w, other = scale * jnp.cos(1 + 2.4 * index), 3 * scale * jnp.sin(2 + 1.7 * index)
+            step = jnp.full_like(w, length)
+            found = term.prox(w, step)
+            halves = (term.prox(jnp.where(side, w, other), step) for side in (odd, ~odd))
+            apart = abs(jnp.where(odd, *halves) - found) <= tiny * (abs(w) + abs(found))
+
+            def cost(v: Array) -> Array:
+                return term(v) + ((v - w) ** 2 / step).sum() / 2
+
+            rivals = jnp.stack([cost(term.prox(w, factor * step)) for factor in (0, 0.7, 1.4)])
+            return jnp.stack([apart.all(), ~(rivals < cost(found) - tiny * abs(cost(found))).any()])
+
+        scales = jnp.array([[1e-3, 1, 1, 1e3, 1e6], [1e-2, 1e-2, 1, 1, 1]], like.dtype)
+        each = [jax.vmap(partial(at, term))(*scales) for term in self.terms if holds_users(term)]
+        separable, consistent = jnp.concatenate(each).all(0)
+        return separable, consistent
 
     def take(self, features: Array) -> Self:
         return jax.tree.map(lambda leaf: leaf[features] if jnp.ndim(leaf) else leaf, self)

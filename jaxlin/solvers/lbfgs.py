@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree
+from jaxlin._base.pytree import PyTree, masked
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
@@ -41,14 +41,14 @@ class History(NamedTuple):
         # After a failed step the memory is what misled it.
         usable = overlaps[slot] > jnp.finfo(move.dtype).tiny
         return History(
-            moves, changes, self.overlaps.at[:, slot].set(overlaps), (self.size + 1) * usable
+            moves, changes, self.overlaps.at[:, slot].set(overlaps), masked(usable, self.size + 1)
         )
 
     def direction(self, gradient: Array, preconditioner: Any) -> Array:
         """The two loops as triangular solves (Byrd, Nocedal and Schnabel 1994)."""
         count = len(self.moves)
-        order = (self.size + jnp.arange(count)) % count
-        live = jnp.arange(count) >= count - self.size
+        order = (self.size + jnp.arange(count, dtype="int32")) % count
+        live = jnp.arange(count, dtype="int32") >= count - self.size
         R = jnp.where(
             live[:, None] & live[None],
             self.overlaps[order][:, order],
@@ -63,7 +63,7 @@ class History(NamedTuple):
 
         back = solve_triangular(R, coordinates(self.moves, gradient))
         newest = self.changes[order[-1]].reshape(gradient.shape)
-        curvature = live[-1] * jnp.vdot(newest, preconditioner.solve(newest)) / R[-1, -1]
+        curvature = masked(live[-1], jnp.vdot(newest, preconditioner.solve(newest))) / R[-1, -1]
         plain = preconditioner.solve(gradient - combined(self.changes, back))
         plain /= jnp.where(curvature > 0, curvature, 1)
         forth = solve_triangular(

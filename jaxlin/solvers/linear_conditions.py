@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxlin._base.data import per_row
+from jaxlin._base.pytree import masked
 from jaxlin.design import Linear
 from jaxlin.solvers import piecewise_conditions, preconditioners
 from jaxlin.solvers.base import Solution
-from jaxlin.solvers.cholesky import factorise
+from jaxlin.solvers.cholesky import Inverse, factorise
 from jaxlin.solvers.implicit import Optimum
 from jaxlin.solvers.normal_equations import inverse_gram
 
@@ -23,12 +25,32 @@ class _Face(NamedTuple):
     free: Array
 
 
+class _LeastNorm(NamedTuple):
+    """The weights of least norm lie in the span of the rows, and turn with it."""
+
+    inverse: Any
+
+    def turn(self, problem: "LinearProblem", theta: Array) -> Array:
+        """Zero, with the derivative that the optimality condition cannot see."""
+        design, mass, theta = lax.stop_gradient((problem.design, problem.mass, theta))
+
+        def weighted_scores(theta: Array) -> Array:
+            scores = design.times(theta)
+            return per_row(mass, scores) * scores
+
+        weights = theta.at[len(design.centre) :].set(0)
+        combination = problem.design.pull(weighted_scores(self.inverse.solve(weights)))
+        moved = (combination - lax.stop_gradient(combination)).at[len(design.centre) :].set(0)
+        outside = moved - self.inverse.solve(design.pull(weighted_scores(moved)))
+        return jnp.where(self.inverse.is_singular, outside, 0)
+
+
 class _Masked(NamedTuple):
     inner: Any
     free: Array
 
     def solve(self, rhs: Array) -> Array:
-        return self.free * self.inner.solve(self.free * rhs)
+        return masked(self.free, self.inner.solve(masked(self.free, rhs)))
 
 
 class _Lifted(NamedTuple):
@@ -37,6 +59,8 @@ class _Lifted(NamedTuple):
     inner: Any
     basis: Any
     outside: Array
+
+    is_singular = True
 
     def solve(self, rhs: Array) -> Array:
         rank, features = self.basis.spanning.shape
@@ -68,7 +92,9 @@ def optimum(problem: "LinearProblem", solution: Solution) -> Optimum:
     if problem.piecewise:
         return piecewise_conditions.optimum(problem, solution.state, partial(_inverse, problem))
     if problem.is_least_squares:
-        return Optimum(theta, None, _inverse(problem, problem.mass))
+        inverse = _inverse(problem, problem.mass)
+        least_norm = not problem.terms and isinstance(inverse, Inverse | _Lifted)
+        return Optimum(theta, _LeastNorm(inverse) if least_norm else None, inverse)
     free = jnp.ones(theta.shape, bool)
     if problem.kinks:
         low, high = problem.kinks.face(problem.design.weights(theta))
@@ -82,6 +108,9 @@ def condition(
 ) -> tuple[Array, tuple[Linear, Array, Any]]:
     if problem.piecewise:
         return piecewise_conditions.condition(problem, theta, held)
+    if isinstance(held, _LeastNorm):
+        residual, (_, value, _) = condition(problem, theta, None)
+        return residual, (problem.params(theta + held.turn(problem, theta)), value, None)
     if held is not None:
         assert problem.kinks is not None
         # A weight at a kink stays there, though the kink itself, if it is a bound, may move.

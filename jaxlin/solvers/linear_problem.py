@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import penalties
-from jaxlin._base.data import Data, per_row
-from jaxlin._base.functions import is_users
+from jaxlin._base.data import Data, filled, per_row
+from jaxlin._base.functions import holds_users, is_users, taken
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, acts_as, in_any_fit
+from jaxlin._base.pytree import PyTree, acts_as, in_any_fit, masked
 from jaxlin._base.robust import OUTLYING, median_and_deviation, rough_median
 from jaxlin.design import Design, Linear
 from jaxlin.losses import cross_entropy, has_pieces, huber, squared
@@ -33,8 +33,12 @@ def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Arra
 
 
 def row_losses(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
-    used = mass != 0
-    values = loss(jnp.where(per_row(used, scores), scores, 0), data.y, **data.extras)
+    used, y, extras = mass != 0, data.y, taken(loss, data.extras)
+    if data.idle is not None:
+        sizes = abs(lax.stop_gradient(loss(scores, y, **extras))).reshape(len(mass), -1).sum(1)
+        used |= data.idle & (sizes < jnp.finfo(mass.dtype).max ** 0.5)
+        y, extras = filled((y, extras), used)
+    values = loss(jnp.where(per_row(used, scores), scores, 0), y, **extras)
     if jnp.shape(values) not in (scores.shape[:1], scores.shape):
         raise ValueError(
             f"a loss must return one value a row, of shape {scores.shape[:1]}, "
@@ -148,10 +152,10 @@ class LinearProblem(SmoothProblem):
         """With no common shift in the mean score, nor in weights that are free to have one."""
         if self.shift_free is not False:
             free = self.shift_free & (not self.terms and not self.kinks)
-            theta -= free * theta.mean(1, keepdims=True)
+            theta -= masked(free, theta.mean(1, keepdims=True))
             if self.design.intercept:
                 level = matmul(self.pull(self.mass), theta).mean() / self.mass.sum()
-                theta = theta.at[-1].add(-(self.shift_free * level))
+                theta = theta.at[-1].add(-masked(self.shift_free, level))
         return self.design.to_params(theta)
 
     def image(self, theta: Array) -> Array:
@@ -239,6 +243,11 @@ class LinearProblem(SmoothProblem):
         scores = self.image(theta)
         return jax.vmap(lambda shift: self.value(theta, scores + shift[None]))(shifts)
 
+    def is_well_posed(self) -> Array | bool:
+        if self.kinks is None or not holds_users(self.kinks):
+            return True
+        return jnp.logical_and(*lax.stop_gradient(self.kinks).probed(self.given.w))
+
     def audited(self, solution: Solution) -> Solution:
         return audited(self, solution)
 
@@ -318,7 +327,7 @@ class LinearProblem(SmoothProblem):
             return jnp.array(False)
         reach = 1e-2 * ratio(self.worth(point), abs(point.slopes).sum())
         first = (jnp.arange(point.scores[0].size) == 0).reshape(point.scores.shape[1:])
-        along = reach * jnp.broadcast_to(first, point.scores.shape)
+        along = masked(jnp.broadcast_to(first, point.scores.shape), reach)
         slopes, bends = jax.vmap(
             lambda side: jax.jvp(jax.grad(self.misfit), (point.scores + side * along,), (along,))
         )(jnp.arange(-1, 2, dtype=reach.dtype))

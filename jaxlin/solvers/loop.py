@@ -91,7 +91,7 @@ def iterate(
         # A round cut short for a restart goes on even if the proof holds: the estimate sees more.
         cut_short = ~(estimate <= now.aim) & can_go_on(progress)
         error = jnp.where(cut_short, jnp.inf, error)
-        return _Round(state, progress, error, aim, now.failed_proofs + misled)
+        return _Round(state, progress, error, aim, now.failed_proofs + jnp.int32(misled))
 
     def unproven(now: _Round) -> Array:
         hopeful = can_go_on(now.progress) & (now.failed_proofs < _MOST_FAILED_PROOFS)

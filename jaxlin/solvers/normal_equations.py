@@ -25,7 +25,9 @@ def _pseudo_inverse(design: Design, weights: Array, ridge: Array) -> Inverse:
     order = jnp.argsort(-abs(spanning).max(1))
     Q, R = jnp.linalg.qr(spanning[order])
     target = jnp.pad(design.weights(root.T), ((0, len(idle)), (0, 0)))[order]
-    excess = solve_triangular(R + jnp.diag(jnp.diagonal(R) == 0), matmul(Q.T, target))
+    excess = solve_triangular(
+        R + jnp.diag((jnp.diagonal(R) == 0).astype(R.dtype)), matmul(Q.T, target)
+    )
     return Inverse(root - matmul(excess.T, idle), null.any())
 
 

@@ -119,6 +119,11 @@ class Optimizer(Function):
     def __init__(self, optimizer: Any) -> None:
         super().__init__(_Adapter(optimizer))
 
+    def call(self, method: str | None, /, *args: Any, **kwargs: Any) -> Any:
+        # optax itself does not keep JAX's strict rules.
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            return super().call(method, *args, **kwargs)
+
     def __eq__(self, other: object) -> bool:
         return type(other) is Optimizer and self.function.optimizer is other.function.optimizer
 

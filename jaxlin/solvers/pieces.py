@@ -55,7 +55,10 @@ class Pieces:
     def beyond_rounding(self, scores: Array) -> Array:
         """The shortfall, less the rounding of the scores, which a large `C` would magnify."""
         short, sizes = self.shortfall(scores), abs(self.slope * scores[None])
-        rounding = 4 * self.problem.eps * (sizes + abs(self.tamed))
+        # A classifier's scores cancel more, and stretching its weights as much would mend that.
+        rounding = (
+            (16 if self.problem.classifier else 4) * self.problem.eps * (sizes + abs(self.tamed))
+        )
         return short - jnp.clip(short, -rounding, rounding)
 
     def typical_shortfall(self, scores: Array) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.data import per_row
+from jaxlin._base.pytree import masked
 from jaxlin.design import Design
 from jaxlin.solvers.base import ratio
 from jaxlin.solvers.cholesky import Inverse, factorise
@@ -55,12 +56,12 @@ class Blocks(NamedTuple):
 
     def solve(self, rhs: Array) -> Array:
         columns = rhs.reshape(len(rhs), -1)
-        shift = self.shift_free * columns.mean(1, keepdims=True)
+        shift = masked(self.shift_free, columns.mean(1, keepdims=True))
         if len(self.inverses.root) == 1:
             solved = jax.tree.map(lambda x: x[0], self.inverses).solve(columns - shift)
         else:
             solved = jax.vmap(Inverse.solve, (0, 1), 1)(self.inverses, columns - shift)
-        solved -= self.shift_free * solved.mean(1, keepdims=True)
+        solved -= masked(self.shift_free, solved.mean(1, keepdims=True))
         return (solved + shift * self.shift_inverse[:, None]).reshape(rhs.shape)
 
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxlin._base.data import per_row
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import in_any_fit
+from jaxlin._base.pytree import in_any_fit, masked
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
@@ -66,7 +66,7 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
 
         def update(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             w, before = carry
-            ahead = w + (turn / (turn + 3)).astype(w.dtype) * (w - before)
+            ahead = w + (1 - 3 / (jnp.asarray(turn, w.dtype) + 3)) * (w - before)
             return kinks.prox(ahead - step * at(ahead, turn).gradient, step), w
 
         return at(lax.fori_loop(0, _GRADIENT_STEPS, update, (state.w, state.w))[0], state.turns + 1)
@@ -75,7 +75,7 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
         low, high = kinks.face(state.w)
         free = (low < high).ravel()
         bent = H + jax.hessian(kinks)(state.w).reshape(H.shape) if kinks.groups else H
-        rhs, scale = -(free * state.residual.ravel()), jnp.where(free, jnp.diagonal(bent), 0)
+        rhs, scale = -masked(free, state.residual.ravel()), jnp.where(free, jnp.diagonal(bent), 0)
 
         def factorised() -> Array:
             return factorise(jnp.where(free[:, None] & free[None, :], bent, 0)).solve(rhs)
@@ -83,7 +83,7 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
         def iterated() -> Array:
             precondition = partial(jnp.multiply, jnp.where(scale > 0, 1 / scale, 0))
             return conjugate_gradient(
-                lambda v: free * matmul(bent, v), precondition, rhs, 1e-2, _CG_STEPS
+                lambda v: masked(free, matmul(bent, v)), precondition, rhs, 1e-2, _CG_STEPS
             )[0]
 
         move = factorised() if size <= _FEW else lax.cond(in_any_fit(exactly), factorised, iterated)
@@ -131,7 +131,7 @@ def with_intercept(
         g, H = g - matmul(H[:m, m:], follow[:, -1]), H[:m, :m] - matmul(H[:m, m:], follow[:, :-1])
     if held is not None:
         still = jnp.repeat(held, m // features)
-        H = jnp.where(still[:, None] | still[None, :], 0, H) + jnp.diag(still * jnp.ones_like(g))
+        H = jnp.where(still[:, None] | still[None, :], 0, H) + jnp.diag(still.astype(g.dtype))
         g, allowed = jnp.where(still, 0, g), jnp.where(per_row(held, w), jnp.inf, allowed)
     new = minimise(H, g.reshape(w.shape), w, kinks, allowed)
     new = new if held is None else jnp.where(per_row(held, w), w, new)

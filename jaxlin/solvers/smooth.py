@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.pytree import PyTree, select
+from jaxlin._base.pytree import PyTree, masked, select
 from jaxlin.solvers.base import Problem, Solution, Status, ratio
 from jaxlin.solvers.cholesky import Flat, factorise
 from jaxlin.solvers.implicit import Optimum
@@ -196,7 +196,9 @@ def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness
     one, uphill = jnp.ones_like(first_slope), ~(first_slope < 0)
     low, high = _Trial(0 * one, first_slope, point.value), _Trial(jnp.inf * one, one, one)
     unknown = jnp.zeros_like(direction), jnp.zeros_like(moved)
-    start = _Search(low, high, one * ~uphill, uphill, jnp.array(False), jnp.int32(0), *unknown)
+    start = _Search(
+        low, high, masked(~uphill, one), uphill, jnp.array(False), jnp.int32(0), *unknown
+    )
     end = lax.while_loop(lambda search: ~search.done, attempt, start)
     gradient = end.direct + problem.pull(end.slopes)
     return Point(*reached(end.length), end.low.value, end.slopes, gradient)

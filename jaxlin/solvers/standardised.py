@@ -54,7 +54,7 @@ def landscape(
         return Linear(w * scale, x.b), kinks(w) / unit
 
     w = design.weights(problem.start)
-    start = Linear(w * scale, (problem.start[-1] + matmul(mean, w)) * design.intercept)
+    start = Linear(w * scale, (problem.start[-1] + matmul(mean, w)) * int(design.intercept))
 
     def settled(x: Linear, landed: Linear) -> Linear:
         return jax.tree.map(lambda a, b, first: jnp.where(a == first, a, b), x, landed, start)

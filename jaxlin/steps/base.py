@@ -1,5 +1,7 @@
 """A transformation that is learnt from column statistics, with nothing to optimise."""
 
+from collections.abc import Iterator
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -7,6 +9,7 @@ from jaxlin._base.arrays import without_gaps
 from jaxlin._base.data import Data
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree
+from jaxlin._base.room import Need
 from jaxlin._base.target import Target
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
@@ -16,13 +19,30 @@ from jaxlin.solvers.base import Options, Solution, Status
 NO_TARGET = Target("none")
 
 
+def result_need(step: Model, rows: int, width: int, data: Data, way_out: str) -> Need:
+    """A dense result, with the copies that a fit to it makes."""
+    what = f"the result of {step!r}, of {rows:,} x {width:,}, with its working copies,"
+    return Need(what, 6 * rows * width * data.X.dtype.itemsize, way_out)
+
+
 class Step(Model):
     """A subclass defines `learn` and `transform`. Autodiff follows both as they are."""
 
     takes_gaps = False
+    takes_idle_rows = False
+    """Whether `learn` weighs every row, so that one of weight 0 may hold values of its own."""
 
     def learn(self, data: Data) -> PyTree:
         raise NotImplementedError
+
+    @property
+    def way_out(self) -> str:
+        """What to do if the result is too large."""
+        return "keep fewer columns or rows"
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        if (width := self.width(data.X.shape[1])) > data.X.shape[1]:
+            yield result_need(self, len(data), width, data, self.way_out)
 
     def width(self, features: int) -> int:
         return features
@@ -34,7 +54,7 @@ class Step(Model):
         return True
 
     def zeros(self, data: Data) -> PyTree:
-        return self.learn(data.cleaned())
+        return self.learn((data if self.takes_idle_rows else data.replace(idle=None)).cleaned())
 
     def objective(self, params: PyTree, data: Data) -> Array:
         return jnp.zeros((), data.X.dtype)

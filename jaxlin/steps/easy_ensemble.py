@@ -21,7 +21,7 @@ from jaxlin.models.wrapper import Composite, passing_on
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.executor import Footprint, execute, gathered
 from jaxlin.solvers.shuffle import permuted
-from jaxlin.steps.samplers import ByClass, fewest, known_sizes
+from jaxlin.steps.samplers import ByClass, any_weights, fewest, known_sizes
 
 
 class _Mean(Stacked):
@@ -47,20 +47,28 @@ class EasyEnsemble(Composite):
         bound = self.replace(target=self.target.for_classes(classes), quota=padded(quota))
         return bound.replace(inner=self.inner.bind(classes, bound._outline(data)))
 
+    def _gathers(self, data: Data) -> bool:
+        """Whether a member gets its own rows. Otherwise it gets all, with weight 0 on the rest."""
+        return not is_sparse(data.X) and not self.takes_kernel_matrix
+
     def _outline(self, data: Data) -> Data:
-        if is_sparse(data.X):
+        if not self._gathers(data):
             return data
         y = np.arange(self.target.size).repeat(self.quota)
-        return Data(jax.ShapeDtypeStruct((len(y), data.X.shape[1]), data.X.dtype), y)
+        X = jax.ShapeDtypeStruct((len(y), data.X.shape[1]), data.X.dtype)
+        return Data(X, y, None if data.weights is None else any_weights(len(y)))
 
     def pads(self, data: Data) -> bool:
-        return not is_sparse(data.X)
+        return self._gathers(data)
 
     def row_details(self) -> PyTree:
         return False
 
     def sample(self, data: Data, groups: ByClass, seed: Array) -> Data:
-        place, (order, sizes, starts) = jnp.arange(self.quota), map(jnp.asarray, groups)
+        place, (order, sizes, starts) = (
+            jnp.arange(self.quota, dtype="int32"),
+            map(jnp.asarray, groups),
+        )
 
         def of_class(size: Array, start: Array) -> Array:
             size = size.clip(1).astype(jnp.uint32)
@@ -70,10 +78,17 @@ class EasyEnsemble(Composite):
 
         wanted = (place[None] < fewest(sizes)) & (sizes[:, None] > 0)
         rows = jnp.where(wanted, jax.vmap(of_class)(sizes, starts), len(data)).ravel()
-        if not is_sparse(data.X):
-            return gathered(data, rows)
-        return data.replace(
-            weights=data.counts * jnp.zeros(len(data), bool).at[rows].set(True, mode="drop")
+        if self._gathers(data):
+            drawn = gathered(data, rows)
+        else:
+            kept = jnp.zeros(len(data), bool).at[rows].set(True, mode="drop")
+            drawn = data.replace(weights=jnp.where(kept, data.counts, 0))
+        if data.weights is None:
+            return drawn
+        # The classes have as many rows each, and are to have the lightest one's weight too.
+        lightest, own = fewest(self.target.class_totals(data)), self.target.class_totals(drawn)
+        return drawn.replace(
+            weights=drawn.counts * (lightest / jnp.where(own > 0, own, 1))[drawn.y]
         )
 
     def _each(self, function: Any, data: Data, params: PyTree) -> PyTree:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.data import Data
-from jaxlin._base.pytree import number, static
+from jaxlin._base.pytree import masked, number, static
 from jaxlin._base.robust import weighted_median
 from jaxlin._base.sparse import dense
 from jaxlin.steps.base import NO_TARGET, Step
@@ -17,7 +17,7 @@ class Impute(Step):
     statistic: str | None = static()
     value: Any = number("finite")
 
-    takes_gaps = True
+    takes_gaps = takes_idle_rows = True
 
     @property
     def gaps(self) -> bool:
@@ -27,7 +27,7 @@ class Impute(Step):
         if self.statistic is None:
             return jnp.broadcast_to(jnp.asarray(self.value, data.X.dtype), data.X.shape[1:])
         known = ~jnp.isnan(data.X)
-        values, weights = jnp.where(known, data.X, 0), known * data.counts[:, None]
+        values, weights = jnp.where(known, data.X, 0), masked(known, data.counts[:, None])
         total = weights.sum(0)
         if self.statistic == "median":
             return jnp.where(total > 0, jax.vmap(weighted_median, 1)(values, weights), 0)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.columns import Categories, Columns
+from jaxlin._base.columns import Categories, Columns, Encoding, as_category_labels
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import static
-from jaxlin._base.sparse import dense, require_room
+from jaxlin._base.sparse import dense
 from jaxlin.steps.base import NO_TARGET, Step
 
 
@@ -24,13 +24,14 @@ class _Output(NamedTuple):
 class OneHot(Step):
     named: tuple[tuple[Any, tuple[Any, ...] | None], ...] = static()
     drop_first: bool = static()
+    strict: bool = static()
     categories: tuple[Categories, ...] = static(default=())
 
     takes_gaps = True
 
     @property
-    def categorical(self) -> Any:
-        return dict(self.named)
+    def categorical(self) -> Encoding:
+        return Encoding(dict(self.named), self.strict)
 
     @property
     def gaps(self) -> tuple[int, ...]:
@@ -57,14 +58,12 @@ class OneHot(Step):
     def names(self, given: list[str]) -> list[str]:
         return [given[each.source] + each.suffix for each in self._outputs(len(given))]
 
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        if self.categories:
-            most = max(self.categories, key=lambda each: len(each.labels))
-            way_out = (
-                f"column {most.position} has {len(most.labels):,} categories, so drop or group them"
-            )
-            require_room("the result of one_hot()", len(data), self.width(data.X.shape[1]), way_out)
-        return self
+    @property
+    def way_out(self) -> str:
+        most = max(self.categories, key=lambda each: len(each.labels), default=None)
+        if most is None:
+            return super().way_out
+        return f"column {most.position} has {len(most.labels):,} categories, so drop or group them"
 
     def _coded(self, X: Array) -> Array:
         outputs = self._outputs(X.shape[1])
@@ -93,28 +92,33 @@ class OneHot(Step):
         return self._coded(dense(X)) * params[None]
 
     def __repr__(self) -> str:
-        shown = [str([*self.categorical])] * bool(self.named) + [
+        shown = [str([*dict(self.named)])] * bool(self.named) + [
             "drop_first=True"
         ] * self.drop_first
         return f"one_hot({', '.join(shown)})"
 
 
-def one_hot(columns: Any = (), *, drop_first: bool = False) -> OneHot:
+def one_hot(columns: Any = (), *, drop_first: bool = False, unknown: str | None = None) -> OneHot:
     """A 0/1 column for each category of each text or categorical column; others pass through.
 
-    A value that training did not see has 0 in all of them. So has a missing value, unless training
-    saw some: they then have a column of their own.
+    Missing values have a column of their own if training saw some, and are otherwise unknown.
 
     Args:
         columns: further columns to treat as categories, by name or position. A dict from each to
             its categories fixes their order, and is needed if `X` is traced.
         drop_first: leaves out each first category (in sorted or declared order), which an
             unpenalised model needs for its coefficients to be determined.
+        unknown: what a value that training did not see gives: `"zeros"` in all the columns, or an
+            `"error"`. That is the default with `drop_first`, where zeros are the first category.
     """
+    if unknown not in (None, "error", "zeros"):
+        raise ValueError(f"unknown must be 'error' or 'zeros', got {unknown!r}")
     if not isinstance(columns, Mapping):
         columns = dict.fromkeys([columns] if isinstance(columns, str | int) else columns)
     named = tuple(
-        (key, None if labels is None else tuple(np.asarray(labels).tolist()))
+        (key, None if labels is None else tuple(as_category_labels(labels)))
         for key, labels in columns.items()
     )
-    return OneHot(NO_TARGET, named, drop_first)
+    return OneHot(
+        NO_TARGET, named, drop_first, unknown == "error" or (drop_first and unknown is None)
+    )

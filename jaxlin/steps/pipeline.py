@@ -8,11 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._base.blocks import map_blocks
 from jaxlin._base.columns import Columns
 from jaxlin._base.data import Data
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, is_traced, is_transforming, static
+from jaxlin._base.room import Need
+from jaxlin._base.shuffling import folded
+from jaxlin._base.sparse import is_sparse
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.calibrated import Calibrated
@@ -28,6 +32,8 @@ from jaxlin.steps.samplers import Sampler
 from jaxlin.steps.scalers import Scaler
 from jaxlin.steps.smote import Smote
 
+_ENTRIES_AT_ONCE = 2**22
+
 
 class Chain(Predictor):
     maps: tuple[Predictor | None, ...]
@@ -40,17 +46,27 @@ class Chain(Predictor):
             X = X if step is None else step.transform(X)
         return X
 
+    def _in_blocks(self, last: Callable[[Array], Array], X: Any) -> Array:
+        """A step that widens the rows never holds many of them at once."""
+        widest, outline = 0, X
+        for step in filter(None, self.maps):
+            outline = jax.eval_shape(lambda step, X: step.transform(X), step, outline)
+            widest = max(widest, 0 if is_sparse(outline) else outline.shape[1])
+        if len(X) * widest <= _ENTRIES_AT_ONCE or widest <= (0 if is_sparse(X) else X.shape[1]):
+            return last(self.features(X))
+        return map_blocks(lambda rows: last(self.features(rows)), X, _ENTRIES_AT_ONCE // widest)
+
     def __call__(self, X: Array) -> Array:
-        return self.inner(self.features(X))
+        return self._in_blocks(self.inner, X)
 
     def unmoved(self, scores: Array) -> Array:
         return self.inner.unmoved(scores)
 
     def column_scores(self, X: Array) -> Array:
-        return self.inner.column_scores(self.features(X))
+        return self._in_blocks(self.inner.column_scores, X)
 
     def transform(self, X: Array) -> Array:
-        return self.inner.transform(self.features(X)) if self.inner_transforms else self.features(X)
+        return self._in_blocks(self.inner.transform if self.inner_transforms else lambda X: X, X)
 
 
 @program
@@ -118,6 +134,14 @@ class Pipeline(Composite):
             data = _outline(bound[-1], data) if index < len(self.steps) else data
         return own._with_parts(bound)
 
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        for step in self.steps:
+            yield from step.needs(classes, data)
+            # Only the shapes count here, so a step that learns from classes need not know them.
+            bare = step if step.target.has_classes else step.bind(np.arange(classes), data)
+            data = _outline(bare.replace(target=bare.target.replace(n_classes=classes)), data)
+        yield from self.inner.needs(classes, data)
+
     def _outlines(self, data: Data) -> Iterator[tuple[Model, Data]]:
         for step in self.steps:
             yield step, data
@@ -156,9 +180,10 @@ class Pipeline(Composite):
         """The rows that `inner` trains on, where `apply` gives each transformation's result."""
         if is_traced(data.y):
             data = self.target.indexed(data)
+        samplers = 0
         for index, step in enumerate(self.steps):
             if isinstance(step, Sampler):
-                data = step.sampled(data, key)
+                data, samplers = step.sampled(data, folded(key, samplers)), samplers + 1
             else:
                 data = data.replace(X=apply(index, step, view(step, data)))
         return view(self.inner, data)
@@ -251,6 +276,9 @@ def _require_order(parts: list[Model]) -> None:
         raise ValueError("one_hot must be in the outermost pipeline, where the frame comes in")
     if isinstance(last, Calibrated | Thresholded) and any(isinstance(s, Sampler) for s in steps):
         raise ValueError(f"{last!r} would see the resampled rows: put the whole pipeline inside it")
+    for step in steps if last.takes_kernel_matrix else ():
+        if isinstance(step, Smote) or not isinstance(step, Sampler):
+            raise ValueError(f"{step!r} needs features, and a precomputed kernel has none")
     for index, part in enumerate(parts):
         allowed = {OneHot: Scaler | Impute | Sampler, Impute: OneHot | Sampler}.get(type(part))
         for earlier in parts[:index] if allowed else ():

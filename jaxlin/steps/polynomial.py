@@ -4,7 +4,6 @@ import itertools
 import math
 import numbers
 from collections import Counter
-from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ from jax import Array
 
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import static
-from jaxlin._base.sparse import dense, require_room
+from jaxlin._base.sparse import dense
 from jaxlin.steps.base import NO_TARGET, Step
 
 
@@ -31,10 +30,9 @@ class Polynomial(Step):
             return sum(math.comb(features, k) for k in range(1, self.degree + 1))
         return math.comb(features + self.degree, self.degree) - 1
 
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        way_out = "lower the degree, keep fewer columns, or use kernels.polynomial"
-        require_room(f"the result of {self!r}", len(data), self.width(data.X.shape[1]), way_out)
-        return self
+    @property
+    def way_out(self) -> str:
+        return "lower the degree, keep fewer columns, or use kernels.polynomial"
 
     def names(self, given: list[str]) -> list[str]:
         return [
@@ -59,7 +57,7 @@ class Polynomial(Step):
 def polynomial(degree: int = 2, *, crosses_only: bool = False) -> Polynomial:
     """Every product of 1 to `degree` columns, lowest degree first, with no constant column.
 
-    With `crosses_only`, no column is multiplied by itself. The result may take up to 4 GiB.
+    With `crosses_only`, no column is multiplied by itself.
     """
     if not isinstance(degree, numbers.Integral) or degree < 1:
         raise ValueError(f"degree must be a positive integer, got {degree!r}")

@@ -1,9 +1,9 @@
-"""Samplers that only reweigh rows. They count the rows in use, whatever their weights."""
+"""Samplers that only reweigh rows. A class's size is its weight, as if each weight were copies."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import PyTree, is_traced, namespace, number
@@ -23,7 +23,7 @@ def _used(data: Data) -> Any:
 def class_sizes(data: Data, count: int) -> Array:
     """The rows in use of each class."""
     xp = namespace(data.y, data.weights)
-    member = xp.asarray(data.y)[None] == xp.arange(count)[:, None]
+    member = xp.asarray(data.y, "int32")[None] == xp.arange(count, dtype="int32")[:, None]
     return xp.count_nonzero(member & xp.asarray(_used(data))[None], axis=1).astype("int32")
 
 
@@ -32,14 +32,34 @@ def known_sizes(data: Data, count: int) -> Array:
     return class_sizes(data.replace(weights=None) if is_traced(data.weights) else data, count)
 
 
+def any_weights(rows: int) -> np.ndarray:
+    """Stands for weights that are not known yet, and need not be 0 or 1."""
+    return np.full(rows, 2.0)
+
+
 def fewest(sizes: Array) -> Array:
     return namespace(sizes).where(sizes > 0, sizes, sizes.max()).min()
 
 
-def lacking(sizes: Array, ratio: Any) -> Array:
-    """How many rows each class needs to have `ratio` times those of the largest."""
-    xp = namespace(sizes, ratio)
-    return xp.maximum(xp.round(ratio * sizes.max()).astype("int32") - sizes, 0) * (sizes > 0)
+def class_weights(data: Data, count: int) -> Array:
+    xp = namespace(data.y, data.weights)
+    member = xp.asarray(data.y, "int32")[None] == xp.arange(count, dtype="int32")[:, None]
+    weights = 1 if data.weights is None else xp.asarray(data.weights)[None]
+    return xp.where(member, weights, 0).sum(1, dtype=data.X.dtype if xp is not np else float)
+
+
+def in_whole_rows(size: Array, weights: Any) -> Array:
+    """Rounded, unless some weights are fractions."""
+    xp = namespace(size, weights)
+    whole = True if weights is None else (weights == xp.round(weights)).all()
+    rounding = xp.where(whole, xp.round(size) - size, 0)
+    return size + (rounding if xp is np else lax.stop_gradient(rounding))
+
+
+def lacking(totals: Array, ratio: Any, weights: Any) -> Array:
+    """The weight that each class needs to have `ratio` times that of the largest."""
+    xp, wanted = namespace(totals, ratio), in_whole_rows(ratio * totals.max(), weights)
+    return xp.where((totals > 0) & (wanted > totals), wanted - totals, 0)
 
 
 class ByClass(NamedTuple):
@@ -74,19 +94,33 @@ class Sampler(Model):
 
     def outline(self, data: Data) -> Data:
         """Data of the shapes that `sampled` gives, with classes at least as large."""
-        return data
+        return data.replace(weights=any_weights(len(data)))
 
-    def copies(self, groups: ByClass, y: Array, rank: Array) -> Array:
-        """For each row, from its class and its place among the class's shuffled rows."""
+    def shares(self, totals: Array, weights: Any) -> tuple[Array, Array]:
+        """For each class, how often all its rows count, and the weight that counts once more."""
         raise NotImplementedError
 
     def sampled(self, data: Data, key: Any) -> Data:
-        groups = ByClass.of(data, self.target.size, key)
-        xp = namespace(groups, self.ratio)
-        groups, y = ByClass(*map(xp.asarray, groups)), xp.asarray(data.y)
-        copies = self.copies(groups, y, places(groups.order) - groups.starts[y])
-        copies = copies.astype(data.X.dtype)
-        return data.replace(weights=copies if data.weights is None else copies * data.weights)
+        """The weight that counts once more is taken from the class's rows in random order."""
+        groups, totals = (
+            ByClass.of(data, self.target.size, key),
+            class_weights(data, self.target.size),
+        )
+        xp = namespace(groups, totals, self.ratio)
+        order, y, totals = map(xp.asarray, (groups.order, data.y, totals))
+        weights = (
+            xp.ones(len(y), totals.dtype)
+            if data.weights is None
+            else xp.asarray(data.weights, totals.dtype)
+        )
+        times, rest = self.shares(totals, data.weights)
+        through = xp.cumsum(weights[order])[places(order)] - (xp.cumsum(totals) - totals)[y]
+        part = rest[y] - (through - weights)
+        # Rounding in the running sum must not leave a sliver of a row, nor take one off.
+        sliver = xp.minimum(8 * np.finfo(totals.dtype).eps * totals.sum(), weights / 4)
+        more = xp.where(part <= sliver, 0, xp.where(part >= weights - sliver, weights, part))
+        new = xp.where(weights > 0, times[y] * weights + more, times[y] * weights)
+        return data.replace(weights=new.astype(data.X.dtype))
 
     def fitted(
         self, data: Data, options: Options, start: PyTree = None, progress: bool | None = False
@@ -98,14 +132,19 @@ class Sampler(Model):
 
 
 class Undersample(Sampler):
-    def copies(self, groups: ByClass, y: Array, rank: Array) -> Array:
-        return rank < namespace(groups, self.ratio).round(fewest(groups.sizes) / self.ratio)
+    def shares(self, totals: Array, weights: Any) -> tuple[Array, Array]:
+        xp, most = (
+            namespace(totals, self.ratio),
+            in_whole_rows(fewest(totals) / self.ratio, weights),
+        )
+        return (totals <= most).astype(totals.dtype), xp.where(totals <= most, 0, most)
 
 
 class Oversample(Sampler):
-    def copies(self, groups: ByClass, y: Array, rank: Array) -> Array:
-        each, rest = divmod(lacking(groups.sizes, self.ratio), groups.sizes.clip(1))
-        return 1 + each[y] + (rank < rest[y])
+    def shares(self, totals: Array, weights: Any) -> tuple[Array, Array]:
+        xp, needed = namespace(totals, self.ratio), lacking(totals, self.ratio, weights)
+        times = xp.floor(needed / xp.where(totals > 0, totals, 1))
+        return 1 + times, needed - times * totals
 
 
 def undersample(ratio: Any = 1.0) -> Undersample:

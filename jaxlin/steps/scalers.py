@@ -42,6 +42,8 @@ class Scaler(Step):
 
 
 class Standardize(Scaler):
+    takes_idle_rows = True
+
     @property
     def needs_only_moments(self) -> bool:
         return True

@@ -13,10 +13,18 @@ from jaxlin._base.data import Data, take_rows
 from jaxlin._base.padding import padded
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import is_traced, static
+from jaxlin._base.pytree import is_traced, namespace, static
 from jaxlin._base.shuffling import draws
 from jaxlin._base.sparse import dense
-from jaxlin.steps.samplers import CLASSES, ByClass, Sampler, known_sizes, lacking
+from jaxlin.steps.samplers import (
+    CLASSES,
+    ByClass,
+    Sampler,
+    any_weights,
+    class_sizes,
+    class_weights,
+    lacking,
+)
 
 _DISTANCES_AT_ONCE = 2**22
 _GROUP = 16
@@ -47,6 +55,16 @@ def _neighbours(X: Array, y: Array, k: int) -> Array:
     return map_blocks(nearest, (X, y, index), max(_DISTANCES_AT_ONCE // len(X), 16))
 
 
+def _lack(data: Data, classes: int, ratio: Any) -> tuple[Array, Array]:
+    """The weight that each class lacks, and as how many rows of its mean weight."""
+    totals, sizes = class_weights(data, classes), class_sizes(data, classes)
+    xp, wanted = namespace(totals, ratio), lacking(totals, ratio, data.weights)
+    rows = wanted * sizes.astype(totals.dtype) / xp.where(totals > 0, totals, 1)
+    return wanted, xp.where(
+        wanted > 0, xp.ceil(rows - 1e-3).clip(1, classes * len(data)), 0
+    ).astype("int32")
+
+
 class Smote(Sampler):
     k: int = static()
     few: int = static(default=0)
@@ -57,9 +75,12 @@ class Smote(Sampler):
     def bind(self, classes: np.ndarray, data: Data) -> Self:
         few = room = len(data)
         if not is_traced(data.y):
-            few = len(data) - int(np.bincount(data.y).max())
             ratio = 1.0 if is_traced(self.ratio) else self.ratio
-            room = int(lacking(known_sizes(data, len(classes)), ratio).sum())
+            known = data.replace(weights=None) if is_traced(data.weights) else data
+            room = int(_lack(known, len(classes), ratio)[1].sum())
+            # Other weights may make a small class the heaviest in some fold.
+            if data.weights is None or (known is data and np.isin(data.weights, (0, 1)).all()):
+                few -= int(np.bincount(data.y).max())
         bound = super().bind(classes, data)
         return bound.replace(few=padded(few + 1), room=padded(room + len(classes)))
 
@@ -71,7 +92,9 @@ class Smote(Sampler):
         if not is_traced(y):
             y = np.arange(self.target.size).repeat(np.bincount(y).max())
         X = jax.ShapeDtypeStruct((rows, data.X.shape[1]), data.X.dtype)
-        return data.replace(X=X, y=y, weights=None)
+        return data.replace(
+            X=X, y=y, weights=None if is_traced(y) else any_weights(len(y)), groups=None
+        )
 
     def sampled(self, data: Data, key: Any) -> Data:
         return _synthesised(self, data, ByClass.of(data, self.target.size, key), key)
@@ -84,24 +107,28 @@ class Smote(Sampler):
 def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     data = data.replace(X=dense(data.X), weights=data.counts)
     order, sizes, starts = groups
-    largest, needed = sizes.argmax(), lacking(sizes, smote.ratio)
+    wanted, needed = _lack(data, len(sizes), smote.ratio)
+    largest = class_weights(data, len(sizes)).argmax()
     # The order without the largest class, which never grows.
-    place = jnp.arange(smote.few)
-    place += (place >= starts[largest]) * sizes[largest]
-    few = data.take(take_rows(order, jnp.minimum(place, sizes.sum() - 1)))
-    starts -= (starts > starts[largest]) * sizes[largest]
-    near = _neighbours(few.X, jnp.where(place < sizes.sum(), few.y, -1), min(smote.k, smote.few))
+    place = jnp.arange(smote.few, dtype="int32")
+    place += jnp.where(place >= starts[largest], sizes[largest], 0)
+    few = data.take(take_rows(order, jnp.minimum(place, sizes.sum(dtype="int32") - 1)))
+    starts -= jnp.where(starts > starts[largest], sizes[largest], 0)
+    near = _neighbours(
+        few.X, jnp.where(place < sizes.sum(dtype="int32"), few.y, -1), min(smote.k, smote.few)
+    )
 
     # A subset of the rows can need more than there is room for: fewer rows then weigh more.
-    crowding = jnp.maximum(needed.sum() / smote.room, 1)
-    made = jnp.where(crowding > 1, needed // crowding, needed).astype(jnp.int32)
-    index, ends = jnp.arange(smote.room), jnp.cumsum(made)
+    crowding = needed.sum().astype(wanted.dtype) / (smote.room - len(sizes) + 0.5)
+    thinned = jnp.ceil(needed.astype(wanted.dtype) / crowding).astype(jnp.int32)
+    made = jnp.where(needed.sum() > smote.room, thinned, needed)
+    index, ends = jnp.arange(smote.room, dtype="int32"), jnp.cumsum(made)
     label = jnp.minimum((index[:, None] >= ends[None]).sum(1), len(sizes) - 1)
     size = sizes[label].clip(1)
     base = starts[label] + (index - (ends - made)[label]) % size
     choice = draws(key, index, 1) % jnp.clip(size - 1, 1, smote.k).astype(jnp.uint32)
-    other = take_rows(few.X, jnp.where(size > 1, near[base, choice], base))
-    new, share = few.take(base), ((draws(key, index, 2) >> 8) / 2**24).astype(other.dtype)[:, None]
+    other = take_rows(few.X, jnp.where(size > 1, near[base, choice].astype(base.dtype), base))
+    new, share = few.take(base), (draws(key, index, 2) >> 8).astype(other.dtype)[:, None] / 2**24
 
     used = (data.counts > 0)[:, None]
     ends_only = (data.X.min(0, where=used, initial=jnp.inf)[None] == data.X) | (
@@ -112,8 +139,9 @@ def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
         jnp.where(share < 0.5, new.X, other),
         new.X + share * (other - new.X),
     )
-    gain = (needed / made.clip(1)).astype(other.dtype)[label]
-    new = new.replace(X=blended, weights=jnp.where(index < ends[-1], new.counts * gain, 0))
+    weights = jnp.where(index < ends[-1], new.counts, 0)
+    found = jnp.zeros_like(wanted).at[label].add(weights)
+    new = new.replace(X=blended, weights=weights * (wanted / jnp.where(found > 0, found, 1))[label])
     return jax.tree.map(lambda old, more: jnp.concatenate([old, more]), data, new)
 
 

@@ -29,6 +29,12 @@ def _from_version_1(node: Any) -> Any:
         case "Fit":
             nothing: Any = {"list": []}
             fields |= {"given": fields["model"], "outline": nothing, "constants": nothing}
+        case "Columns" | "OneHot":
+            fields["strict"] = False
+        case "Measure":
+            fields["flipped"] = False
+        case "LDA":
+            fields["rows"] = None
         case "Online":
             fields["solver"] = fields["solver"] and {"unsaved": "optimizer"}
             fields["seen"] = fields["spread"]["fields"]["weight"]

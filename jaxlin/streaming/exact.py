@@ -101,7 +101,8 @@ class _Stream:
         estimates = isinstance(part, LDA) and part.shrinkage is None
         if estimates and sum(totals.weights) - len(totals.labels) < rows.X.shape[1]:
             raise ValueError("there are fewer rows than features, so lda needs a shrinkage")
-        typed, options = cast((part, options), _FLOAT64)
+        own = part.replace(rows=float(sum(totals.weights))) if estimates else part
+        typed, options = cast((own, options), _FLOAT64)
         return typed.fitted(view(part, rows), options)._replace(model=part)
 
     def fit(self, options: Options) -> Fit:
@@ -112,7 +113,9 @@ class _Stream:
             one_each = np.zeros((len(classes), 1)), classes
             source.classes = classes = inputs.read(source.model, *one_each, None, None).classes
         outline = Data(jax.ShapeDtypeStruct((2**31, source.width), _FLOAT64), None)
-        given = inputs.Inputs(outline, _FLOAT64, classes, source.columns or Columns(), None, False)
+        given = inputs.Inputs(
+            outline, _FLOAT64, classes, source.columns or Columns(), None, False, memory=2**62
+        )
         model, rows = (
             given.bound(source.model),
             totals.moment_rows(classes) if totals.wants_moments else None,

@@ -94,7 +94,7 @@ def absorbed(
     options: Options,
 ) -> tuple[Linear, Memory, Array]:
     """The parameters, the memory and the objective on all rows so far, after these rows."""
-    size, zero = params.w.size + model.intercept * params.b.size, jnp.zeros_like(spread.weight)
+    size, zero = params.w.size + int(model.intercept) * params.b.size, jnp.zeros_like(spread.weight)
     centre = lax.stop_gradient(spread.mean) if memory is None else memory.centre
     memory = memory or Memory(centre, zero, jnp.full(size, zero), jnp.full((size, size), zero))
     design = Design.about(data, model.intercept, centre)

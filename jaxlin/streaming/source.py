@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin import inputs
+from jaxlin._base.arrays import count_rows
 from jaxlin._base.columns import Columns
 from jaxlin._base.progress import progress_bar
 from jaxlin.models.base import Model
@@ -46,7 +47,7 @@ class Source:
                 "a batch is X, or a tuple (X, y), (X, y, weights) or (X, y, weights, extras)"
             )
         X, (y, weights, extras) = parts[0], [*parts[1:], None, None, None][:3]
-        if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0 or has_no_weight(weights):
+        if count_rows(X) == 0 or has_no_weight(weights):
             return None
         given = inputs.read(
             self.model, X, y, weights, extras, self.columns, self.classes, whole=False

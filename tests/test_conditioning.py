@@ -1,7 +1,5 @@
 """Inputs of kinds that break solvers."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -119,8 +117,9 @@ def test_no_false_success_at_large_c_in_float32():
     X, model = standardised(X).astype(np.float32), jl.kernel_svm(kernels.rbf(1e-3), C=1e5)
     assert kkt_violation(X, y, jl.fit(model, X, y).params.alpha, 1e5, 1e-3) < 1e-3
     traced = jax.jit(lambda X: jl.fit(model, X, y))(X)
-    alpha = np.asarray(traced.params.alpha)
-    assert not traced.converged or kkt_violation(X, y, alpha, 1e5, 1e-3) < 1e-3
+    # With no float64 finish, it must say that float32 was not enough.
+    assert traced.status == jl.Status.STALLED
+    assert kkt_violation(X, y, np.asarray(traced.params.alpha), 1e5, 1e-3) > 1e-3
 
 
 def test_rbf_on_raw_features_in_float32():
@@ -136,9 +135,9 @@ def test_ill_conditioned_polynomials_end(dtype):
     X = np.array([[1, 80000], [2, 80000]], dtype)
     assert_array_equal(jl.fit(jl.kernel_svm(kernels.polynomial(2)), X, [0, 1]).predict(X), [0, 1])
     X, y = load_iris(return_X_y=True)
-    with warnings.catch_warnings(action="ignore", category=jl.ConvergenceWarning):
+    with pytest.warns(jl.ConvergenceWarning, match="steps ran out"):
         fit = jl.fit(jl.kernel_svm(kernels.polynomial(7, 4000)), X.astype(dtype), y == 2)
-    assert not fit.converged or (fit.predict(X) == (y == 2)).all()
+    assert fit.status == jl.Status.MAX_STEPS and np.isfinite(fit.params.alpha).all()
 
 
 def test_an_undeclared_kink_is_not_called_converged():
