@@ -188,7 +188,7 @@ def _is_unsettled(solution: Solution, options: Options) -> bool:
         return False
     if solution.status == Status.MAX_STEPS:
         return options.max_steps is None
-    return bool(solution.fragile) or solution.status != Status.CONVERGED
+    return bool(solution.fragile or solution.status != Status.CONVERGED)
 
 
 def report(solution: Solution, options: Options) -> None:

@@ -87,7 +87,7 @@ class Data(Module):
         return jnp.ones(len(self), self.X.dtype) if self.weights is None else self.weights
 
     @property
-    def present(self) -> Array | None:
+    def present(self) -> Any:
         """The rows that have weight or are idle; `None` for all."""
         if self.weights is None:
             return None

@@ -18,8 +18,8 @@ def deal_groups(groups: Array, used: Array, y: Any, key: Any, *, count: int, cla
     """
     n = len(groups)
     index = jnp.unique(groups, return_inverse=True, size=n)[1].reshape(n)
-    rows = jnp.zeros((n, classes), "float32").at[index, 0 if y is None else y]
-    rows = rows.add(used.astype("float32"), mode="drop")
+    cells = jnp.zeros((n, classes), "float32").at[index, 0 if y is None else y]
+    rows = cells.add(used.astype("float32"), mode="drop")
     shares, present = rows / rows.sum(0, keepdims=True).clip(1), rows.any(1)
     order = shuffled_rows(present, key)
     order = order[jnp.argsort(-shares.max(1)[order], stable=True)]

@@ -51,7 +51,7 @@ def _described_rule(equation: Any, orders: int) -> Hashable:
 
     shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in inputs]  # type: ignore[attr-defined]
     # A rule that cannot be traced raises its own error in a fit that needs it.
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), jax.numpy_dtype_promotion("standard"):
         return _described(jax.make_jaxpr(pulled)(*shapes), orders - 1)
     return None
 
@@ -93,12 +93,13 @@ def _described(closed: Any, orders: int) -> Hashable:
     return *lines, tuple(map(atom, jaxpr.outvars))
 
 
-def _stays_literal(equation: Any, place: int) -> bool:
-    """Integers may be sizes or indices, and XLA computes a known power far faster."""
+def _stays(equation: Any, place: int) -> bool:
+    """Whether an input is no constant to lift.
+
+    Integers may be sizes or indices, and XLA computes a known power far faster.
+    """
     atom = equation.invars[place]
-    if not isinstance(atom, core.Literal):
-        return True
-    real = jnp.issubdtype(atom.aval.dtype, jnp.floating)
+    real = hasattr(atom, "val") and jnp.issubdtype(atom.aval.dtype, jnp.floating)
     return not real or (equation.primitive.name == "pow" and place == 1)
 
 
@@ -123,12 +124,12 @@ class Jaxpr:
         jaxpr, equations = closed.jaxpr, []
         numbers: dict[Any, list[tuple[Any, Any]]] = {}
         for equation in jaxpr.eqns:
-            inputs = list(equation.invars)
+            inputs: list[Any] = list(equation.invars)
             for place, atom in enumerate(inputs):
-                if not _stays_literal(equation, place):
+                if not _stays(equation, place):
                     inputs[place] = core.Var(atom.aval)
-                    kind = atom.aval.dtype, atom.aval.shape  # type: ignore[attr-defined]
-                    numbers.setdefault(kind, []).append((inputs[place], atom.val))  # type: ignore[attr-defined]
+                    kind = atom.aval.dtype, atom.aval.shape
+                    numbers.setdefault(kind, []).append((inputs[place], atom.val))
             equations.append(equation.replace(invars=inputs))
         # Numbers travel in one array for each dtype, because each argument takes time to send.
         packs = [np.array([v for _, v in pack], kind[0]) for kind, pack in numbers.items()]

@@ -51,7 +51,7 @@ def on_host(tree: PyTree) -> PyTree:
         if not isinstance(leaf.dtype, np.dtype):
             return leaf  # A key has no NumPy form.
         # Unlike the copy, this wait can be interrupted.
-        return np.asarray(leaf if leaf.is_ready() else leaf.block_until_ready())
+        return np.asarray(leaf.block_until_ready())
 
     return jax.tree.map(fetch, tree)
 

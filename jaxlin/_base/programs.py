@@ -21,12 +21,13 @@ from jaxlin._base.progress import off_the_clock
 from jaxlin._base.pytree import Static, is_transforming
 from jaxlin._base.staging import Call, Recorder, Stage, Staged
 
-MOST_EQUATIONS = 120_000
-"""In all the programs kept. Memory and mappings follow this count: it is about 70 whole fits."""
+MOST_EQUATIONS = 60_000
+"""In all the programs kept. Memory and mappings follow this count: it is about 30 whole fits."""
 _LEAST_COST = 50
 _UNCOMPILED_SHARE = 1 / 8
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _Cache:
@@ -60,7 +61,7 @@ _RUNNING: ContextVar[tuple[Sequence[Function], dict[Call, Stage]]] = ContextVar(
 
 
 class _Slot(NamedTuple):
-    index: int
+    place: int
 
 
 class _Arguments(NamedTuple):
@@ -127,7 +128,7 @@ class _Compiled:
         return result
 
 
-def _shape(leaf: Any) -> Hashable:
+def _shape(leaf: Any) -> Any:
     return (leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else type(leaf)
 
 
@@ -152,7 +153,7 @@ class program(Generic[P, R]):
         if not functions:
             return result
         return jax.tree.map(
-            lambda node: functions[node.value.index] if _is_slot(node) else node,
+            lambda node: functions[node.value.place] if _is_slot(node) else node,
             result,
             is_leaf=_is_slot,
         )

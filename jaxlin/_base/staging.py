@@ -66,7 +66,7 @@ class Staged(Function):
         vars(self).update(function=plain.function, interface=plain.interface, is_users=True)
         self.plain, self.slot, self.lookup = plain, slot, lookup
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def call(self, method: str | None, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs), is_function)

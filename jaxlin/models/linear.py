@@ -269,7 +269,7 @@ def _couples_rows(model: LinearModel, data: Data) -> Array:
 
 
 @program
-def _probed(kinks: Any, like: Array) -> tuple[Array, Array]:
+def _probed(kinks: Any, like: Any) -> tuple[Array, Array]:
     return kinks.probed(like)
 
 

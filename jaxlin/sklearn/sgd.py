@@ -90,7 +90,7 @@ class _Online(LinearAdapter):
         """The fit so far, with whatever `coef_` and `intercept_` hold now."""
         solution, coef = self._learnt._solution, self.coef_
         given = coef.toarray() if sparse.issparse(coef) else coef, self.intercept_
-        params = []
+        params: list[Any] = []
         for name, own, value in zip(("coef_", "intercept_"), solution.params, given, strict=True):
             if np.size(value) != own.size or not np.isfinite(value).all():
                 raise ValueError(f"{name} must hold {own.size} finite numbers, as it did")

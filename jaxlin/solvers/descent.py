@@ -115,7 +115,8 @@ class Stepper(NamedTuple):
 
         level, gradient, _ = self._envelope(x, rows)
         floor = jnp.asarray(self.land.floor, level.dtype)
-        return *self.optimizer.call("update", gradient, state, x, level, floor, searched), level
+        x, state = self.optimizer.call("update", gradient, state, x, level, floor, searched)
+        return x, state, level
 
     def landed(self, x: PyTree, rows: Array | None) -> PyTree:
         return self.land.settled(x, self._envelope(x, rows)[2])

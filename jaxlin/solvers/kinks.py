@@ -43,8 +43,8 @@ class Kinks(Module):
             w, other = scale * jnp.cos(1 + 2.4 * index), 3 * scale * jnp.sin(2 + 1.7 * index)
             step = jnp.full_like(w, length)
             found = term.prox(w, step)
-            halves = (term.prox(jnp.where(side, w, other), step) for side in (odd, ~odd))
-            apart = abs(jnp.where(odd, *halves) - found) <= tiny * (abs(w) + abs(found))
+            odds, evens = (term.prox(jnp.where(side, w, other), step) for side in (odd, ~odd))
+            apart = abs(jnp.where(odd, odds, evens) - found) <= tiny * (abs(w) + abs(found))
 
             def cost(v: Array) -> Array:
                 return term(v) + ((v - w) ** 2 / step).sum() / 2

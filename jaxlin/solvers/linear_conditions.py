@@ -59,8 +59,7 @@ class _Lifted(NamedTuple):
     inner: Any
     basis: Any
     outside: Array
-
-    is_singular = True
+    is_singular: bool = True
 
     def solve(self, rhs: Array) -> Array:
         rank, features = self.basis.spanning.shape

@@ -1,6 +1,7 @@
 """Any optax optimizer behind one interface, whatever form it wants its arguments in."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -35,6 +36,10 @@ def _as_vectors(state: optax.OptState, tree: PyTree) -> PyTree:
 def _overlaid(x: PyTree, own: PyTree, combine: Callable[[Any, Any], Any]) -> PyTree:
     """`combine` on the leaves that a part of the optimizer is in charge of."""
     return jax.tree.map(lambda a, b: a if type(b) is optax.MaskedNode else combine(a, b), x, own)
+
+
+def _averaged(state: contrib.ScheduleFreeState, x: Array, z: Array) -> Array:
+    return contrib.schedule_free_eval_params(state._replace(z=z), x)
 
 
 class _Adapter:
@@ -99,14 +104,9 @@ class _Adapter:
             return state[1]
         for sam in _states(contrib.SAMState, state):
             if sam.cache is not None:
-                midway = sam.steps_since_sync != 0
-                x = _overlaid(x, sam.cache, lambda a, b, at=midway: jnp.where(at, b, a))
+                x = _overlaid(x, sam.cache, partial(jnp.where, sam.steps_since_sync == 0))
         for free in _states(contrib.ScheduleFreeState, state):
-            x = _overlaid(
-                x,
-                free.z,
-                lambda a, z, own=free: contrib.schedule_free_eval_params(own._replace(z=z), a),
-            )
+            x = _overlaid(x, free.z, partial(_averaged, free))
         return x
 
 

@@ -41,7 +41,7 @@ class _Round(NamedTuple):
     least: Array
     first: Array
     idle: Array
-    count: Array
+    rounds: Array
 
 
 class _Springs(NamedTuple):
@@ -77,11 +77,11 @@ class _Springs(NamedTuple):
             size = jnp.sqrt(abs(jnp.vdot(self.inverse.solve(pushed), pushed)))
             best, least = select(~(size >= last.least), (x, size), (last.best, last.least))
             idle = jnp.where(size < 0.99 * last.least, 0, last.idle + 1)
-            return _Round(x, best, least, jnp.fmax(last.first, size), idle, last.count + 1)
+            return _Round(x, best, least, jnp.fmax(last.first, size), idle, last.rounds + 1)
 
         def goes_on(last: _Round) -> Array:
             coarse = last.least > jnp.finfo(rhs.dtype).eps ** 0.75 * last.first
-            return coarse & (last.idle < _PATIENCE) & (last.count < _MOST_ROUNDS)
+            return coarse & (last.idle < _PATIENCE) & (last.rounds < _MOST_ROUNDS)
 
         zeros, zero = jnp.zeros_like(rhs), jnp.zeros((), rhs.dtype)
         start = _Round(zeros, zeros, zero + jnp.inf, zero, jnp.int32(0), jnp.int32(0))

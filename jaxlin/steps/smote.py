@@ -36,7 +36,9 @@ def _largest(values: Array, k: int) -> Array:
     if uneven or groups < 4 * k:
         return lax.top_k(values, k)[1]
     best = lax.top_k(values.reshape(-1, _GROUP, groups).max(1), k)[1]
-    places = (best[:, :, None] + groups * jnp.arange(_GROUP)[None, None]).reshape(len(values), -1)
+    places = (best[:, :, None] + groups * jnp.arange(_GROUP, dtype="int32")[None, None]).reshape(
+        len(values), -1
+    )
     return jnp.take_along_axis(places, lax.top_k(jnp.take_along_axis(values, places, 1), k)[1], 1)
 
 

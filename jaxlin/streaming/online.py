@@ -55,6 +55,9 @@ class Online(Module):
     reach: stochastic.Reach | None = None
     memory: recursive.Memory | None = None
 
+    def has_the_parts_of(self, other: "Online") -> bool:
+        return all((a is None) == (vars(other)[name] is None) for name, a in vars(self).items())
+
 
 def _by_steps(
     model: Model, data: Data, params: Linear, online: Online, batch: stochastic.Batch
@@ -121,7 +124,7 @@ def _advanced(
                 model, data, start, online.replace(memory=None), batch
             )
     state = state.replace(spread=spread, seen=seen + rows)
-    if jax.tree.structure(state) == jax.tree.structure(online):
+    if state.has_the_parts_of(online):
         params, state = select(empty, (start, online), (params, state))
     else:
         params = select(empty, start, params)

@@ -26,7 +26,7 @@ class Reach(NamedTuple):
 
     level: Array
     logs: Array
-    count: Array
+    terms: Array
 
     @classmethod
     def after(cls, before: "Reach | None", data: Data) -> "Reach":
@@ -46,14 +46,14 @@ class Reach(NamedTuple):
     def unit(self) -> Array:
         """About the standard deviation, if `y` is normal."""
         constant = abs(self.level).max() + jnp.where(self.level.any(), 0, 1).astype(self.logs.dtype)
-        return jnp.where(self.count > 0, 2 * jnp.exp(self.logs / self.count.clip(1)), constant)
+        return jnp.where(self.terms > 0, 2 * jnp.exp(self.logs / self.terms.clip(1)), constant)
 
 
 class Batch(NamedTuple):
     """What the machines of one call share."""
 
     order: Array
-    count: Array
+    used: Array
     """The rows in use, which come first in `order`."""
     size: int
     heaviness: Array
@@ -66,7 +66,7 @@ class Batch(NamedTuple):
 
 def _adagrad_norm(unit: Array, fresh: Array, batch: Batch) -> Optimizer:
     """Steps of `unit * gradient / sqrt(sum of squared norms so far)` (Ward, Wu and Bottou 2019)."""
-    share = jnp.minimum(batch.count, batch.size).astype(unit.dtype) / batch.size
+    share = jnp.minimum(batch.used, batch.size).astype(unit.dtype) / batch.size
 
     def update(gradient: PyTree, total: Array, params: PyTree = None) -> tuple[PyTree, Array]:
         # A batch of few rows counts for less than a full one.
@@ -109,7 +109,7 @@ def descended(
     problem = model.plain_problem(data, params, Options())
     _, mean, variance = batch.spread
     land = standardised.landscape(problem, mean - problem.design.centre, variance, moves)
-    order, count, size = batch.order, batch.count, min(batch.size, len(batch.order))
+    order, count, size = batch.order, batch.used, min(batch.size, len(batch.order))
     # A short last batch is filled up from the first, or its penalty would outweigh its loss.
     places = jnp.arange(-(-len(order) // size) * size, dtype=count.dtype)
     batches = order[jnp.where(count > size, places % count, places)].reshape(-1, size)
