@@ -57,7 +57,7 @@ def test_large_labels_come_back_under_jit(classes):
 @pytest.mark.parametrize("form", [np.asarray, pd.Series, lambda y: y - y[0]])
 def test_a_missing_date_is_no_label(form):
     y = np.array(["2020", "2021"], "datetime64[s]")[LABELS * 1]
-    y[7] = np.datetime64("NaT")
+    y[7] = np.datetime64("NaT", "s")
     with pytest.raises(ValueError, match=r"missing value.*row 7"):
         jl.fit(LOGISTIC, X, form(y))
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxlin._base.jaxprs import Body
 from jaxlin._base.mesh import on_host
 from jaxlin._base.pytree import is_traced, is_transforming
 
@@ -31,7 +32,7 @@ def in_float64(function: Callable[[], Any]) -> Any:
         jaxpr = traced.jaxpr.replace(constvars=[], invars=traced.jaxpr.constvars)
         outputs = _scope.bind(
             *traced.consts,
-            jaxpr=jaxpr,
+            body=Body(jaxpr),
             avals=tuple(traced.out_avals),
         )
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
@@ -95,10 +96,6 @@ def restored(tree: Any, remainders: list[Any]) -> Any:
     return jax.tree.map(whole, tree)
 
 
-def _run(jaxpr: Any) -> Run:
-    return lambda *inputs: jax.core.eval_jaxpr(jaxpr, (), *inputs)
-
-
 def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:
     """`run` as a function of the free inputs alone."""
 
@@ -112,45 +109,45 @@ def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:
 
 
 @_scope.def_impl
-def _evaluate(*inputs: Any, jaxpr: Any, avals: Any) -> Sequence[Any]:
+def _evaluate(*inputs: Any, body: Body, avals: Any) -> Sequence[Any]:
     with jax.enable_x64(True):
-        return _run(jaxpr)(*inputs)
+        return body.run(*inputs)
 
 
-def _lower(context: Any, *inputs: Any, jaxpr: Any, avals: Any) -> Any:
+def _lower(context: Any, *inputs: Any, body: Body, avals: Any) -> Any:
     with jax.enable_x64(True):
-        return mlir.lower_fun(_run(jaxpr), multiple_results=True)(context, *inputs)
+        return mlir.lower_fun(body.run, multiple_results=True)(context, *inputs)
 
 
-def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, jaxpr: Any, avals: Any) -> Any:
-    batched = jax.vmap(_run(jaxpr), in_axes=tuple(axes))
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, body: Body, avals: Any) -> Any:
+    batched = jax.vmap(body.run, in_axes=tuple(axes))
     return in_float64(lambda: batched(*inputs)), [0] * len(avals)
 
 
-def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, avals: Any) -> Any:
+def _jvp(inputs: Sequence[Any], tangents: Sequence[Any], *, body: Body, avals: Any) -> Any:
     free = [not isinstance(tangent, ad.Zero) for tangent in tangents]
     values = [x for x, is_free in zip(inputs, free, strict=True) if is_free]
     moving = [tangent for tangent in tangents if not isinstance(tangent, ad.Zero)]
-    outputs, push = in_float64(lambda: jax.linearize(_restrict(_run(jaxpr), inputs, free), *values))
+    outputs, push = in_float64(lambda: jax.linearize(_restrict(body.run, inputs, free), *values))
     real = [jax.numpy.issubdtype(aval.dtype, jax.numpy.inexact) for aval in avals]
     pushed = iter(in_float64(lambda: [t for t, r in zip(push(*moving), real, strict=True) if r]))
     zeros = [ad.Zero(aval.to_tangent_aval()) for aval in avals]
     return outputs, [next(pushed) if r else zero for r, zero in zip(real, zeros, strict=True)]
 
 
-def _transpose(cotangents: Sequence[Any], *inputs: Any, jaxpr: Any, avals: Any) -> Any:
+def _transpose(cotangents: Sequence[Any], *inputs: Any, body: Body, avals: Any) -> Any:
     free = [ad.is_undefined_primal(x) for x in inputs]
     shapes = [x.aval for x in inputs if ad.is_undefined_primal(x)]
 
     def pull() -> Any:
-        transposed = jax.linear_transpose(_restrict(_run(jaxpr), inputs, free), *shapes)
+        transposed = jax.linear_transpose(_restrict(body.run, inputs, free), *shapes)
         return transposed([ad.instantiate_zeros(c) for c in cotangents])
 
     pulled = iter(in_float64(pull))
     return [next(pulled) if is_free else None for is_free in free]
 
 
-_scope.def_abstract_eval(lambda *inputs, jaxpr, avals: avals)
+_scope.def_abstract_eval(lambda *inputs, body, avals: avals)
 mlir.register_lowering(_scope, _lower)
 batching.primitive_batchers[_scope] = _batch
 ad.primitive_jvps[_scope] = _jvp

@@ -17,6 +17,16 @@ _DESCRIBED: WeakKeyDictionary[Any, dict[int, Hashable]] = WeakKeyDictionary()
 """JAX keeps the jaxprs of its own functions, so each is described only once."""
 
 
+class Body:
+    """A jaxpr as the parameter of a primitive of ours, into which JAX must not look."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.jaxpr = jaxpr
+
+    def run(self, *inputs: Any) -> Any:
+        return jax.core.eval_jaxpr(self.jaxpr, (), *inputs)
+
+
 def described_value(constant: Any) -> Hashable:
     if isinstance(constant, jax.core.Tracer):
         return object()
@@ -57,6 +67,7 @@ def _described_rule(equation: Any, orders: int) -> Hashable:
 
 
 def _described_parameter(value: Any, orders: int) -> Hashable:
+    value = value.jaxpr if isinstance(value, Body) else value
     if hasattr(value, "eqns"):
         known = _DESCRIBED.setdefault(value, {})
         if orders not in known:
@@ -170,5 +181,5 @@ def count_equations(jaxpr: Any) -> int:
     """With those of the loops, branches and functions that it holds."""
     if isinstance(jaxpr, tuple):
         return sum(map(count_equations, jaxpr))
-    equations = getattr(jaxpr, "eqns", ())
+    equations = getattr(jaxpr.jaxpr if isinstance(jaxpr, Body) else jaxpr, "eqns", ())
     return sum(1 + count_equations(tuple(each.params.values())) for each in equations)

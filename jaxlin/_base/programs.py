@@ -179,10 +179,9 @@ class program(Generic[P, R]):
         while call := _CACHE.get((key, "next")):
             key = key, stages[call].jaxpr
         if call is None:
-            jax.eval_shape(
-                lambda arrays: arguments.applied(self.body, arrays, functions, stages.__getitem__),
-                arrays,
-            )
+            with off_the_clock():
+                lookup = stages.__getitem__
+                jax.eval_shape(lambda a: arguments.applied(self.body, a, functions, lookup), arrays)
             key = first
             for call, stage in stages.items():
                 _CACHE.add((key, "next"), call, _LEAST_COST)
