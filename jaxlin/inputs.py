@@ -21,6 +21,7 @@ from jaxlin._base.arrays import (
 )
 from jaxlin._base.columns import Columns, find_columns, read_features
 from jaxlin._base.data import Data
+from jaxlin._base.functions import holds_users
 from jaxlin._base.labels import as_labels, find_classes
 from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.programs import program
@@ -157,16 +158,16 @@ def _fit_float32(weights: np.ndarray) -> bool:
     )
 
 
-def read_groups(groups: Any, n: int, name: str = "groups") -> Any:
+def read_groups(groups: Any, n: int, name: str = "groups", used: Any = None) -> Any:
     """Any labels, as numbers from 0."""
     values = _require_rows(name, as_array(name, groups).ravel(), n)
     if is_traced(values):
         return values
     values = np.asarray(values)
     gaps = [*map(is_missing, values)] if values.dtype == object else values != values
-    for row in np.flatnonzero(gaps)[:1]:
+    for row in np.flatnonzero(gaps if used is None else gaps & used)[:1]:
         raise ValueError(f"{name} has a missing value in row {row}")
-    values = values.astype(str) if values.dtype == object else values
+    values = np.array([*map(str, values)]) if values.dtype == object else values
     return np.unique(values, return_inverse=True)[1].astype(np.int32)
 
 
@@ -181,6 +182,7 @@ def read(
     whole: bool = True,
     *,
     groups: Any = None,
+    folds: Any = None,
     memory: int | None = None,
     others: Sequence[Any] = (),
 ) -> Inputs:
@@ -192,12 +194,14 @@ def read(
     if extras is not None and not isinstance(extras, Mapping):
         raise TypeError("extras must be a dict of arrays, each with one entry a row")
     named = {f"extras[{name!r}]": values for name, values in (extras or {}).items()}
-    require_aligned({"X": X, "y": y, "weights": weights, "groups": groups, **named})
+    require_aligned({"X": X, "y": y, "weights": weights, "groups": groups, "folds": folds, **named})
     X, used = as_native(X), None
     bare = isinstance(model, Bare)
+    if weights is not None and model.categorical is not None:
+        own, used = _read_weights(weights, count_rows(X))
+        used = own > 0 if is_traced(own) else used
     if columns is None and model.categorical is not None:
-        used = None if weights is None else _read_weights(weights, count_rows(X))[1]
-        columns = find_columns(X, model.categorical, used)
+        columns = find_columns(X, model.categorical, None if is_traced(used) else used)
     X, columns = read_features(X, columns or Columns(), used)
     if X.ndim != 2 and not (bare and X.ndim):
         raise ValueError(
@@ -231,7 +235,9 @@ def read(
         if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
             dtype = max(dtype, float_dtype(y))
     if not bare and np.ndim(y) == 1:
-        extras = {name: _without_column_axis(values) for name, values in extras.items()}
+        # A user's own loss may want the axis.
+        vectors = extras.keys() & {"exposure"} if holds_users(model) else extras
+        extras |= {name: _without_column_axis(extras[name]) for name in vectors}
     # Traced weights may leave out the rows that are not finite; the fit's status will tell.
     used = np.zeros(n, bool) if unknown else used
     for name, values in checked.items():
@@ -246,7 +252,7 @@ def read(
                 raise ValueError(f"the loss needs {condition}, which row {row} breaks")
     real_y = not bare and not model.target.has_classes
     gaps = model.for_columns(columns).gaps
-    groups = None if groups is None else read_groups(groups, n)
+    groups = None if groups is None else read_groups(groups, n, used=used)
     has_folds = any(getattr(each, "has_folds", False) for each in (model, *others))
     data = Data(X, y, weights, extras, groups if has_folds else None)
     return Inputs(data, dtype, classes, columns, used, real_y, gaps, groups, memory)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
 from jaxlin import inputs, penalties
 from jaxlin._base.arrays import cast, typed_data
@@ -15,6 +16,7 @@ from jaxlin._base.mesh import on_host
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import in_any_fit, is_traced, is_transforming
+from jaxlin._base.room import Need
 from jaxlin._base.sparse import dense
 from jaxlin.design import Design
 from jaxlin.models.linear import least_squares
@@ -29,6 +31,17 @@ class LeaveOneOut(NamedTuple):
     """(strengths, rows) or (strengths, rows, targets): each from the fit without that row."""
     best: Array
     """The strength of least error."""
+
+
+def _orthogonal(coordinates: Array, weights: Array, values: Array, intercept: bool) -> Array:
+    """Rounding mixes the long axes into the short ones, and this takes them out again."""
+    if intercept:
+        coordinates -= matmul(weights, coordinates)[None] / weights.sum()
+    lengths = jnp.sqrt(values)[None]
+    units = coordinates / lengths
+    gram = matmul(units.T, weights[:, None] * units)
+    lower = jnp.linalg.cholesky(gram + jnp.diag(jnp.diagonal(gram) == 0).astype(gram.dtype))
+    return solve_triangular(lower, units.T, lower=True).T * lengths
 
 
 def _spectrum(X: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -60,6 +73,8 @@ def _leave_one_out(
         X = X - data.centre()[None]
         X, centred = (a - matmul(weights, a)[None] / total for a in (X, y))
     values, coordinates, real = _spectrum(X, weights)
+    if len(X) <= X.shape[1]:
+        coordinates = _orthogonal(coordinates, weights, values, intercept)
     if strengths is None:
         variances = lax.stop_gradient(jnp.where(real, values, values[0]) / total)
         least = jnp.where(variances > 1e-12 * variances[0], variances, variances[0]).min()
@@ -105,6 +120,9 @@ def left_out(
     grid = None if count else penalties.l2(strengths).strength
     if not count and not is_traced(grid) and not np.all(grid):
         raise ValueError("strengths must be positive")
+    outputs = (count or len(grid)) * given.data.y.size
+    way_out = "try fewer strengths or targets at once"
+    Need(f"{outputs:,} predictions", 3 * 8 * outputs, way_out).require()
     # One less the leverage cancels, so a direct call does not settle for float32.
     dtype = given.dtype if is_transforming() else np.dtype(np.float64)
 

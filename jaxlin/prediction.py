@@ -112,6 +112,8 @@ class FlatRule(NamedTuple):
     structure: Any
     leaves: list[Any]
     batch_axes: int
+    scores: int
+    """For each row."""
 
     @classmethod
     def of(cls, rule: Rule) -> "FlatRule":
@@ -119,7 +121,8 @@ class FlatRule(NamedTuple):
         if not is_transforming():
             with jax.set_mesh(None):
                 leaves = jax.device_put(leaves)
-        return cls(structure, leaves, np.ndim(rule.status))
+        scores = np.size(rule.status) * rule.model.target.size
+        return cls(structure, leaves, np.ndim(rule.status), scores)
 
 
 @program
@@ -138,7 +141,8 @@ def _compiled(
 
 def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -> tuple[Any, bool]:
     """Pieces of a few sizes share compiled programs, and the copy of one stays in cache."""
-    count = -(-len(X) // max(_PIECE_ENTRIES * len(X) // X.size, _LEAST_PIECE_ROWS))
+    width = max(X.size // len(X), rule.scores)
+    count = -(-len(X) // max(_PIECE_ENTRIES // width, _LEAST_PIECE_ROWS))
     size, batch = -(-len(X) // count), (slice(None),) * rule.batch_axes
     rows = padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16)
 

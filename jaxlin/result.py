@@ -1,5 +1,6 @@
 """`Fit`: a trained model."""
 
+import warnings
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ from jaxlin._base.columns import Columns, read_features
 from jaxlin._base.float64 import computed_in, readable, remainders, restored
 from jaxlin._base.functions import holds_users
 from jaxlin._base.labels import Classes, to_labels
+from jaxlin._base.mesh import on_host
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, read_only, static
 from jaxlin._base.table import feature_names
 from jaxlin.models.base import Model
@@ -33,6 +35,11 @@ _READY: WeakKeyDictionary["Fit", dict[np.dtype, FlatRule]] = WeakKeyDictionary()
 
 def _own_copy(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) and leaf.flags.writeable else leaf
+
+
+def _numbers(constants: list[list[Array]]) -> np.ndarray:
+    reals = [a for a in jax.tree.leaves(constants) if jax.dtypes.issubdtype(a.dtype, np.floating)]
+    return np.unique(np.concatenate([[], *map(np.ravel, reals)]).astype(np.float32))
 
 
 def _shown(tree: PyTree) -> PyTree:
@@ -58,7 +65,7 @@ class Fit(Module):
     _dtype: np.dtype = static()
     _snapshot: Snapshot | None
     _remainders: list[Array] | None
-    """What float32 lacks of each float64 number in the rule. With x64 off, `jit` keeps no more."""
+    """What float32 lacks of each float64 number in `_exact`. With x64 off, `jit` keeps no more."""
 
     @classmethod
     def of(
@@ -78,21 +85,54 @@ class Fit(Module):
 
     def with_snapshot(self, snapshot: Snapshot | None) -> "Fit":
         fit = self.replace(_snapshot=snapshot)
-        return fit.replace(_remainders=remainders(fit._rule)) if self._dtype == np.float64 else fit
+        return fit.replace(_remainders=remainders(fit._exact)) if self._dtype == np.float64 else fit
+
+    @property
+    def _exact(self) -> tuple[Rule, PyTree, PyTree]:
+        return self._rule, self._solution.params, self._solution.state
+
+    def uncut(self) -> "Fit":
+        """In float64 again, if it was so before it passed through JAX with x64 off."""
+        if self._remainders is None:
+            return self
+        rule, params, state = restored(self._exact, self._remainders)
+        solution = cast(self._solution._replace(params=params, state=state), self._dtype)
+        return self.replace(
+            fitted_model=rule.model,
+            _predictor=rule.predictor,
+            _snapshot=rule.snapshot,
+            _solution=solution,
+        )
 
     def with_constants(self, outline: list[str], constants: list[list[Array]]) -> "Fit":
         """With those that the user's functions had when it was stored, if they still fit."""
-        if self._snapshot is None or self._snapshot.outline != outline:
+        if self._snapshot is None or not outline:
             return self
-        return self.with_snapshot(self._snapshot.replace(constants=constants))
+        if self._snapshot.outline == outline:
+            return self.with_snapshot(self._snapshot.replace(constants=constants))
+        own, stored = map(_numbers, (self._snapshot.constants, constants))
+        if own.shape != stored.shape or not np.allclose(own, stored, 1e-6, 0, equal_nan=True):
+            warnings.warn(
+                "your functions do not compute what they did when this fit was stored, so it "
+                "predicts by them as they are now",
+                stacklevel=2,
+            )
+        return self
+
+    def __copy__(self) -> "Fit":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Fit":
+        return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self._snapshot is None:
             return super().__reduce_ex__(protocol)
         # A jaxpr cannot be pickled, so the user's functions are staged again.
-        fitted = Fitted(self.fitted_model, self._solution, self._predictor)
-        parts = self._given, fitted, self._classes, self._columns, self._row_shape
-        return _unpickled, (parts, self._snapshot.outline, self._snapshot.constants)
+        fit: Any = on_host(self).uncut()
+        fitted = Fitted(fit.fitted_model, fit._solution, fit._predictor)
+        parts = fit._given, fitted, fit._classes, fit._columns, fit._row_shape
+        return _unpickled, (parts, fit._snapshot.outline, fit._snapshot.constants)
 
     @property
     def model(self) -> Any:

@@ -120,7 +120,7 @@ def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys):
     main = threading.main_thread().ident
     threading.Timer(1.5, signal.pthread_kill, (main, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        endless(wrap, max_steps=2000)
+        endless(wrap, max_steps=10**6)
     assert "Fitting" in capsys.readouterr().err
     # The next fit is not affected, and the abandoned one has ended short of its steps.
     assert jl.fit(jl.logistic(l2=0.1), *problem(2)).converged

@@ -39,7 +39,7 @@ def require_aligned(named: dict[str, Any]) -> None:
     for name, index in indexed[1:]:
         first, reference = indexed[0]
         if (
-            len(index) == len(reference)
+            (len(index), index.nlevels) == (len(reference), reference.nlevels)
             and not index.equals(reference)
             and index.isin(reference).all()
             and reference.isin(index).all()
@@ -61,7 +61,9 @@ def _pandas_categorical(series: Any) -> Any:
 
 
 def declared_categories(vector: Any) -> list[Any]:
-    array = _pandas_categorical(vector)
+    array, native = _pandas_categorical(vector), getattr(vector, "to_native", lambda: None)()
+    if hasattr(getattr(native, "type", None), "index_type"):
+        return [value for chunk in native.chunks for value in chunk.dictionary.to_pylist()]
     return list(getattr(vector.dtype, "categories", ()) if array is None else array.categories)
 
 
@@ -83,7 +85,13 @@ def as_array(name: str, value: Any) -> Any:
         if (array := _pandas_categorical(value)) is not None:
             # By their codes, because pandas makes floats of integers that stand beside a gap.
             return np.fromiter([*array.categories, np.nan], object)[array.codes]
-        return np.where(missing, np.nan, np.array(value.to_list(), object))
+        # The other values are read as if there were no gap, so that they are spelt the same.
+        known, whole = (
+            as_array(name, value.drop_nulls().to_numpy()),
+            np.full(len(value), np.nan, object),
+        )
+        whole[~missing] = np.fromiter(known, object) if known.dtype.kind in "mM" else known
+        return whole
     if hasattr(value, "toarray"):
         require_room(
             f"{name} as a dense array",

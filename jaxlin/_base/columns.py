@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,12 @@ from jaxlin._base.arrays import (
     declared_categories,
     float_dtype,
     is_missing,
+    sparse,
     stacked_columns,
 )
+from jaxlin._base.float64 import computed_in
 from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.sparse import densified, is_sparse
 
 _INTERVAL = re.compile(r"([(\[])(-?\d+), (-?\d+)([)\]])")
 
@@ -60,14 +64,20 @@ class Columns(NamedTuple):
     """Whether a value outside the categories is an error."""
 
     def with_unknown_as_infinite(self, X: Any) -> Any:
-        """For a traced `X`, which cannot raise: such a row then predicts as any bad row does."""
+        """For a trace, which cannot raise: such a row is then treated as any bad row is."""
         for each in self.categories if self.strict else ():
-            column = X[:, each.position]
-            X = X.at[:, each.position].set(namespace(X).where(each.unknown(column), np.inf, column))
+            unknown = each.unknown(X[:, each.position])[:, None]
+            X = namespace(X).where(
+                unknown & (np.arange(X.shape[1]) == each.position)[None], np.inf, X
+            )
         return X
 
 
 def _vectors(X: Any, names: tuple[Any, ...] | None) -> tuple[list[Any], Any]:
+    if (is_sparse(X) or hasattr(X, "todense")) and not hasattr(X, "toarray"):
+        X = sparse(X)
+        X = computed_in(X.dtype, partial(densified, X))
+        X = X if is_traced(X) else np.asarray(X)
     frame = as_native(X)
     if not hasattr(frame, "columns"):
         array = as_array("X", frame)
@@ -90,7 +100,9 @@ def _holds_labels(vector: Any) -> bool:
 def _label(value: Any) -> Any:
     """A date or an interval as its text."""
     if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]").item()
+        coarse = value.astype("datetime64[us]")
+        value = coarse.item() if coarse == value else value
+    value = value.item() if isinstance(value, np.timedelta64) else value
     if isinstance(value, str | int | float) or is_missing(value):
         return value
     return value.item() if isinstance(value, np.number | np.bool_) else str(value)
@@ -98,13 +110,14 @@ def _label(value: Any) -> Any:
 
 def as_category_labels(vector: Any) -> list[Any]:
     array = np.asarray(as_array("X", vector))
-    values = (array.astype("datetime64[us]") if array.dtype.kind == "M" else array).tolist()
+    values = list(array) if array.dtype.kind == "M" else array.tolist()
     odd = {value: label for value in set(values) if (label := _label(value)) is not value}
     return [odd.get(value, value) for value in values] if odd else values
 
 
 def _in_order(labels: set[Any], vector: Any) -> tuple[Any, ...]:
-    place = {_label(value): k for k, value in enumerate(declared_categories(vector))}
+    declared = dict.fromkeys(map(_label, declared_categories(vector)))
+    place = {label: k for k, label in enumerate(declared)}
     return tuple(sorted(labels, key=lambda v: (place.get(v, 0), type(v) is str, v)))
 
 
@@ -173,9 +186,11 @@ def read_features(X: Any, columns: Columns, used: Any = None) -> tuple[Any, Colu
         _codes(titles[j], vector, coded[j]) if j in coded else as_numbers(titles[j], vector)
         for j, vector in enumerate(vectors)
     ]
-    if is_traced(numbers):
+    if is_traced((numbers, used)):
         X = namespace(numbers).stack(numbers, axis=1)
-        return columns.with_unknown_as_infinite(X.astype(float_dtype(X))), columns
+        return columns.with_unknown_as_infinite(X.astype(float_dtype(X))), columns._replace(
+            names=names
+        )
     for each in columns.categories if columns.strict else ():
         if each.position < len(numbers):
             unknown = each.unknown(np.asarray(numbers[each.position], float))

@@ -34,6 +34,12 @@ def filled(tree: PyTree, keep: Array) -> PyTree:
     return jax.tree.map(lambda a: jnp.where(per_row(keep, a), a, take_rows(a, first)), tree)
 
 
+def is_plausible(array: Array, used: Array) -> Array:
+    """Whether each row is finite, and not far larger than those in use."""
+    sizes = abs(lax.stop_gradient(array)).reshape(len(array), -1).sum(1)
+    return sizes <= _JUNK * (1 + jnp.where(used, sizes, 0).max())
+
+
 def finite_rows(array: Any) -> Array:
     if is_matrix(array):
         return array.finite_rows()
@@ -100,8 +106,8 @@ class Data(Module):
             if is_sparse(array):
                 sizes = array.mapped(jnp.abs) @ jnp.ones(array.shape[1], array.dtype)
             else:
-                sizes = abs(jnp.asarray(array, X.dtype)).reshape(len(array), -1).sum(1)
-            idle &= sizes <= _JUNK * (1 + jnp.where(used, sizes, 0).max())
+                sizes = jnp.asarray(array, X.dtype)
+            idle &= is_plausible(sizes, used)
         return self.replace(idle=idle)
 
     def take(self, rows: Array) -> Self:
@@ -169,21 +175,25 @@ class Data(Module):
 
     def centre_and_spread(self) -> Array:
         """Of dense rows: `centre`, and the range of the middle half of that sample."""
-        rows = Data(lax.stop_gradient(self.X), None, self.weights)
+        ordered = self.ordered_sample(sample_places(len(self)))
+        middle, quarter = len(ordered) // 2, len(ordered) // 4
+        return jnp.stack([ordered[middle], ordered[-1 - quarter] - ordered[quarter]])
+
+    def ordered_sample(self, places: np.ndarray) -> Array:
+        """Each column sorted, of the rows at these places, from 0 to 1, among those in use."""
+        rows, where = Data(lax.stop_gradient(self.X), None, self.weights), places.astype(np.float32)
         if count_shards(rows) == 1:
-            return rows._quartiles()
-        each, sizes = by_shard(lambda some: (some._quartiles(), (some.counts > 0).sum()), rows)
+            return rows._ordered(where)
+        each, sizes = by_shard(lambda some: (some._ordered(where), (some.counts > 0).sum()), rows)
         return take_rows(each, sizes.argmax())
 
-    def _quartiles(self) -> Array:
-        where = sample_places(len(self)).astype(np.float32)
+    def _ordered(self, where: np.ndarray) -> Array:
         rows: Any
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:
             rank = jnp.cumsum(self.weights > 0)
             places = (where * rank[-1].astype(where.dtype)).astype(rank.dtype)
-            method = "compare_all" if len(self) < 512 else "scan"
+            method = "compare_all" if len(self) * len(where) < 2**13 else "scan"
             rows = jnp.searchsorted(rank, places, side="right", method=method)
-        ordered, quarter = lax.sort(take_rows(self.X, rows), dimension=0), len(where) // 4
-        return jnp.stack([ordered[len(where) // 2], ordered[-1 - quarter] - ordered[quarter]])
+        return lax.sort(take_rows(self.X, rows), dimension=0)

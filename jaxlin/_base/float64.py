@@ -6,17 +6,19 @@ the traced function and enters the block again in each of its rules.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxlin._base.jaxprs import Body
 from jaxlin._base.mesh import on_host
-from jaxlin._base.pytree import is_traced, is_transforming
+from jaxlin._base.pytree import is_traced, is_transforming, select
 
 Run = Callable[..., Sequence[Any]]
 
@@ -106,6 +108,40 @@ def _restrict(run: Run, inputs: Sequence[Any], free: Sequence[bool]) -> Run:
         )
 
     return restricted
+
+
+def differentiated_in_float64(
+    value: Any, function: Callable[[Any], Any], inputs: Any, anchor: Any
+) -> Any:
+    """`value` or, once a derivative is taken, `function(inputs)` in float64 and then rounded.
+
+    Args:
+        anchor: a flag that `vmap` batches if it batches any input.
+    """
+    leaves, structure = jax.tree.flatten(inputs)
+
+    def widened(leaf: Any) -> Any:
+        return jnp.asarray(leaf, np.float64) if _is_real(leaf) else leaf
+
+    @jax.custom_jvp
+    def chosen(leaves: list[Any], value: Any, anchor: Any) -> Any:
+        # Under vmap, a result must be batched wherever that of its rule is.
+        return select(anchor, value, value)
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        leaves, value, anchor = primals
+
+        def rounded(leaves: Sequence[Any]) -> Any:
+            precise = function(jax.tree.unflatten(structure, map(widened, leaves)))
+            result = jax.tree.map(lambda a, like: a.astype(like.dtype), precise, value)
+            return select(anchor, result, result)
+
+        free = [type(t) is not SymbolicZero and _is_real(t) for t in tangents[0]]
+        run = _restrict(lambda *leaves: in_float64(lambda: rounded(leaves)), leaves, free)
+        return jax.jvp(run, [*compress(leaves, free)], [*compress(tangents[0], free)])
+
+    chosen.defjvp(rule, symbolic_zeros=True)
+    return chosen(leaves, value, anchor)
 
 
 @_scope.def_impl

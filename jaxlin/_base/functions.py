@@ -57,7 +57,9 @@ class Function:
         return not str(getattr(self.function, "__module__", "")).startswith("jaxlin.")
 
     def call(self, method: str | None, /, *args: Any, **kwargs: Any) -> Any:
-        """Calls the named method or, for `None`, the function itself."""
+        """Calls the named method or, for `None`, the function. A class's instance comes first."""
+        if method is not None and isinstance(self.function, type):
+            return getattr(args[0], method)(*args[1:], **kwargs)
         target = self.function if method is None else getattr(self.function, method)
         return target(*args, **kwargs)
 

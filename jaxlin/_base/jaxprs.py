@@ -39,7 +39,8 @@ def described_value(constant: Any) -> Hashable:
 def _described_rule(equation: Any, orders: int) -> Hashable:
     """What a custom derivative computes, which shows only when it is taken."""
     body = equation.params["call_jaxpr"].jaxpr
-    if not orders or _JAX_FOLDER in body.debug_info.func_src_info:
+    rule = equation.params.get("jvp_jaxpr_fun")
+    if not orders or (rule and _JAX_FOLDER in rule.debug_info.func_src_info):
         return None
     inputs = [core.Var(atom.aval) for atom in equation.invars]
     outputs = [core.Var(atom.aval) for atom in equation.outvars]

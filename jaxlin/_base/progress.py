@@ -86,3 +86,10 @@ def off_the_clock() -> Iterator[None]:
             for clock in Clock._running:
                 clock.started = min(clock.started + time.monotonic() - began, time.monotonic())
         _COMPILING.pop()
+
+
+class Ticker(Clock):
+    """Keeps a bar's time running while the first of its long steps has yet to end."""
+
+    def _show(self) -> None:
+        self.what.refresh()

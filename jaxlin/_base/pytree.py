@@ -1,6 +1,7 @@
 """The pytree base class of models, losses, penalties and kernels."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -220,15 +221,20 @@ class Module:
 
 def _staged(kind: type, name: str) -> Callable[..., Any]:
     """A user's method, whose calls go through the instance's code, which a program may stage."""
-    method = getattr(kind, name)
+    method = vars(definer(kind, name))[name]
+    # A static method, or a callable that is no function, does not take the instance.
+    bound = getattr(method, "__get__", lambda *_: method)
 
-    @wraps(method)
+    @wraps(getattr(kind, name))
     def staged(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         code = vars(self).get(_CODE)
         if code is None or type(code) is Function:
-            return method(self, *args, **kwargs)
+            return bound(self, type(self))(*args, **kwargs)
         return code.call(name, self, *args, **kwargs)
 
+    own = inspect.signature(bound(object.__new__(kind), kind))
+    instance = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)
+    vars(staged)["__signature__"] = own.replace(parameters=[instance, *own.parameters.values()])
     return staged
 
 

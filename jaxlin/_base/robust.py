@@ -1,12 +1,16 @@
 """Typical values, which a few rows cannot move however large they are."""
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data
 
-OUTLYING = 30
+_OUTLYING = 30
 """A value is an outlier if it is this many median deviations from the median."""
+_MOST_SAMPLED, _LEAST_SHARE = 511, 0.1
 
 
 def weighted_median(values: Array, weights: Array) -> Array:
@@ -16,23 +20,36 @@ def weighted_median(values: Array, weights: Array) -> Array:
     return values[order[jnp.stack(middle)]].mean()
 
 
-def rough_median(values: Array, used: Array) -> Array:
-    """Of each column, over a sample of the rows in use, which spares a sort."""
+def rough_quantile(values: Array, used: Array, level: Any = 0.5) -> Array:
+    """Of each column, over a sample of the rows in use, which spares a long sort."""
     rows = Data(values.reshape(len(values), -1), None, used.astype(values.dtype))
-    return rows.centre().reshape(values.shape[1:])
+    count = min(len(values), _MOST_SAMPLED) | 1
+    # At uneven steps, because outliers may recur, as on one day of each week.
+    places = (np.arange(count) + np.random.default_rng(0).uniform(0.01, 0.99, count)) / count
+    index = jnp.round(level * (count - 1)).astype(jnp.int32)
+    return rows.ordered_sample(places)[index].reshape(values.shape[1:])
 
 
-def median_and_deviation(y: Array, used: Array) -> tuple[Array, Array]:
-    """The median of `y`, and the median distance from it of the values that differ from it."""
-    centre = rough_median(y, used)
-    apart = abs(y - centre[None]).reshape(len(y), -1).max(1)
-    varies = used & (apart > 0)
-    typical = jnp.where(varies.any(), rough_median(apart, varies), abs(centre).max())
-    return centre, typical
+class Bulk(NamedTuple):
+    """Where the values of `y` that are no outliers lie."""
 
+    centre: Array
+    deviation: Array
+    """A typical distance from it, among the values that differ from it."""
 
-def winsorised(y: Array, used: Array) -> Array:
-    """`y` with its outliers pulled in, for measuring its size."""
-    centre, deviation = median_and_deviation(y, used)
-    distance = OUTLYING * deviation
-    return jnp.clip(y, (centre - distance)[None], (centre + distance)[None])
+    @classmethod
+    def of(cls, y: Array, used: Array, level: Any = 0.5) -> "Bulk":
+        """About a quantile. Far from the median, it may lie among fewer than half of the rows."""
+        centre = rough_quantile(y, used, level)
+        apart = abs(y - centre[None]).reshape(len(y), -1).max(1)
+        varies, share = used & (apart > 0), jnp.minimum(level, 1 - level).clip(_LEAST_SHARE)
+        typical = rough_quantile(apart, varies, share) * (0.5 / share).astype(y.dtype)
+        return cls(centre, jnp.where(varies.any(), typical, abs(centre).max()))
+
+    def winsorised(self, y: Array) -> Array:
+        """`y` with its outliers pulled in, for measuring its size."""
+        distance = _OUTLYING * self.deviation
+        return jnp.clip(y, (self.centre - distance)[None], (self.centre + distance)[None])
+
+    def outliers(self, y: Array) -> Array:
+        return abs(y - self.centre[None]).reshape(len(y), -1).max(1) > _OUTLYING * self.deviation

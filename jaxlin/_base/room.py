@@ -14,9 +14,11 @@ class Need(NamedTuple):
     bytes: int
     way_out: str
 
-    def require(self, room: int) -> None:
-        if self.bytes > room:
+    def require(self, room: int | None = None) -> None:
+        """`room` is `None` for a job that has no `memory` setting."""
+        limit, setting = room or DEFAULT_ROOM, ", or allow more with memory=" if room else ""
+        if self.bytes > limit:
             raise ValueError(
                 f"{self.what} would take about {self.bytes / 2**30:,.2f} GiB, past the limit of "
-                f"{room / 2**30:,.2f} GiB: {self.way_out}, or allow more with memory="
+                f"{limit / 2**30:,.2f} GiB: {self.way_out}{setting}"
             )

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.functions import Function, is_function
+from jaxlin._base.functions import Function, is_function, with_functions
 from jaxlin._base.jaxprs import Jaxpr, described_value
 from jaxlin._base.precision import full_precision
 
@@ -75,7 +75,9 @@ class Staged(Function):
         if jaxpr.extra is not None:
             return self.plain.call(method, *args, **kwargs)
         arrays = [a for a, kind in zip(leaves, arguments, strict=True) if type(kind) is _Array]
-        return jaxpr(constants, arrays)
+        # A method may return its own instance, whose code must stay staged.
+        staged = {leaf.plain: leaf for leaf in leaves if isinstance(leaf, Staged)}
+        return with_functions(lambda code: staged.get(code, code), jaxpr(constants, arrays))
 
 
 jax.tree_util.register_static(Staged)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._base.arrays import as_numbers, float_dtype
+from jaxlin._base.arrays import as_numbers, float_dtype, require_aligned
 from jaxlin._base.labels import to_labels
 from jaxlin._base.pytree import is_traced, namespace
 from jaxlin._base.table import Table
@@ -136,6 +136,7 @@ def risk_bands(
     """
     if is_traced((scores, y, weights)):
         raise TypeError("risk_bands makes a table on the host: call it outside jit, vmap and grad")
+    require_aligned({"scores": scores, "y": y, "weights": weights})
     tops, scores = _band_tops(bands), as_numbers("scores", as_rows("scores", scores))
     if scores.ndim != 1:
         raise ValueError(f"scores must hold one number a row, got shape {scores.shape}")

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._base.arrays import as_array, as_floats, as_numbers, require_aligned, require_finite
-from jaxlin._base.data import per_row
+from jaxlin._base.data import is_plausible, per_row
 from jaxlin._base.pytree import is_traced, namespace
 
 MOST_COMPARED = 32
@@ -155,8 +155,13 @@ class Given(NamedTuple):
         valid, weights = keep.all(), None
         if self.weights is not None:
             weights = jnp.asarray(as_floats(self.weights, dtype))
+            idle = keep & (weights == 0)
             keep &= (weights > 0) & (weights < np.inf)
             valid = (keep | (weights == 0)).all() & keep.any()
+            # A row of weight 0 that could be real stays, for the derivative in its weight.
+            for array in (self.y, self.output):
+                idle &= is_plausible(jnp.asarray(as_floats(array, dtype)), keep)
+            keep |= idle
             # Weights of 1 keep an invalid result's gradient at 0, where 0 / 0 would make it NaN.
             weights = jnp.where(valid, jnp.where(keep, weights, 0), 1)
 

@@ -60,7 +60,7 @@ class Measure(Module):
             key: tuple(np.asarray(value).tolist()) if key == _LABELS else value
             for key, value in (defaults | options).items()
             if key in (*_POSITIVE, _LABELS) and value is not None
-            if value is not inspect.Parameter.empty
+            if value is not inspect.Parameter.empty and (key != _LABELS or np.ndim(value) == 1)
         }
         return cls(given, tuple(keywords.items()), name, needs, greater)
 
@@ -108,12 +108,12 @@ class Measure(Module):
                 )
             keywords[name] = weights
         value = self.function(y, output, **keywords)
-        if np.shape(value) != ():
+        if np.size(value) != 1:
             raise ValueError(
                 f"the metric {self.name} must give one number, but gave shape {np.shape(value)}: "
                 "average it, or pass one metric for each entry"
             )
-        return value
+        return value[(0,) * np.ndim(value)] if np.ndim(value) else value
 
     def __repr__(self) -> str:
         return self.name

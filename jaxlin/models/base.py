@@ -45,7 +45,10 @@ class Model(Module):
 
     target: Target
 
-    staged = ("zeros", "objective", "decision_function", "link", "learn", "transform", "terms")
+    staged = (
+        *("zeros", "objective", "decision_function", "link"),
+        *("learn", "transform", "terms", "adapted", "prepared"),
+    )
 
     shares_rows: ClassVar[bool] = False
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxlin._base.data import Data
 from jaxlin._base.pytree import PyTree, number
-from jaxlin._base.robust import winsorised
+from jaxlin._base.robust import Bulk
 from jaxlin._base.target import Target
 from jaxlin.kernels import Kernel, as_kernel
 from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
@@ -24,7 +24,7 @@ def ceiling(C: Any, data: Data) -> Array:
 
 def _centred_target(data: Data) -> tuple[Array, Array, Array]:
     """`y` less its mean, that mean, and its spread; both with the outliers pulled in."""
-    y = winsorised(data.y, data.counts > 0)
+    y = Bulk.of(data.y, data.counts > 0).winsorised(data.y)
     mean = jnp.average(y, weights=data.counts)
     spread = jnp.average(abs(y - mean), weights=data.counts)
     return data.y - mean, mean, jnp.where(spread > 0, spread, 1)

@@ -131,7 +131,7 @@ def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
 def _moved(
     model: Thresholded, data: Data, whole: Solution, folds: Any, options: Options
 ) -> Solution:
-    data = model.target.indexed(data).replace(idle=None)
+    data = model.target.indexed(data)
     data = data.replace(X=jnp.zeros((len(data), 0), data.X.dtype)).cleaned()
     if model.metric is None:
         totals = model.target.class_totals(data)

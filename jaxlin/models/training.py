@@ -8,6 +8,8 @@ from jax import Array, lax
 
 from jaxlin._base.arrays import without_gaps
 from jaxlin._base.data import Data
+from jaxlin._base.float64 import differentiated_in_float64
+from jaxlin._base.functions import holds_users
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, select
@@ -67,6 +69,12 @@ def _with_derivatives(
     return solution._replace(params=params, objective=objective, details=details, state=None)
 
 
+def _can_widen(model: "Model", solution: Solution) -> bool:
+    """The user's functions are staged for one dtype, and a TPU has no float64."""
+    is_narrow = solution.objective.dtype == jnp.float32
+    return is_narrow and not holds_users(model) and jax.default_backend() != "tpu"
+
+
 def solved(
     model: "Model", raw: Data, problem: Problem, options: Options, valid: Array, state: PyTree
 ) -> Solution:
@@ -85,6 +93,11 @@ def solved(
         return solution
     if not options.differentiable:
         return solution._replace(state=None)
+    if problem.has_delicate_support and _can_widen(model, solution):
+        value = lax.stop_gradient(solution._replace(state=None))
+        inputs = model, raw, options, value.params if problem.given is None else problem.given
+        anchor = valid & (solution.status >= 0)
+        return differentiated_in_float64(value, lambda own: train(*own, None), inputs, anchor)
     sharp = solver.sharpened(problem, options, found)
     return _with_derivatives(model, raw, options, *lax.stop_gradient((solution, sharp)))
 

@@ -132,6 +132,7 @@ def cross_validate(
         weights,
         extras,
         groups=groups,
+        folds=folds,
         memory=settings.get("memory"),
         others=[*named.values()],
     )

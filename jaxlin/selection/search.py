@@ -124,6 +124,7 @@ def grid_search(
         weights,
         extras,
         groups=groups,
+        folds=folds,
         memory=settings.get("memory"),
         others=[*named.values(), *models[1:]],
     )

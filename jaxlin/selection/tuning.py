@@ -97,7 +97,15 @@ def tune(
         raise TypeError("a model with no target has no held-out loss of its own: pass loss=")
     judge = _Loss(loss, first if first.target.kind == "real" else None)
     given = inputs.read(
-        first, X, y, weights, extras, groups=groups, memory=settings.get("memory"), others=[judge]
+        first,
+        X,
+        y,
+        weights,
+        extras,
+        groups=groups,
+        folds=folds,
+        memory=settings.get("memory"),
+        others=[judge],
     )
     given.require_finite_features()
     split = read_folds(given, first.target, folds, groups, key, True)

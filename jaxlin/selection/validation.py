@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlin._base.data import Data
 from jaxlin._base.float64 import readable
-from jaxlin._base.progress import progress_bar
+from jaxlin._base.progress import Ticker, progress_bar
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
 from jaxlin.fitting import fitted_to
 from jaxlin.inputs import Inputs
@@ -79,7 +79,8 @@ class _Validation(Composite):
     ) -> Fitted:
         total = sum(batch.settings.size for batch in self.batches) * len(self.folds.train)
         data, outcomes = jax.device_put(labelled(self, data)), []
-        with progress_bar(total, "fit", False if is_transforming() else progress) as bar:
+        progress = False if is_transforming() else progress
+        with progress_bar(total, "fit", progress) as bar, Ticker(bar, progress):
 
             def finish(outcome: Outcome, folds: np.ndarray) -> Outcome:
                 bar.update(outcome.status.size)

@@ -68,6 +68,11 @@ def warn_of(status: Any) -> None:
         warnings.warn(jl.Status(code).message, ConvergenceWarning, stacklevel=2)
 
 
+def merged(X: Any) -> Any:
+    """With a sparse matrix's repeated entries as `toarray` has them."""
+    return without_repeats(X) if issparse(X) else X
+
+
 def key_from(random_state: Any) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
 
@@ -93,8 +98,7 @@ class Adapter(BaseEstimator):
         )
 
     def _validated(self, *arrays: Any, **checks: Any) -> Any:
-        X = without_repeats(arrays[0]) if issparse(arrays[0]) else arrays[0]
-        return validate_data(self, X, *arrays[1:], **_FEATURES | checks)
+        return validate_data(self, merged(arrays[0]), *arrays[1:], **_FEATURES | checks)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         X, y = self._validated(X, y, **checks)

@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import _raise_for_params, process_routing
 from sklearn.utils.validation import _check_method_params
 
 import jaxlin as jl
+from jaxlin._base.room import Need
 from jaxlin.sklearn._base import Rows, quietly, warn_of
 from jaxlin.sklearn._linear import LinearAdapter
 
@@ -49,6 +50,9 @@ class Searching(LinearAdapter):
     def _folds(self, X: Any, y: np.ndarray, metadata: Metadata) -> list[Fold]:
         splitter, every = check_cv(self.cv, y, classifier=is_classifier(self)), np.arange(len(y))
         splits = splitter.split(X, y, **metadata.for_splitter)
+        # Groups, which some splitters need for their count, make fewer folds than rows.
+        count = 1 if metadata.for_splitter else splitter.get_n_splits(X, y)
+        Need(f"{count:,} folds of {len(y):,} rows", 8 * count * len(y), "use fewer").require()
         return [Fold(every[train], every[test]) for train, test in splits]
 
     def _path(self, model: Any, rows: Rows, strengths: np.ndarray) -> Path:

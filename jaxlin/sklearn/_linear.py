@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 import jaxlin as jl
-from jaxlin.sklearn._base import Adapter, Rows
+from jaxlin.sklearn._base import Adapter, Rows, merged
 
 
 def penalty(strength: Any, l1_ratio: float = 0, positive: bool = False) -> Any:
@@ -29,6 +29,9 @@ class LinearAdapter(Adapter):
     def _linear_model(self, loss: Any, penalty: Any, **settings: Any) -> Any:
         return jl.linear_model(loss, penalty, intercept=bool(self.fit_intercept), **settings)
 
+    def _decision_function(self, X: Any) -> Any:
+        return super()._decision_function(merged(X))
+
     def _warm_start(self, score_shape: tuple[int, ...]) -> jl.Linear | None:
         if not (self.warm_start and hasattr(self, "coef_")):
             return None
@@ -50,6 +53,10 @@ class LinearRegressor(LinearAdapter):
 
 
 class LinearClassifier(LinearAdapter):
+    def decision_function(self, X: Any) -> Any:
+        """Each row's scores, `X @ coef_.T + intercept_`."""
+        return super().decision_function(merged(X))
+
     def _keep(self, coef: Any, intercept: Any, dtype: Any) -> None:
         """From one row for each score, or a vector if there is just one."""
         self.coef_ = np.array(coef, dtype, order="C", ndmin=2)

@@ -23,6 +23,14 @@ def _variance(rows: Rows) -> float:
     return float(columns.var_.mean() + columns.mean_.var())
 
 
+def _are_equal(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
+    if sparse.issparse(one) and sparse.issparse(other):
+        return one.shape == other.shape and not (one != other).nnz
+    return np.array_equal(one, other)
+
+
 class _KernelMachine(Adapter):
     _fit: jl.Fit
 
@@ -68,7 +76,7 @@ class _KernelMachine(Adapter):
     def _read_new(self, X: Any) -> Any:
         X = super()._read_new(X)
         same = map(np.array_equal, (self.dual_coef_, self.intercept_), self._kept)
-        if not all(same) or self.support_vectors_ is not self._kept[2]:
+        if not all(same) or not _are_equal(self.support_vectors_, self._kept[2]):
             raise ValueError(
                 "dual_coef_, intercept_ or support_vectors_ was changed, and predictions come from "
                 "the fit as it was made: fit again, or shift the scores of decision_function"

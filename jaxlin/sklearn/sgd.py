@@ -123,6 +123,9 @@ class _Online(LinearAdapter):
         if coef_init is not None or intercept_init is not None:
             raise ValueError("coef_init and intercept_init are not supported: use warm_start")
         fit, best, idle, self.n_iter_ = self._start(self.warm_start), np.inf, 0, 0
+        if isinstance(fit, jl.Fit) and fit._solution.state.memory is not None:
+            # The earlier rows must not count, and an exact fit is the same from any start.
+            fit = self._start(resume=False)
         while self.n_iter_ < self.max_iter and idle < self.n_iter_no_change:
             fit = self._epoch(fit, rows)
             idle = idle + 1 if self.tol is not None and fit.objective > best - self.tol else 0

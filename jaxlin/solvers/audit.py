@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import in_any_fit
-from jaxlin._base.robust import winsorised
+from jaxlin._base.robust import Bulk
 from jaxlin.solvers.base import Solution, Status, ratio
 
 if TYPE_CHECKING:
@@ -20,7 +20,8 @@ def _variance(problem: "LinearProblem") -> Any:
     """Of a real target. An objective that is a tiny share of it counts as an exact fit."""
     if problem.classifier:
         return 0
-    y, mass = winsorised(problem.data.y, problem.mass > 0), problem.mass
+    y, mass = problem.data.y, problem.mass
+    y = Bulk.of(y, mass > 0).winsorised(y)
     return matmul(mass, (y - jnp.average(y, 0, mass)[None]) ** 2).sum()
 
 

@@ -106,6 +106,10 @@ class Problem:
     """What a model poses. Each solver says what more it needs."""
 
     sums_over_rows = True
+    has_delicate_support = False
+    """Whether float32 may not tell which rows lie on a kink, on which its derivative depends."""
+    given: PyTree = None
+    """The parameters to start from, if a solution is no better a start."""
 
     def is_well_posed(self) -> Array | bool:
         """Whether the user's parts of it are what its solvers take them for."""

@@ -54,7 +54,8 @@ def _working_set(kinks: Kinks, w: Array, violation: Array, size: int) -> tuple[A
 def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
     """Backtracks from the whole step, which alone lands exactly on the kinks."""
     point, direction = state.point, target - state.point.theta
-    moved = problem.image(direction)
+    # The scores are made afresh, or their rounding would add up over the steps.
+    ahead = target, problem.image(target)
     promised = (
         jnp.vdot(point.gradient, direction) + problem.rough(target) - problem.rough(point.theta)
     )
@@ -62,8 +63,8 @@ def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
     slack = 256 * problem.eps * (size + jnp.abs(point.slopes * point.scores).sum())
 
     def reached(length: Array) -> tuple[Array, Array]:
-        theta = jnp.where(length == 1, target, point.theta + length * direction)
-        return theta, point.scores + length * moved
+        short = point.theta + length * direction, point.scores + length * (ahead[1] - point.scores)
+        return select(length == 1, ahead, short)
 
     def too_long(length: Array) -> Array:
         gained = problem.rise(point, *reached(length))

@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from jaxlin._base.functions import Function
+from jaxlin._base.interrupts import is_halted
 from jaxlin._base.pytree import PyTree, static
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.optimizer import moving
@@ -122,6 +123,18 @@ class Stepper(NamedTuple):
         return self.land.settled(x, self._envelope(x, rows)[2])
 
 
+def _stepped(
+    step: Callable[[Array, State], State], first: Any, last: Any, state: State, halt: Array | None
+) -> State:
+    if halt is None:  # Only such a loop can be differentiated.
+        return lax.fori_loop(first, last, step, state)
+    return lax.while_loop(
+        lambda carry: (carry[0] < last) & ~is_halted(halt, carry[0]),
+        lambda carry: (carry[0] + 1, step(*carry)),
+        (jnp.int32(first), state),
+    )[1]
+
+
 class Descent(Solver):
     optimizer: Function
     steps: int = static()
@@ -138,7 +151,7 @@ class Descent(Solver):
         return int(max(_CHUNK_COST, 100 * whole_pass) // step) + 1
 
     def solve(self, problem: Any, options: Options, state: State | None) -> Solution:
-        land: Landscape = problem.landscape(partial(moving, self.optimizer))
+        land: Landscape = problem.landscape(partial(moving, self.optimizer, self.steps))
         batch_size = self.batch_size if (self.batch_size or 0) < len(land.used) else None
         shuffler = Shuffler(land.used, batch_size, options.key) if batch_size else None
         gain = land.used.sum().astype(land.unit.dtype) / (batch_size or 1)
@@ -160,7 +173,7 @@ class Descent(Solver):
         if options.first_step is not None and self._chunk(land) < self.steps:
             first = options.first_step
             last = jnp.minimum(first + self._chunk(land), self.steps)
-        end: State = lax.fori_loop(first, last, step, state) if self.steps else state
+        end = _stepped(step, first, last, state, options.halt) if self.steps else state
 
         final = stepper.landed(self.optimizer.call("evaluated", end.optimizer, end.point), None)
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)

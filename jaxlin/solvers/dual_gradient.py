@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.pytree import PyTree, masked, select
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
+from jaxlin.solvers.base import Options, Solution, Solver, better, ratio
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.pieces import Multipliers, Pieces, Support
@@ -122,6 +122,8 @@ class dual_gradient(Solver):
             return state, jnp.where(unheld, jnp.inf, abs(gap_at(state.now, state.intercept)))
 
         origin, zero = _Point(jnp.zeros_like(offset), jnp.zeros_like(mass)), jnp.zeros_like(tol)
+        if state is not None:
+            origin = _Point(state.active, problem.image(weights(state.active)))
         end, error, steps, status = iterate(
             _State(origin, origin, zero, jnp.int32(0), zero + 1, zero + jnp.inf, zero),
             step,
@@ -139,3 +141,7 @@ class dual_gradient(Solver):
         witness, fragile = Multipliers(active, pieces.shortfall(scores)), jnp.array(False)
         objective = problem.value(theta, scores)
         return Solution(params, objective, error, steps, status, fragile, None, support, witness)
+
+    def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:
+        tighter = options.tightened(solution, 1e-6, 1e-10)
+        return better(solution, self.solve(problem, tighter, solution.state))

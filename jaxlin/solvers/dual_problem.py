@@ -60,7 +60,7 @@ class DualProblem(Problem):
     idle: Array | None = None
     compliance: Array | None = None
 
-    sums_over_rows = False
+    sums_over_rows, has_delicate_support = False, True
 
     def projected(self, beta: Array, step: Any = None) -> Array:
         threshold = None if self.epsilon is None or step is None else step * self.epsilon

@@ -45,6 +45,13 @@ class GramProblem(LinearProblem):
             theta, scores, misfit + self.penalty(theta), scores, slope + self.penalty_slope(theta)
         )
 
+    def rise(self, point: Point, theta: Array, scores: Array) -> Array:
+        """From the slope, because the misfit of a close fit is lost in the rounding of `level`."""
+        move = theta - point.theta
+        slope = point.gradient - self.penalty_slope(point.theta) + matmul(self.gram, move) / 2
+        before, after = (self.penalty(at) + self.rough(at) for at in (point.theta, theta))
+        return jnp.vdot(move, slope) + after - before
+
     def shifted_value(self, theta: Array, shifts: Array) -> Array:
         return self.value(theta, theta[:0]) + self.total * shifts**2 / 2
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.data import per_row
-from jaxlin._base.pytree import masked
+from jaxlin._base.pytree import in_any_fit, masked
 from jaxlin.design import Linear
 from jaxlin.solvers import piecewise_conditions, preconditioners
 from jaxlin.solvers.base import Solution
@@ -32,6 +32,15 @@ class _LeastNorm(NamedTuple):
 
     def turn(self, problem: "LinearProblem", theta: Array) -> Array:
         """Zero, with the derivative that the optimality condition cannot see."""
+        ridge = problem.penalty_diagonal(lax.stop_gradient(theta))
+        turns = self.inverse.is_singular & ~ridge.any()
+        return lax.cond(
+            in_any_fit(turns),
+            lambda: jnp.where(turns, self._turn(problem, theta), 0),
+            lambda: jnp.zeros_like(theta),
+        )
+
+    def _turn(self, problem: "LinearProblem", theta: Array) -> Array:
         design, mass, theta = lax.stop_gradient((problem.design, problem.mass, theta))
 
         def weighted_scores(theta: Array) -> Array:
@@ -41,8 +50,7 @@ class _LeastNorm(NamedTuple):
         weights = theta.at[len(design.centre) :].set(0)
         combination = problem.design.pull(weighted_scores(self.inverse.solve(weights)))
         moved = (combination - lax.stop_gradient(combination)).at[len(design.centre) :].set(0)
-        outside = moved - self.inverse.solve(design.pull(weighted_scores(moved)))
-        return jnp.where(self.inverse.is_singular, outside, 0)
+        return moved - self.inverse.solve(design.pull(weighted_scores(moved)))
 
 
 class _Masked(NamedTuple):
@@ -92,7 +100,7 @@ def optimum(problem: "LinearProblem", solution: Solution) -> Optimum:
         return piecewise_conditions.optimum(problem, solution.state, partial(_inverse, problem))
     if problem.is_least_squares:
         inverse = _inverse(problem, problem.mass)
-        least_norm = not problem.terms and isinstance(inverse, Inverse | _Lifted)
+        least_norm = isinstance(inverse, Inverse | _Lifted)
         return Optimum(theta, _LeastNorm(inverse) if least_norm else None, inverse)
     free = jnp.ones(theta.shape, bool)
     if problem.kinks:

@@ -13,7 +13,7 @@ from jaxlin._base.data import Data, filled, per_row
 from jaxlin._base.functions import holds_users, is_users, taken
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import PyTree, acts_as, in_any_fit, masked
-from jaxlin._base.robust import OUTLYING, median_and_deviation, rough_median
+from jaxlin._base.robust import Bulk
 from jaxlin.design import Design, Linear
 from jaxlin.losses import cross_entropy, has_pieces, huber, squared
 from jaxlin.solvers import curvature, linear_conditions, standardised
@@ -74,14 +74,13 @@ class LinearProblem(SmoothProblem):
         self.design, self.data, self.mass, self.loss = design, data, mass, loss
         self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
         self.cost = design.rows.size * jnp.size(start.b)
-        self.piecewise = has_pieces(loss)
+        self.piecewise = self.has_delicate_support = has_pieces(loss)
         self.shift_free = self._ignores_shifts(jnp.shape(start.b))
         self._penalise(penalty, start)
         self.outliers = None
         if self.may_be_robust:
-            centre, self.typical_deviation = median_and_deviation(data.y, mass > 0)
-            apart = abs(data.y - centre[None]).reshape(len(mass), -1).max(1)
-            self.outliers = apart > OUTLYING * self.typical_deviation
+            self.bulk = Bulk.of(data.y, mass > 0)
+            self.outliers = self.bulk.outliers(data.y)
         if self.kinks:
             self.spread = jnp.sqrt(design.pull(mass / mass.sum(), jnp.square))
 
@@ -134,7 +133,7 @@ class LinearProblem(SmoothProblem):
         rest = jnp.where(self.outliers, 0, self.mass)
         misfit = total_loss(self.loss, point.scores, self.data, rest)
         pulls = abs(point.slopes).reshape(len(rest), -1).sum(1)
-        reach = jnp.where(self.outliers, pulls, 0).sum() * self.typical_deviation
+        reach = jnp.where(self.outliers, pulls, 0).sum() * self.bulk.deviation
         return jnp.minimum(abs(point.value), abs(misfit + self.penalty(point.theta)) + reach)
 
     @property
@@ -221,7 +220,7 @@ class LinearProblem(SmoothProblem):
         """A robust loss has no curvature far from `y`, so a cold start also tries its median."""
         if self.outliers is None or not self.design.intercept:
             return super().first_point()
-        median = rough_median(self.data.y, self.mass > 0)
+        median = self.bulk.centre
         scores = self.image(self.start) + self.nudge
         rest = jnp.where(self.outliers, 0, self.mass)
         before, after = (

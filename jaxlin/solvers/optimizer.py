@@ -13,7 +13,7 @@ from optax import contrib
 from jaxlin._base.functions import Function, Interface
 from jaxlin._base.pytree import PyTree
 
-_LEAST_PROBES, _MOST_PROBES = 3, 64
+_LEAST_PROBES = 3
 _COMPARES_VALUES = (
     optax.ScaleByZoomLinesearchState,
     optax.ScaleByBacktrackingLinesearchState,
@@ -135,7 +135,7 @@ def is_optimizer(solver: Any) -> bool:
     return isinstance(solver, optax.GradientTransformation | optax.MultiSteps)
 
 
-def moving(optimizer: Function, like: PyTree) -> PyTree:
+def moving(optimizer: Function, most_steps: int, like: PyTree) -> PyTree:
     """Which entries the optimizer moves at all, judged by its first steps down a bowl."""
 
     def bowl(x: PyTree) -> Array:
@@ -153,7 +153,7 @@ def moving(optimizer: Function, like: PyTree) -> PyTree:
         return *lax.stop_gradient((x, state)), count + 1
 
     end = lax.while_loop(
-        lambda c: (c[2] < _LEAST_PROBES) | ((c[2] < _MOST_PROBES) & ~moved(c[0])),
+        lambda c: (c[2] < _LEAST_PROBES) | ((c[2] < most_steps) & ~moved(c[0])),
         step,
         (ones, lax.stop_gradient(optimizer.call("init", ones)), jnp.int32(0)),
     )[0]

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxlin._base.robust import median_and_deviation, winsorised
+from jaxlin._base.robust import Bulk
 
 if TYPE_CHECKING:
     from jaxlin.solvers.linear_problem import LinearProblem
@@ -42,8 +42,11 @@ class Pieces:
         self.offset, self.slope = problem.loss.pieces(y)
         self.used, self.tamed, self.cap = used[None], self.offset, abs(self.slope)
         if not problem.classifier:
-            self.tamed = problem.loss.pieces(winsorised(y, used))[0]
-            self.cap = abs(self.slope) * median_and_deviation(y, used)[1]
+            # The best constant is this quantile of `y`.
+            level = lax.stop_gradient(self.total(self.slope.clip(0)) / self.total(abs(self.slope)))
+            bulk = Bulk.of(y, used, level)
+            self.tamed = problem.loss.pieces(bulk.winsorised(y))[0]
+            self.cap = abs(self.slope) * bulk.deviation
         self.size = self.total(abs(self.tamed))
 
     def total(self, values: Array) -> Array:

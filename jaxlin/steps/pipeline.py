@@ -136,9 +136,10 @@ class Pipeline(Composite):
 
     def needs(self, classes: int, data: Data) -> Iterator[Need]:
         for step in self.steps:
-            yield from step.needs(classes, data)
-            # Only the shapes count here, so a step that learns from classes need not know them.
-            bare = step if step.target.has_classes else step.bind(np.arange(classes), data)
+            # Only the shapes count here, which depend on the labels for a sampler alone.
+            unbound = step.target.has_classes and not isinstance(step, Sampler)
+            bare = step if unbound else step.bind(np.arange(classes), data)
+            yield from bare.needs(classes, data)
             data = _outline(bare.replace(target=bare.target.replace(n_classes=classes)), data)
         yield from self.inner.needs(classes, data)
 

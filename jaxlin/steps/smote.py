@@ -1,6 +1,7 @@
 """Synthetic minority oversampling (Chawla, Bowyer, Hall and Kegelmeyer 2002)."""
 
 import numbers
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -14,6 +15,7 @@ from jaxlin._base.padding import padded
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, namespace, static
+from jaxlin._base.room import Need
 from jaxlin._base.shuffling import draws
 from jaxlin._base.sparse import dense
 from jaxlin.steps.samplers import (
@@ -85,6 +87,13 @@ class Smote(Sampler):
                 few -= int(np.bincount(data.y).max())
         bound = super().bind(classes, data)
         return bound.replace(few=padded(few + 1), room=padded(room + len(classes)))
+
+    def needs(self, classes: int, data: Data) -> Iterator[Need]:
+        yield Need(
+            f"the {self.room:,} rows that smote adds",
+            self.room * (5 * data.X.shape[1] + 8) * data.X.dtype.itemsize,
+            "lower its ratio, or use oversample or class weights, which add none",
+        )
 
     def pads(self, data: Data) -> bool:
         return False

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlin import codes, metrics
 from jaxlin._base.functions import Bound, Function
 from jaxlin._base.labels import Classes
+from jaxlin._base.mesh import on_host
 from jaxlin._base.pytree import Module, as_part
 from jaxlin.models.predictor import Fitted
 from jaxlin.result import Fit
@@ -52,6 +53,7 @@ def _functions() -> dict[str, Any]:
 
 def _fit_fields(fit: Fit) -> dict[str, Any]:
     """Without what `_fit` makes again. Of the user's functions, only the constants are kept."""
+    fit = on_host(fit).uncut()
     snapshot = fit._snapshot
     return {
         "model": fit.fitted_model,
@@ -99,7 +101,9 @@ class Encoder:
                 "fit to text or numbers, as from y.astype(str)"
             )
         if array.dtype.kind not in "biuf":
-            return {"text": array.astype(str).tolist(), "dtype": array.dtype.str}
+            # A duration's text names its unit, which NumPy cannot read back.
+            plain = array.astype(np.int64) if array.dtype.kind == "m" else array.astype(str)
+            return {"text": plain.tolist(), "dtype": array.dtype.str}
         self.arrays[name := str(len(self.arrays))] = array
         return {"array": name}
 

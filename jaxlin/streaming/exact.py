@@ -68,6 +68,12 @@ class _Stream:
         self.source, self.totals, self.sample = source, totals, Sample() if again else None
 
     def add(self, given: inputs.Inputs) -> None:
+        if self.sample and given.classes is not None:
+            rows = piece_rows(given.data, self.totals.rows)
+            piece = Data(jax.ShapeDtypeStruct((rows, given.data.X.shape[1]), _FLOAT64), None)
+            classes = max(len(given.classes), len(self.totals.labels))
+            for need in self.source.model.last.needs(classes, piece):
+                need.require()
         self.totals = self.totals.added(given)
         if self.sample:
             self.sample.add(given)
@@ -100,7 +106,7 @@ class _Stream:
             rows = totals.scaler_rows(isinstance(part, MinMax))
         estimates = isinstance(part, LDA) and part.shrinkage is None
         if estimates and sum(totals.weights) - len(totals.labels) < rows.X.shape[1]:
-            raise ValueError("there are fewer rows than features, so lda needs a shrinkage")
+            raise ValueError("there are too few rows for the features, so lda needs a shrinkage")
         own = part.replace(rows=float(sum(totals.weights))) if estimates else part
         typed, options = cast((own, options), _FLOAT64)
         return typed.fitted(view(part, rows), options)._replace(model=part)

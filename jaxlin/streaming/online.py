@@ -239,13 +239,13 @@ def partial_fit(
         return fit_or_model
     given = _read(fit_or_model if last else None, model, (X, y, weights, extras), classes)
     model, direct = given.bound(model), not is_transforming()
-    dtype = given.dtype if last is None else last.objective.dtype
-    online = _resumed(last, solver, batch_size, given.data)
+    dtype = given.dtype if last is None else fit_or_model._dtype
     model = model.replace(rows=None) if isinstance(model, Multiclass) else model
 
     def run() -> Fit:
-        typed, state, solution = cast(model, dtype), online, last
-        for piece, order in _shuffled_pieces(given, online.rows, dtype, key):
+        solution = None if last is None else fit_or_model.uncut()._solution
+        typed, state = cast(model, dtype), _resumed(solution, solver, batch_size, given.data)
+        for piece, order in _shuffled_pieces(given, state.rows, dtype, key):
             before = solution and (solution.params, solution.steps, solution.status)
             solution = _advanced(
                 typed, piece, before, state, order, Options(differentiable=not direct)

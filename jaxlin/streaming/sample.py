@@ -10,7 +10,7 @@ from jaxlin._base.data import Data
 from jaxlin._base.sparse import is_sparse
 from jaxlin.inputs import Inputs
 
-_MOST_ENTRIES = 2**21
+_MOST_ENTRIES, _MOST_SCORES = 2**21, 2**24
 
 
 class Sample:
@@ -44,5 +44,8 @@ class Sample:
         """In float64, with labels as indices into `classes`."""
         data = self._whole()
         if classes is not None:
+            # Each row has a score for each class.
+            if (stride := len(data) * len(classes) // _MOST_SCORES) and not is_sparse(data.X):
+                data = jax.tree.map(lambda array: array[:: stride + 1], data)
             data = data.replace(y=np.searchsorted(classes, data.y).astype(np.int32))
         return typed_data(data, np.dtype(np.float64), classes is None)

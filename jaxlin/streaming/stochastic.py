@@ -19,6 +19,7 @@ from jaxlin.solvers.optimizer import Optimizer, moving
 from jaxlin.streaming.pieces import Spread
 
 _STEPS_BEHIND_A_FIT, _MOST_SURPRISE, _RECENCY = 1000, 9, 4
+_LONGEST_WARM_UP = 10_000
 
 
 class Reach(NamedTuple):
@@ -99,10 +100,10 @@ def descended(
     data = model.prepared(data.replace(weights=jnp.where(idle, 1, data.counts)))
     unit = jnp.ones((), data.X.dtype) if batch.reach is None else batch.reach.unit
     optimizer = solver or _adagrad_norm(unit, fresh, batch)
-    moves = None if solver is None else moving(solver, params)
+    moves = None if solver is None else moving(solver, _LONGEST_WARM_UP, params)
     if batch.reach is not None and model.intercept:
         # The weights are in the units of y, so the start and the default steps are too.
-        starts = fresh if moves is None else fresh & moves.b
+        starts = fresh & (batch.seen == 0) & (True if moves is None else moves.b)
         params = params._replace(
             b=jnp.where(starts, batch.reach.level.reshape(params.b.shape), params.b)
         )
