@@ -120,7 +120,7 @@ def left_out(
     grid = None if count else penalties.l2(strengths).strength
     if not count and not is_traced(grid) and not np.all(grid):
         raise ValueError("strengths must be positive")
-    outputs = (count or len(grid)) * given.data.y.size
+    outputs = (count or len(strengths)) * given.data.y.size
     way_out = "try fewer strengths or targets at once"
     Need(f"{outputs:,} predictions", 3 * 8 * outputs, way_out).require()
     # One less the leverage cancels, so a direct call does not settle for float32.

@@ -153,7 +153,7 @@ def measured(plan, mean, rows):
     return np.average(losses, weights=rows.weights)
 
 
-@pytest.mark.parametrize("seed", [0, *variants(*range(1, 15))])
+@pytest.mark.parametrize("seed", variants(1, 0, *range(2, 15)))
 def test_a_search_is_a_plain_loop(seed):
     (plan, rows), strengths, key = drawn(seed), [0.003, 0.1], jax.random.key(seed)
     counts, used = plan["wrapper"] == "counts", rows.weights > 0

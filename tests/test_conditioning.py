@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 
 import jaxlin as jl
 from jaxlin import kernels, losses
-from tests.helpers import data_file, dataset, problem, standardised
+from tests.helpers import data_file, dataset, problem, standardised, variants
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -35,6 +35,7 @@ RAW = pytest.mark.parametrize("name", ["credit_default", "adult", "sentinel"])
 
 @RAW
 @DTYPES
+@pytest.mark.slow
 def test_logistic_on_raw_features(name, dtype):
     X, y = binary(name)
     w, b = jl.fit(jl.logistic(l2=1e-4), X.astype(dtype), y).params
@@ -47,6 +48,7 @@ def test_logistic_on_raw_features(name, dtype):
 
 
 @RAW
+@pytest.mark.slow
 def test_linear_svm_on_raw_features(name):
     X, y = binary(name)
     single, double = (jl.fit(jl.linear_svm(), X.astype(dtype), y) for dtype in (np.float32, float))
@@ -76,7 +78,7 @@ def test_separation_is_reported(dtype):
     assert_array_equal(fit.predict(X), y)
 
 
-@pytest.mark.parametrize("model", [jl.least_squares(), jl.logistic()], ids=repr)
+@pytest.mark.parametrize("model", variants(jl.least_squares(), jl.logistic()), ids=repr)
 def test_near_collinear_float32_finishes_in_float64(model):
     generator = np.random.default_rng(0)
     x = generator.uniform(0, 1, 2000)
@@ -86,6 +88,7 @@ def test_near_collinear_float32_finishes_in_float64(model):
     assert_allclose(jl.fit(model, X, y).objective, jl.fit(model, basis, y).objective, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_tall_float32():
     generator = np.random.default_rng(0)
     X = generator.integers(1000, 10_000, (10_000_000, 2)).astype(np.float32)
@@ -122,6 +125,7 @@ def test_no_false_success_at_large_c_in_float32():
     assert kkt_violation(X, y, np.asarray(traced.params.alpha), 1e5, 1e-3) > 1e-3
 
 
+@pytest.mark.slow
 def test_rbf_on_raw_features_in_float32():
     X, y = (part[:1500] for part in binary("credit_default"))
     X = X.astype(np.float32)
@@ -131,6 +135,7 @@ def test_rbf_on_raw_features_in_float32():
 
 
 @DTYPES
+@pytest.mark.slow
 def test_ill_conditioned_polynomials_end(dtype):
     X = np.array([[1, 80000], [2, 80000]], dtype)
     assert_array_equal(jl.fit(jl.kernel_svm(kernels.polynomial(2)), X, [0, 1]).predict(X), [0, 1])
@@ -148,12 +153,12 @@ def test_an_undeclared_kink_is_not_called_converged():
 
 @pytest.mark.parametrize(
     ("loss", "scores", "expected"),
-    [
+    variants(
         (losses.cross_entropy(), [1e4, -1e4], [1e4, 1e4]),
         (losses.cross_entropy(), [[1e4, -1e4, -np.inf], [1e4, -1e4, -np.inf]], [0, 2e4]),
         (losses.cross_entropy(), [[30.0, 0, -np.inf], [0, 30, -np.inf]], [np.exp(-30)] * 2),
         (losses.hinge(), [1e4, -1e4], [1e4 + 1] * 2),
-    ],
+    ),
 )
 def test_extreme_scores(loss, scores, expected):
     scores, y = jnp.array(scores), jnp.array([0, 1])
@@ -162,6 +167,7 @@ def test_extreme_scores(loss, scores, expected):
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1e4), (np.float64, 1.7e9)])
+@pytest.mark.slow
 def test_fits_of_a_batch_are_not_centred_on_each_others_rows(dtype, offset):
     X, y = problem(2)
     first = np.arange(90) < 30
@@ -190,6 +196,7 @@ def test_an_exact_wide_fit_far_from_the_origin_converges():
     assert fit.converged and abs(fit.predict(X + 1000) - y).max() < 1e-9
 
 
+@pytest.mark.slow
 def test_float32_smo_settles_on_rows_sorted_by_class():
     spam = dataset("spam")
     X, model = standardised(spam["X"]).astype(np.float32), jl.kernel_svm(jl.kernels.rbf(0.002), 10)
@@ -219,7 +226,7 @@ INTERFACES = {
 }
 
 
-@pytest.mark.parametrize("name", INTERFACES)
+@pytest.mark.parametrize("name", variants(*INTERFACES))
 def test_every_interface_bears_an_offset_a_copied_column_and_junk_at_weight_zero(name):
     (X, y), weights = problem("real"), (np.arange(90) % 7 > 0) * 1.0
     X = np.column_stack([X[:, :3], X[:, 1], np.ones(90)])

@@ -78,18 +78,7 @@ ROWS = 90
 
 
 # The default run has a model for each solver, and for the commonest wrappers.
-QUICK = [
-    "ridge",
-    "own loss",
-    "softmax",
-    "lasso",
-    "LDA",
-    "linear SVM",
-    "RBF SVM",
-    "kernel ridge",
-    "one-vs-one",
-    "pipeline",
-]
+QUICK = ["ridge", "own loss", "softmax", "lasso", "linear SVM", "RBF SVM", "pipeline"]
 NAMES = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in CASES]
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin import kernels, losses, penalties
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 X, Y = problem("real")
 LABELS, CLASSES = Y > 0, problem(3)[1]
@@ -113,7 +113,7 @@ SMOOTH = {"logistic": lambda a: scored(jl.logistic(l2=a / 9), y=LABELS, tol=None
 SMOOTH["LDA"] = lambda a: scored(jl.lda(a / 4), y=CLASSES, tol=None)
 
 
-@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("name", variants(*SMOOTH))
 def test_second_derivatives(name):
     with jax.enable_x64(True):
         slope = jax.jit(jax.grad(SMOOTH[name]))
@@ -126,6 +126,7 @@ def test_second_derivatives(name):
     [lambda C: jl.linear_svm(C / 20), lambda C: jl.one_vs_one(jl.kernel_svm(kernels.rbf(0.2), C))],
     ids=["primal", "dual"],
 )
+@pytest.mark.slow
 def test_modes_and_nestings_agree_with_x64_off(model):
     def f(C):
         return scored(model(C), y=LABELS, tol=1e-12)
@@ -141,11 +142,11 @@ def test_modes_and_nestings_agree_with_x64_off(model):
 
 @pytest.mark.parametrize(
     "build",
-    [
+    variants(
         lambda a: jl.logistic(l2=a / 9),
         lambda C: jl.linear_svm(C / 20),
         lambda a: jl.kernel_svm(kernels.rbf(a / 4)),
-    ],
+    ),
     ids=["smooth", "primal", "dual"],
 )
 def test_float32(build):
@@ -156,7 +157,9 @@ def test_float32(build):
 
 @pytest.mark.parametrize(
     "build",
-    [lambda a: jl.logistic(l2=a), lambda a: jl.one_vs_rest(jl.kernel_svm(kernels.rbf(a), a))],
+    variants(
+        lambda a: jl.logistic(l2=a), lambda a: jl.one_vs_rest(jl.kernel_svm(kernels.rbf(a), a))
+    ),
     ids=["linear", "kernel"],
 )
 def test_failed_fits_are_nan_unless_masked_out(build):
@@ -213,6 +216,7 @@ def test_tune_finds_the_cross_validated_optimum():
     assert_allclose(tuned.best.params.w, jl.fit(jl.ridge(tuned.values["l2"]), X, y).params.w)
 
 
+@pytest.mark.slow
 def test_tune_a_multiclass_kernel_machine_on_sorted_words():
     order = np.argsort(CLASSES)
     words = np.array(["a", "b", "c"])[CLASSES[order]]
@@ -225,6 +229,7 @@ def test_tune_a_multiclass_kernel_machine_on_sorted_words():
     assert set(tuned.best.predict(X)) == {"a", "b", "c"}
 
 
+@pytest.mark.slow
 def test_tune_cannot_shrink_the_loss_that_judges_it():
     tuned = jl.tune(lambda delta: jl.linear_model(losses.huber(delta)), X, Y, start={"delta": 1.0})
     assert tuned.losses.min() > 0.9 * tuned.losses[0]

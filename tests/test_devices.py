@@ -36,10 +36,12 @@ def run_together(*commands):
 
 
 @pytest.mark.parametrize("check", ["auto", "explicit", "jobs"])
+@pytest.mark.slow
 def test_four_devices_agree_with_one(check):
     run_together([check])
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -9,14 +9,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 plt.switch_backend("agg")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", variants(*PAGES), ids=lambda page: page.name)
 def test_page(page, request):
     if page.name == "kernels.md":
         request.getfixturevalue("for_optax")

@@ -15,12 +15,12 @@ from sklearn.svm import SVC
 
 import jaxlin as jl
 from jaxlin import kernels, penalties, solvers
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 SHAPES = {"tall": (90, 4), "wide": (30, 70)}
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("intercept", variants(True, False))
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ridge(shape, intercept):
     X, y = problem("targets", *SHAPES[shape])
@@ -47,14 +47,14 @@ def test_singular_least_squares_has_minimum_norm(shape):
 
 @pytest.mark.parametrize(
     ("classes", "rows", "features", "solver"),
-    [
+    variants(
         (2, 90, 4, None),
         (3, 90, 4, None),
         (3, 30, 70, None),
         (2, 90, 4, solvers.lbfgs()),
         (4, 5000, 20, solvers.lbfgs()),
         (3, 400, 500, None),
-    ],
+    ),
 )
 def test_logistic(classes, rows, features, solver):
     X, y = problem(classes, rows, features)
@@ -64,6 +64,7 @@ def test_logistic(classes, rows, features, solver):
     assert_allclose(fit.predict_proba(X), peer.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_small_budget_changes_the_method_and_not_the_answer():
     X, y = problem(8, 600, 150)
     roomy, tight = (
@@ -72,7 +73,7 @@ def test_a_small_budget_changes_the_method_and_not_the_answer():
     assert_allclose(tight.objective, roomy.objective, rtol=1e-8)
 
 
-@pytest.mark.parametrize("solver", [solvers.newton(), solvers.lbfgs()], ids=repr)
+@pytest.mark.parametrize("solver", variants(solvers.newton(), solvers.lbfgs()), ids=repr)
 def test_softmax_from_a_shifted_start(solver):
     X, y = problem(3)
     cold = jl.fit(jl.logistic(l2=0.01), X, y)
@@ -94,14 +95,14 @@ def test_linear_svm(shape, C):
 
 @pytest.mark.parametrize(
     ("kernel", "same", "rows", "features", "memory"),
-    [
+    variants(
         (kernels.rbf(0.3), {"gamma": 0.3}, 20, 4, None),
         (kernels.linear(), {"kernel": "linear"}, 200, 4, None),
         (kernels.polynomial(3, 0.2, 1), {"kernel": "poly", "gamma": 0.2, "coef0": 1}, 200, 4, None),
         (kernels.rbf(0.3), {"gamma": 0.3}, 2500, 4, None),
         (kernels.rbf(0.3), {"gamma": 0.3}, 900, 4, 2**20),
         (kernels.rbf(0.01), {"gamma": 0.01}, 2500, 70, None),
-    ],
+    ),
     ids=["tiny", "linear", "polynomial", "recomputed rows", "small budget", "cache fills up"],
 )
 def test_kernel_svm(kernel, same, rows, features, memory):
@@ -152,7 +153,7 @@ OWN_LOSSES = {
 }
 
 
-@pytest.mark.parametrize("name", OWN_LOSSES)
+@pytest.mark.parametrize("name", variants(*OWN_LOSSES))
 def test_own_loss_and_penalty(name):
     loss, transform = OWN_LOSSES[name]
     X, y = problem("real")

@@ -8,7 +8,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import jaxlin as jl
 from jaxlin import losses
-from tests.helpers import data_file, dataset, problem
+from tests.helpers import data_file, dataset, problem, variants
 
 X, Y = problem("real")
 COUNTS = 1 + np.arange(90) % 3
@@ -39,7 +39,9 @@ def test_watermelon():
     assert_allclose(summary.stderr, [2.880440, 4.053252, 6.880107], atol=1e-6)
 
 
-@pytest.mark.parametrize(("errors", "cov_type"), [("classical", "nonrobust"), ("sandwich", "HC0")])
+@pytest.mark.parametrize(
+    ("errors", "cov_type"), variants(("classical", "nonrobust"), ("sandwich", "HC0"))
+)
 def test_california_and_credit_default(errors, cov_type):
     data = dataset("california")
     ours = explained(jl.least_squares(), data["X"], data["y"], errors)

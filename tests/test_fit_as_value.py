@@ -1,8 +1,10 @@
 """A fit is a value. The contract suite holds every model to that, and these are the edges."""
 
 import jax
+import joblib
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
@@ -67,3 +69,32 @@ def test_an_svc_refuses_assigned_attributes():
     estimator.intercept_ += 1
     with pytest.raises(ValueError, match="was changed"):
         estimator.predict(X)
+
+
+def test_a_fit_that_passed_through_jit_is_saved_and_goes_on_in_float64(tmp_path):
+    moved = X + 1.7e9 * np.eye(4)[0]
+    fit = jl.partial_fit(jl.ridge(0.1), moved, Y)
+    passed = jax.jit(lambda fit: fit)(fit)
+    jl.save(passed, tmp_path / "fit")
+    assert_allclose(jl.load(tmp_path / "fit").predict(moved), fit.predict(moved), atol=1e-4)
+    expected, found = (jl.partial_fit(each, moved, -Y).predict(moved) for each in (fit, passed))
+    assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_warm_sgd_estimator_forgets_the_earlier_rows():
+    estimator = ours.SGDRegressor(warm_start=True, random_state=0).fit(X, Y)
+    before = estimator.coef_
+    assert_allclose(estimator.fit(X, -Y).coef_, -before, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_a_kernel_estimator_survives_joblib_and_refuses_other_vectors(form, tmp_path):
+    estimator = ours.SVR().fit(form(X), Y)
+    joblib.dump(estimator, tmp_path / "svr")
+    loaded = joblib.load(tmp_path / "svr")
+    assert_array_equal(loaded.predict(form(X)), estimator.predict(form(X)))
+    loaded.support_vectors_ = 2 * loaded.support_vectors_
+    with pytest.raises(ValueError, match="was changed"):
+        loaded.predict(form(X))

@@ -66,6 +66,7 @@ def test_a_threshold_moves_by_the_ratio_or_by_costs_and_leaves_the_probabilities
     assert_array_equal(many.predict(X), many.classes[(many.predict_proba(X) * [1, 9, 1]).argmax(1)])
 
 
+@pytest.mark.slow
 def test_a_tuned_threshold_is_the_best_on_the_held_out_scores():
     fit = jl.fit(jl.move_threshold(LOGISTIC, metric=jl.metrics.f1), X, Y)
     held_out = jl.cross_validate(LOGISTIC, X, Y).out_of_fold
@@ -74,6 +75,7 @@ def test_a_tuned_threshold_is_the_best_on_the_held_out_scores():
     assert best > jl.metrics.f1(Y, held_out > 0)
 
 
+@pytest.mark.slow
 def test_a_rebalanced_fit_does_not_pass_for_the_real_population():
     model = jl.pipeline(jl.oversample(), LOGISTIC)
     fit = jl.fit(model, X, Y)

@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from tests.helpers import counting_compiles, problem
+from tests.helpers import counting_compiles, problem, variants
 
 MODEL = jl.logistic(l2=0.01)
 X, Y = problem(2)
@@ -50,7 +50,7 @@ def test_any_labels(labels):
 
 @pytest.mark.parametrize(
     "convert",
-    [
+    variants(
         lambda X: X.tolist(),
         lambda X: X.astype(np.uint8),
         lambda X: X.astype(int),
@@ -64,7 +64,7 @@ def test_any_labels(labels):
         pd.DataFrame,
         lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes(),
         lambda X: pl.DataFrame(X, schema=NAMES),
-    ],
+    ),
 )
 def test_any_features(convert):
     scores = jl.fit(MODEL, convert(PIXELS), Y).decision_function(convert(PIXELS))
@@ -255,6 +255,7 @@ def test_a_large_prediction_in_pieces_is_the_product():
         fit.predict(X)
 
 
+@pytest.mark.slow
 def test_the_persistent_cache_spares_a_new_process_every_compilation(tmp_path):
     script = """import jax, jaxlin as jl
 jax.monitoring.register_event_listener(lambda event, **_: print(event))

@@ -11,7 +11,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 import jaxlin as jl
 from jaxlin import kernels
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 X, Y = problem(2)
 RBF = kernels.rbf(0.3)
@@ -21,6 +21,7 @@ HARD = pytest.mark.parametrize(
 
 
 @HARD
+@pytest.mark.slow
 def test_hard_margin(model):
     fit = jl.fit(model, [[1, 1], [3, 3], [4, 3]], [-1, 1, 1])
     details = fit.details
@@ -92,13 +93,14 @@ MATRICES = {
 }
 
 
-@pytest.mark.parametrize("kernel", MATRICES, ids=lambda kernel: repr(kernel)[:15])
+@pytest.mark.parametrize("kernel", variants(*MATRICES), ids=lambda kernel: repr(kernel)[:15])
 def test_kernels(kernel):
     peer = SVC(kernel="precomputed", tol=1e-8).fit(MATRICES[kernel], Y)
     scores = jl.fit(jl.kernel_svm(kernel), X, Y, tol=1e-8).decision_function(X)
     assert_allclose(scores, peer.decision_function(MATRICES[kernel]), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_precomputed_through_a_wrapper():
     (X, y), new = problem(5, 200), problem(5, 30, seed=1)[0]
     given = jl.fit(
@@ -138,7 +140,7 @@ def test_svr_and_one_class_are_libsvms():
         assert_allclose(fit.details.primal_objective, fit.details.dual_objective)
 
 
-@pytest.mark.parametrize(("rows", "l2", "memory"), [(90, 1e-7, None), (1200, 1e-4, 2**22)])
+@pytest.mark.parametrize(("rows", "l2", "memory"), variants((90, 1e-7, None), (1200, 1e-4, 2**22)))
 def test_kernel_ridge_solves_its_linear_system(rows, l2, memory):
     X, y = problem("real", rows)
     K, one = pairwise.rbf_kernel(X, gamma=0.3), np.ones((rows, 1))
@@ -152,7 +154,9 @@ def test_kernel_ridge_solves_its_linear_system(rows, l2, memory):
 
 
 @pytest.mark.parametrize(
-    "model", [jl.kernel_svm(RBF), jl.kernel_svr(RBF, 1, 0.3), jl.one_class_svm(RBF, 0.3)], ids=repr
+    "model",
+    variants(jl.kernel_svm(RBF), jl.kernel_svr(RBF, 1, 0.3), jl.one_class_svm(RBF, 0.3)),
+    ids=repr,
 )
 def test_optax_reaches_smos_solution(model):
     y = Y if model.target.has_classes else problem("real")[1]
@@ -184,7 +188,7 @@ def test_the_penalised_dual_in_a_users_own_loop(C):
     assert (own.predict(X) == exact.predict(X)).mean() >= 0.98
 
 
-@pytest.mark.parametrize("factor", [1.3, 1 / 1.3])
+@pytest.mark.parametrize("factor", variants(1.3, 1 / 1.3))
 def test_a_warm_start_over_c_saves_steps(factor):
     X, y = problem(2, 1500)
     previous, model = jl.fit(jl.kernel_svm(RBF, 1), X, y), jl.kernel_svm(RBF, factor)
@@ -193,6 +197,7 @@ def test_a_warm_start_over_c_saves_steps(factor):
     assert warm.steps < cold.steps / 2
 
 
+@pytest.mark.slow
 def test_linear_svm_without_room_for_a_square_matrix():
     X, y = problem(2, 300, 400)
     small = jl.fit(jl.linear_svm(0.01), X + 5, y, memory=2**20, tol=1e-8)
@@ -217,6 +222,7 @@ def test_nystroem():
     )
 
 
+@pytest.mark.slow
 def test_calibration_follows_the_real_class_ratio():
     X, scores = problem("real", 3000)
     y = scores > np.quantile(scores, 0.9)

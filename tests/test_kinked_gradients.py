@@ -134,3 +134,58 @@ def test_a_row_of_weight_zero_has_its_one_sided_derivative(model, settings):
         assert_allclose(
             slopes[1], (outcome(weights + 1e-7 * np.eye(30)[1]) - value) / 1e-7, rtol=1e-3
         )
+
+
+def low_rank(random, noise):
+    return random.normal(size=(70, 4)) @ random.normal(size=(4, 12)) + noise * random.normal(
+        size=(70, 12)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "draw"),
+    [
+        (jl.linear_model(losses.quantile(0.37)), lambda random: low_rank(random, 0.01)),
+        (jl.linear_svm(1000.0), lambda random: low_rank(random, 0.01)),
+        (jl.linear_svm(), lambda random: 0.01 * random.normal(size=(70, 12))),
+        (jl.kernel_svm(kernels.rbf(), 0.01), lambda random: low_rank(random, 0.01)),
+    ],
+    ids=["unpenalised quantile", "large C", "small features", "small C"],
+)
+def test_supports_that_float32_cannot_tell(model, draw):
+    def task(seed):
+        random = np.random.default_rng(seed)
+        Z = draw(random).astype(np.float32)
+        real = (Z[:60, 0] / Z[:60, 0].std() + random.normal(size=60)).astype(np.float32)
+        return Z[:60], real > 0.7 if model.target.has_classes else real, Z[60:]
+
+    X, y, new = map(np.array, zip(*map(task, range(20)), strict=True))
+    (_, converged), single = gradient_of(model)(X, y, new, None)
+    with jax.enable_x64(True):
+        y = y.astype(float) if y.dtype.kind == "f" else y
+        double = np.asarray(gradient_of(model)(X.astype(float), y, new.astype(float), 1e-9)[1])
+    errors, sizes = (np.linalg.norm(a, axis=(1, 2)) for a in (np.asarray(single) - double, double))
+    assert converged.all() and (errors < 0.01 * sizes).all()
+
+
+@pytest.mark.slow
+def test_a_penalty_of_zero_is_no_penalty():
+    def slopes(model):
+        return jax.jacfwd(lambda t: jl.fit(model, X + t * X[::-1] ** 2, Y).params.w)(0.3)
+
+    with jax.enable_x64(True):
+        assert_allclose(slopes(jl.ridge(0.0)), slopes(jl.least_squares()), atol=1e-8)
+
+
+@pytest.mark.parametrize("metric", [jl.metrics.mse, jl.metrics.r2])
+def test_a_metric_has_its_one_sided_derivative_at_weight_zero(metric):
+    weights, found = (np.arange(30) > 2) * 1.0, np.where(np.arange(30) == 0, np.nan, X[:, 0])
+
+    def outcome(weights):
+        return metric(Y, found, weights=weights)
+
+    with jax.enable_x64(True):
+        slopes = jax.jit(jax.grad(outcome))(weights)
+    step = outcome(weights + 1e-7 * np.eye(30)[1]) - outcome(weights)
+    assert_allclose(slopes[:2], [0, step / 1e-7], rtol=1e-4)

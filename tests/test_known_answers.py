@@ -11,7 +11,7 @@ from sklearn.svm import SVC, SVR
 
 import jaxlin as jl
 from jaxlin import kernels
-from tests.helpers import data_file, dataset, standardised
+from tests.helpers import data_file, dataset, standardised, variants
 
 LIBSVM_REPEATS = {"dna": 5, "satimage": 0, "letter": 63}
 """How many of the support vectors that LIBSVM counts are copies of another."""
@@ -23,11 +23,11 @@ def support_count(fit):
 
 @pytest.mark.parametrize(
     ("kernel", "expected"),
-    [
+    variants(
         (kernels.linear(), (100, 44, 24)),
         (kernels.rbf(0.2), (100, 44, 37)),
         (kernels.rbf(100), (104, 36, 76)),
-    ],
+    ),
     ids=repr,
 )
 def test_iris(kernel, expected):
@@ -45,6 +45,7 @@ def test_iris(kernel, expected):
     assert abs(support_count(fit) - expected[2]) <= 1
 
 
+@pytest.mark.slow
 def test_heart_scale():
     X, y = load_svmlight_file(data_file("heart_scale"))
     fit = jl.fit(jl.kernel_svm(kernels.rbf(1 / 13), C=1), X, y)
@@ -96,7 +97,7 @@ NIST_DIGITS = {"Norris": 11, "Pontius": 11, "NoInt1": 14, "NoInt2": 14, "Filip":
 NIST_DIGITS |= {f"Wampler{i}": digits for i, digits in enumerate([9, 12, 9, 7, 5], 1)}
 
 
-@pytest.mark.parametrize("name", NIST_DIGITS)
+@pytest.mark.parametrize("name", variants(*NIST_DIGITS))
 def test_nist_digits(name):
     case = json.loads(data_file("nist_strd.json").read_text())[name]
     x = np.array(case["x"], float).reshape(len(case["y"]), -1)
@@ -109,6 +110,7 @@ def test_nist_digits(name):
 
 
 @pytest.mark.parametrize("name", ["spam", "ionosphere", "satimage", "california"])
+@pytest.mark.slow
 def test_decision_values_are_libsvms(name):
     data = dataset(name)
     X, y = standardised(data["X"]), data["y"]

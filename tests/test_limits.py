@@ -1,17 +1,20 @@
 """A job is done within its memory or refused at once, can be interrupted, and leaves no trace."""
 
+import contextlib
 import gc
 import signal
 import threading
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from jax.extend.backend import get_backend
 from sklearn.model_selection import LeaveOneOut
 
 import jaxlin as jl
+import jaxlin.sklearn as ours
 from jaxlin import kernels
 from jaxlin._base import programs, progress
 from tests.helpers import counting_compiles, problem, variants
@@ -49,6 +52,11 @@ TOO_LARGE = {
     ),
     "lda on": lambda: jl.fit(jl.lda(), rows(60_000), np.arange(60_000) // 2),
     "Nystroem": lambda: jl.fit(jl.nystroem(kernels.rbf(), 20_000), rows(100_000)),
+    "rows that smote adds": lambda: jl.fit(
+        jl.pipeline(jl.smote(), jl.logistic()),
+        rows(100_000, 20),
+        np.arange(100_000).clip(0, 3000) // 10,
+    ),
     r"limit of 0.12 GiB": lambda: jl.fit(jl.one_hot(), ids(5000, 2000), memory=2**27),
 }
 
@@ -59,6 +67,23 @@ def test_a_job_that_is_too_large_is_refused_before_any_work(words):
         TOO_LARGE[words]()
     assert not compiles
     assert error.match(r"would take about [\d,.]+ GiB.*memory=")
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: jl.ridge_loo(rows(30_000), rows(30_000, 50), 1000),
+        lambda: jl.fit_stream(jl.logistic(), [(rows(30_000), np.arange(30_000))]),
+        lambda: ours.LogisticRegressionCV(cv=LeaveOneOut()).fit(
+            rows(60_000), np.arange(60_000) % 2
+        ),
+    ],
+    ids=["leave-one-out", "stream", "estimator"],
+)
+def test_a_job_with_no_memory_setting_is_refused_too(job):
+    with counting_compiles() as compiles, pytest.raises(ValueError, match="past the limit of 4"):
+        job()
+    assert not compiles
 
 
 @pytest.mark.parametrize(
@@ -75,6 +100,7 @@ def test_predicting_never_holds_all_the_widened_rows(step):
     )
 
 
+@pytest.mark.slow
 def test_programs_are_dropped_but_not_the_users_nor_those_in_use(monkeypatch):
     monkeypatch.setattr(programs, "_CACHE", programs._Cache())
     monkeypatch.setattr(programs, "MOST_EQUATIONS", 1500)
@@ -126,3 +152,10 @@ def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys):
     assert jl.fit(jl.logistic(l2=0.1), *problem(2)).converged
     last = steps[0] if hasattr(steps[0], "status") else steps[0][0]
     assert (np.asarray(last.status) == jl.Status.STALLED).all()
+
+
+def test_a_raised_flag_stops_an_optax_run(monkeypatch):
+    raised = jax.device_put(np.ones(64, np.int32))
+    monkeypatch.setattr(jl.fitting, "halting", lambda devices: contextlib.nullcontext(raised))
+    fit = jl.fit(jl.ridge(0.1), *problem("real"), solver=optax.sgd(0.1), max_steps=50)
+    assert not fit.params.w.any()

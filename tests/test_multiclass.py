@@ -11,14 +11,14 @@ from sklearn.svm import SVC
 
 import jaxlin as jl
 from jaxlin import codes, kernels
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 RBF_SVM = jl.kernel_svm(kernels.rbf(0.3), C=2)
 CODE = np.array([[1, 1, 0, 1], [-1, 1, 1, 0], [0, -1, 1, -1], [-1, 0, -1, 1]])
 X, Y = problem(4, 160)
 
 
-@pytest.mark.parametrize(("rows", "features"), [(160, 4), (2500, 4), (500, 300)])
+@pytest.mark.parametrize(("rows", "features"), variants((160, 4), (2500, 4), (500, 300)))
 def test_one_vs_one_is_libsvms(rows, features):
     """The larger cases run on several threads, and from one shared kernel matrix."""
     X, y = problem(5, rows, features)
@@ -30,7 +30,7 @@ def test_one_vs_one_is_libsvms(rows, features):
     assert_allclose(fit.params.alpha[:, peer.support_], abs(peer.dual_coef_), atol=1e-2)
 
 
-@pytest.mark.parametrize("memory", [None, 2**20])
+@pytest.mark.parametrize("memory", variants(None, 2**20))
 def test_one_vs_rest_is_scikit_learns(memory):
     X, y = problem(4, 400)
     fit = jl.fit(jl.one_vs_rest(RBF_SVM), X, y, tol=1e-6, memory=memory)
@@ -38,7 +38,9 @@ def test_one_vs_rest_is_scikit_learns(memory):
     assert_allclose(fit.decision_function(X), peer.decision_function(X), atol=1e-4)
 
 
-@pytest.mark.parametrize("machine", [jl.linear_svm(class_weight="balanced"), RBF_SVM], ids=repr)
+@pytest.mark.parametrize(
+    "machine", variants(jl.linear_svm(class_weight="balanced"), RBF_SVM), ids=repr
+)
 def test_each_column_is_its_own_binary_fit(machine):
     scores = jl.fit(jl.ecoc(machine, CODE), X, Y, tol=1e-8).column_scores(X)
     for column, signs in zip(scores.T, CODE[Y].T, strict=True):
@@ -58,7 +60,7 @@ DISTANCES = {
 }
 
 
-@pytest.mark.parametrize("decoding", DISTANCES, ids=lambda d: getattr(d, "__name__", d))
+@pytest.mark.parametrize("decoding", variants(*DISTANCES), ids=lambda d: getattr(d, "__name__", d))
 def test_decoding(decoding):
     fit = jl.fit(jl.ecoc(jl.logistic(l2=0.01), CODE, decoding), X, Y)
     distances = DISTANCES[decoding](fit.column_scores(X), CODE)
@@ -142,13 +144,13 @@ def own_linear(loss, target, l2=0.01, **more):
 
 @pytest.mark.parametrize(
     "machine",
-    [
+    variants(
         OwnModel(),
         own_linear(lambda s, y: jax.nn.softplus(-y * s), "sign"),
         own_linear(optax.losses.sigmoid_binary_cross_entropy, "binary"),
         own_linear(lambda s, y: jax.nn.softplus(-y * s), "real"),
         own_linear(optax.losses.softmax_cross_entropy_with_integer_labels, "class", l2=0.02),
-    ],
+    ),
     ids=["object", "sign", "binary", "real", "class"],
 )
 def test_a_users_own_binary_model(machine):
@@ -156,6 +158,7 @@ def test_a_users_own_binary_model(machine):
     assert_allclose(own.column_scores(X), built_in.column_scores(X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_one_vs_rest_probabilities():
     fit = jl.fit(jl.one_vs_rest(jl.logistic(l2=0.01)), X, Y)
     each = 1 / (1 + np.exp(-fit.decision_function(X)))
@@ -164,7 +167,7 @@ def test_one_vs_rest_probabilities():
         jl.fit(jl.one_vs_one(RBF_SVM), X, Y).predict_proba(X)
 
 
-@pytest.mark.parametrize("wrap", [jl.one_vs_one, jl.one_vs_rest])
+@pytest.mark.parametrize("wrap", variants(jl.one_vs_one, jl.one_vs_rest))
 def test_classes_masked_out_of_a_traced_fit_are_never_predicted(wrap):
     keep = np.isin(Y, (1, 3))
     masked = jax.jit(lambda weights: jl.fit(wrap(RBF_SVM), X, Y, weights=weights))(keep)

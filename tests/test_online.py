@@ -37,7 +37,7 @@ def by_estimator(size):
     return estimator
 
 
-@pytest.mark.parametrize("size", [1, 7, 500])
+@pytest.mark.parametrize("size", variants(1, 7, 500))
 @pytest.mark.parametrize(
     "learn",
     variants(
@@ -50,6 +50,7 @@ def test_class_weights_hold_across_calls(learn, size):
     assert jl.metrics.recall(y, learn(size).predict(X)) == pytest.approx(exact, abs=0.1)
 
 
+@pytest.mark.slow
 def test_row_weights_hold_across_calls():
     (X, y), fit = problem("real"), jl.ridge(0.1)
     weights = np.arange(90) % 4 * np.arange(90.0)
@@ -70,6 +71,7 @@ def test_row_weights_hold_across_calls():
     ),
     ids=repr,
 )
+@pytest.mark.slow
 def test_one_pass_is_steady_on_rows_with_outliers(model):
     data = dataset("california")
     X, y = data["X"], data["y"].astype(float)

@@ -9,7 +9,7 @@ import jaxlin as jl
 from jaxlin import kernels
 from jaxlin.solvers import descent
 from jaxlin.solvers.shuffle import Cursor, Shuffler
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 RBF_SVM = jl.kernel_svm(kernels.rbf(0.3), C=2)
 MODELS = {
@@ -24,7 +24,7 @@ ADAM = optax.adam(optax.cosine_decay_schedule(0.1, 3000))
 SGD = optax.sgd(optax.linear_schedule(0.05, 0, 4000))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", variants(*MODELS))
 def test_adam_reaches_the_exact_objective(name):
     model, kind = MODELS[name]
     X, y = problem(kind)
@@ -37,7 +37,7 @@ def test_adam_reaches_the_exact_objective(name):
     assert_allclose(fit.history[-1], fit.objective, rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["softmax", "dual"])
+@pytest.mark.parametrize("name", variants("softmax", "dual"))
 def test_optax_lbfgs(name):
     model, kind = MODELS[name]
     X, y = problem(kind)
@@ -81,6 +81,7 @@ def test_every_epoch_is_a_new_permutation(rows):
 
 
 @pytest.mark.usefixtures("for_optax")
+@pytest.mark.slow
 def test_a_bare_function_takes_the_steps_of_a_hand_written_loop():
     X, y = problem(2)
     X, model, optimizer = X.astype(np.float32), jl.linear_svm(), optax.adam(0.01)
@@ -114,6 +115,7 @@ def test_a_short_run_warns_only_if_tol_was_given():
         jl.fit(jl.logistic(), *problem(2), tol=1e-6, **settings)
 
 
+@pytest.mark.slow
 def test_a_run_in_chunks_shows_progress_and_equals_one_run(monkeypatch, capsys):
     X, y = problem(3)
     model = jl.one_vs_one(jl.logistic(l2=0.01))

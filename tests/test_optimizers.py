@@ -1,5 +1,6 @@
 """Any optax optimizer works, by its own rules, or says why it cannot."""
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -82,3 +83,10 @@ def test_a_schedule_free_run_ends_at_its_evaluation_point():
     found = jl.fit(loss, A, y, init=0 * w, solver=optimizer, max_steps=5).params
     assert_allclose(found, contrib.schedule_free_eval_params(state, w), rtol=1e-5)
     assert abs(found - w).max() > 1e-3
+
+
+@pytest.mark.slow
+def test_an_intercept_stays_frozen_while_the_weights_wait():
+    solver = freezing("b", optax.adam(lambda step: jnp.where(step > 200, 0.05, 0)))
+    fit = jl.fit(jl.ridge(0.1), X, Y, init=jl.Linear(np.zeros(4), 0.3), solver=solver)
+    assert fit.params.b == 0.3 and fit.params.w.all()

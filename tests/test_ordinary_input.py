@@ -1,5 +1,7 @@
 """Input as users have it gives what a clean copy gives, or an error that names the cause."""
 
+import datetime
+
 import jax
 import numpy as np
 import pandas as pd
@@ -23,6 +25,9 @@ CATEGORIES = {
     "categorical integers": pd.Series(pd.Categorical(BIG)),
     "near fractions": pd.Series(0.1 + 1e-12 * np.arange(3)),
     "dates": pd.Series(pd.date_range("2020", periods=3, unit="ns")),
+    "nanoseconds": pd.Series(pd.date_range("2020", periods=3, freq="ns", unit="ns")),
+    "zoned times": pd.Series(pd.date_range("2020", periods=3, tz="Asia/Tokyo")),
+    "durations": pd.Series(pd.to_timedelta([1, 2, 3], "D")),
 }
 
 
@@ -180,3 +185,51 @@ def test_weights_that_float32_cannot_hold(scale):
     A, weights = X.astype(np.float32), np.linspace(1, 2, 90)
     found = jl.fit(LOGISTIC, A, LABELS, weights=scale * weights).params.w
     assert_allclose(found, jl.fit(LOGISTIC, A.astype(float), LABELS, weights=weights).params.w)
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pa.table])
+def test_days_stay_apart_beside_a_gap(frame):
+    days = [datetime.date(2020, 1, day) for day in (1, 2, 3)]
+    fit = jl.fit(jl.one_hot(["day"]), frame({"day": days}))
+    assert_array_equal(fit.transform(frame({"day": [*days, None]})), np.eye(4, 3))
+
+
+def test_an_arrow_dictionary_declares_the_baseline():
+    table = pa.table({"size": pa.DictionaryArray.from_arrays([1, 0, 1], ["small", "large"])})
+    assert jl.fit(jl.one_hot(drop_first=True), table).transformed_names == ["size=large"]
+
+
+def test_a_baseline_with_sparse_rows_and_junk_at_weight_zero():
+    codes, step = np.arange(6.0)[:, None] % 3, jl.one_hot({0: [0, 1, 2]}, drop_first=True)
+    expected = np.tile(np.eye(3)[:, 1:], (2, 1))
+    converted = jl.sparse(scipy.sparse.csr_array(codes))
+    assert_array_equal(jl.fit(step, converted).transform(converted), expected)
+    junk = np.vstack([codes, [[-1]]])
+    fit = jax.jit(lambda weights: jl.fit(step, junk, weights=weights))
+    assert_array_equal(fit((np.arange(7) < 6) * 1.0).transform(codes), expected)
+    assert fit(np.ones(7)).status == jl.Status.INVALID
+
+
+def test_folds_and_risk_bands_are_aligned_too():
+    backwards = pd.Series(np.arange(len(Y)) % 2)[::-1]
+    with pytest.raises(ValueError, match="folds has the index of X in another order"):
+        jl.cross_validate(LOGISTIC, FRAME, LABELS, folds=backwards)
+    with pytest.raises(ValueError, match="y has the index of scores in another order"):
+        jl.risk_bands(pd.Series(np.arange(len(Y)) + 1), backwards)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [ours.Ridge(), ours.LogisticRegression()], ids=repr)
+def test_an_estimator_predicts_repeated_flags_as_it_fitted_them(estimator):
+    columns = np.random.default_rng(0).integers(0, 6, 5 * len(Y))
+    flags = scipy.sparse.csr_matrix((np.ones(len(columns), bool), columns, 5 * np.arange(91)))
+    estimator.fit(flags, LABELS)
+    scores = getattr(estimator, "decision_function", estimator.predict)
+    assert_allclose(scores(flags), scores(flags.toarray()), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_users_loss_keeps_the_axis_of_its_extra():
+    model = jl.linear_model(lambda s, y, costs: costs.sum(1) * (s - y) ** 2)
+    fit = jl.fit(model, X, Y, extras={"costs": np.ones((len(Y), 1))})
+    assert_allclose(fit.params.w, np.linalg.lstsq(X - X.mean(0), Y)[0])

@@ -75,3 +75,28 @@ def test_huber_far_from_zero(shape, level, scale):
     fit = jl.fit(HUBER, X, y)
     assert fit.converged
     assert abs(np.c_[X, np.ones(len(X))].T @ np.clip(fit.predict(X) - y, -1, 1)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("level", "spoilt"),
+    variants(
+        (0.5, lambda rows: rows % 7 == 3),
+        (0.5, lambda rows: np.random.default_rng(3).random(len(rows)) < 0.3),
+        (0.2, lambda rows: np.random.default_rng(1).random(len(rows)) < 0.55),
+    ),
+)
+def test_many_outliers_count_as_much_however_far_out(level, spoilt):
+    x = np.linspace(0, 10, 147, dtype=np.float32)
+    y = 2 * x + 1 + 0.1 * np.random.default_rng(0).normal(size=147).astype(np.float32)
+    model, bad = jl.linear_model(losses.quantile(level)), spoilt(np.arange(147))
+    near, far = (jl.fit(model, x[:, None], np.where(bad, value, y)) for value in (50, 1e10))
+    assert far.converged
+    assert_allclose(far.predict(x[:, None]), near.predict(x[:, None]), atol=0.02)
+
+
+@pytest.mark.parametrize("loss", variants(losses.squared(), losses.huber()), ids=repr)
+def test_a_sparse_fit_to_an_exact_line_far_from_zero(loss):
+    steps = np.arange(200.0)
+    model = jl.linear_model(loss, penalties.l1(1e-3))
+    fit = jl.fit(model, 1.6e9 + 3600 * steps[:, None], 1e9 + 1e4 * steps)
+    assert fit.converged and fit.params.w == pytest.approx(1e4 / 3600, rel=1e-9)

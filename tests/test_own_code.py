@@ -1,7 +1,9 @@
 """Functions and subclasses of the user: staged on each call, kept in the fit, never guessed at."""
 
+import copy
 import pickle
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -287,3 +289,64 @@ def test_such_a_prox_invalidates_a_traced_fit_and_a_right_one_does_not():
 def test_a_strength_needs_its_keyword(build):
     with pytest.raises(TypeError, match="positional"):
         build(0.1)
+
+
+@pytest.mark.slow
+def test_two_rules_for_one_of_jaxs_functions():
+    def intercept(shift):
+        square = jax.custom_jvp(jnp.square)
+        square.defjvp(lambda r, t: (square(*r), 2 * (r[0] - shift) * t[0]))
+        model = jl.linear_model(lambda s, y: square(s - y))
+        return jl.fit(model, X, Y, solver=optax.sgd(0.1), max_steps=300).params.b
+
+    assert_allclose(intercept(0.3) - intercept(0.1), 0.2, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_adapts_itself_stays_staged():
+    class adaptive(widened):
+        scale: float = 1.0
+
+        def adapted(self, data):
+            return self.replace(scale=data.X.std())
+
+    def scores(kernel):
+        return jl.cross_validate(jl.kernel_ridge(kernel, 0.1), X, Y, folds=2).scores
+
+    scores(adaptive())
+    G.value = 3.0
+    assert_allclose(scores(adaptive()), scores(kernels.rbf(0.6)), rtol=1e-6)
+
+
+def test_static_methods():
+    class plain(losses.Loss):
+        @staticmethod
+        def __call__(scores, y):
+            return (scores - y) ** 2
+
+    class Penalised(NamedTuple):
+        strength: float
+
+        def __call__(self, w, X, y):
+            return jnp.mean((X @ w - y) ** 2) + self.strength * w @ w
+
+        @staticmethod
+        def init(X, y):
+            return jnp.zeros(X.shape[1])
+
+    expected = np.linalg.lstsq(X, Y)[0]
+    assert_allclose(jl.fit(jl.linear_model(plain(), intercept=False), X, Y).params.w, expected)
+    assert_allclose(jl.fit(Penalised(0.0), X, Y).params, expected)
+
+
+def test_a_copy_does_not_drift_and_a_file_says_if_it_must(tmp_path):
+    def kernel(a, b):
+        return gaussian(a, b) if G.value == 1 else jnp.tanh(G.value * a @ b)
+
+    fit = jl.fit(jl.kernel_ridge(kernel, 0.01), X, Y)
+    before = fit.predict(X)
+    jl.save(fit, tmp_path / "fit")
+    G.value = 2.0
+    assert_array_equal(copy.deepcopy(fit).predict(X), before)
+    with pytest.warns(UserWarning, match="do not compute what they did"):
+        jl.load(tmp_path / "fit", kernel=kernel)

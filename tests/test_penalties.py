@@ -12,7 +12,7 @@ from sklearn.svm import SVR, LinearSVC
 
 import jaxlin as jl
 from jaxlin import losses, penalties
-from tests.helpers import dataset, problem, standardised
+from tests.helpers import dataset, problem, standardised, variants
 
 
 def regression(name):
@@ -23,7 +23,7 @@ def regression(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "l1", "l2"), [("california", 0.02, 0), ("khan", 0.02, 0), ("khan", 1e-3, 0.1)]
+    ("name", "l1", "l2"), variants(("california", 0.02, 0), ("khan", 0.02, 0), ("khan", 1e-3, 0.1))
 )
 def test_elastic_net_is_scikit_learns(name, l1, l2):
     X, y = regression(name)
@@ -33,7 +33,7 @@ def test_elastic_net_is_scikit_learns(name, l1, l2):
     assert_array_equal(w == 0, peer.coef_ == 0)
 
 
-@pytest.mark.parametrize("name", ["credit_default", "khan"])
+@pytest.mark.parametrize("name", variants("credit_default", "khan"))
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sparse_logistic_and_softmax_meet_the_kkt_conditions(name, dtype):
     data = dataset(name)
@@ -74,6 +74,7 @@ def test_bounds(penalty, limits):
     assert peer.active_mask.any()
 
 
+@pytest.mark.slow
 def test_one_group_a_feature_is_the_multi_task_lasso():
     X, y = problem("targets", 40, 300)
     w = jl.fit(
@@ -84,7 +85,7 @@ def test_one_group_a_feature_is_the_multi_task_lasso():
     )
 
 
-@pytest.mark.parametrize("features", [12, 600])
+@pytest.mark.parametrize("features", variants(12, 600))
 def test_group_lasso_meets_the_kkt_conditions(features):
     X, y = problem("real", 60, features)
     groups = np.arange(features) % (features // 3 - 1)
@@ -103,11 +104,11 @@ def test_group_lasso_meets_the_kkt_conditions(features):
 
 @pytest.mark.parametrize(
     "penalty",
-    [
+    variants(
         penalties.elastic_net(0.1),
         penalties.group_lasso(0.1, [0, 0, 1, 2]) + penalties.l1(0.02) + penalties.non_negative(),
         penalties.bounds(-0.3, 0.2),
-    ],
+    ),
     ids=repr,
 )
 def test_optax_reaches_the_same_optimum_and_zeros(penalty):
@@ -213,7 +214,7 @@ def test_a_traced_value_outside_the_domain_is_invalid():
     assert fit.status == jl.Status.INVALID
 
 
-@pytest.mark.parametrize("name", ["california", "khan"])
+@pytest.mark.parametrize("name", variants("california", "khan"))
 def test_lasso_path_is_scikit_learns(name):
     X, y = regression(name)
     X = standardised(X)
@@ -228,11 +229,11 @@ def test_lasso_path_is_scikit_learns(name):
 
 @pytest.mark.parametrize(
     ("build", "kind"),
-    [
+    variants(
         (jl.ridge, "real"),
         (lambda a: jl.logistic(l1=a, l2=a / 2), 2),
         (lambda a: jl.logistic(l2=a), 3),
-    ],
+    ),
     ids=["ridge", "logistic", "softmax"],
 )
 def test_each_point_of_a_path_is_that_fit(build, kind):
@@ -247,7 +248,7 @@ def test_each_point_of_a_path_is_that_fit(build, kind):
         assert (fits[12].predict(X) == alone.predict(X)).all()
 
 
-@pytest.mark.parametrize("shape", [(20, 4), (20, 50)])
+@pytest.mark.parametrize("shape", variants((20, 4), ((20, 50),)))
 def test_leave_one_out_is_refitting(shape):
     X, y = problem("real", *shape)
     X[:, 0] = 1e4 * X[:, 0] + 1e7

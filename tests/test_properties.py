@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import jaxlin as jl
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 MODELS = {
     "lasso": (jl.lasso(0.05), "real"),
@@ -29,7 +29,7 @@ def scores(model, X, y, weights=None, at=None):
     return jl.fit(model, X, y, weights=weights, tol=1e-9).decision_function(X if at is None else at)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", variants(*MODELS))
 @for_any_seed
 def test_order_and_repeats_change_nothing(name, seed):
     (model, kind), random = MODELS[name], np.random.default_rng(seed)
@@ -55,7 +55,7 @@ def test_rescaling_a_feature_rescales_its_coefficient(model, seed):
     assert_allclose(scaled * scale, plain, atol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", variants(np.float32, np.float64))
 @for_any_seed
 def test_converged_agrees_with_optimality_conditions_in_float64(dtype, seed):
     random = np.random.default_rng(seed)

@@ -37,6 +37,7 @@ def test_a_batch_with_traced_labels_and_an_invalid_fit():
     assert not scores[1].any()
 
 
+@pytest.mark.slow
 def test_a_rebalanced_model_must_be_calibrated():
     model = jl.logistic(class_weight={0: 1, 1: 20})
     fit = jl.fit(model, X, Y)

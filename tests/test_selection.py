@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxlin as jl
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 X, Y = problem(2)
 FOLDS = np.arange(90) % 3
@@ -45,11 +45,11 @@ def test_cross_validation_is_scikit_learns():
 
 @pytest.mark.parametrize(
     "model",
-    [
+    variants(
         jl.pipeline(jl.min_max(), jl.smote(), jl.logistic(l2=0.01)),
         jl.pipeline(jl.standardize(), jl.oversample(), jl.kernel_svm(jl.kernels.rbf())),
         jl.kernel_svm(jl.kernels.rbf()),
-    ],
+    ),
     ids=repr,
 )
 def test_nothing_from_a_validation_fold_reaches_a_scaler_or_a_sampler(model):
@@ -113,7 +113,7 @@ def test_a_kernel_grid_is_scikit_learns():
     assert_array_equal(found.best.predict(X), expected.predict(X))
 
 
-@pytest.mark.parametrize("metric", ["mse", "mae"])
+@pytest.mark.parametrize("metric", variants("mse", "mae"))
 def test_a_lasso_search_is_scikit_learns_from_moments_or_from_rows(metric):
     X, y = problem("real")
     X, strengths = X + np.array([1e6, 0, 0, 0]), np.geomspace(1, 1e-3, 7)
@@ -126,6 +126,7 @@ def test_a_lasso_search_is_scikit_learns_from_moments_or_from_rows(metric):
     assert_allclose(found.best.predict(X), peer.predict(X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_grid_may_change_the_structure(capsys):
     def build(l2, step):
         return jl.pipeline(step, jl.logistic(l2=l2))
@@ -191,6 +192,7 @@ def test_mistakes_are_named(arguments, words):
         jl.cross_validate(**{"model": LOGISTIC, "X": X, "y": Y} | arguments)
 
 
+@pytest.mark.slow
 def test_a_ridge_search_is_separate_cross_validations():
     X, y = problem("real")
     found = jl.grid_search(jl.ridge, X, y, {"l2": [1.0, 0.1, np.full(4, 0.1)]}, FOLDS)
@@ -218,6 +220,7 @@ def test_a_metrics_positive_class_is_a_label():
     )
 
 
+@pytest.mark.slow
 def test_a_category_that_only_a_test_fold_holds_changes_nothing():
     frame = pd.DataFrame({"x": X[:, 0], "kind": np.array(["b", "c"])[np.arange(90) % 2]})
     frame.loc[3, "kind"] = "a"

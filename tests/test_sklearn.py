@@ -37,6 +37,7 @@ def test_jaxlin_does_not_import_scikit_learn():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
+@pytest.mark.slow
 def test_a_parallel_search_over_a_pipeline(monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 

@@ -109,6 +109,7 @@ def test_least_squares(name, kind, settings, weights):
         pytest.param("ElasticNet", "column", {"alpha": 0.1}, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_sparse_penalties(name, kind, settings):
     found, expected = both(name, kind, settings, EXACT, WEIGHTS)
     assert_agree(found, expected, data(kind)[0], 1e-5)
@@ -187,6 +188,7 @@ def test_linear_svc_is_liblinears_as_its_penalty_on_the_intercept_vanishes():
         pytest.param("SVR", "real", {"kernel": "linear"}, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_kernel_machines(name, kind, settings):
     X = data(kind)[0]
     found, expected = both(name, kind, settings | {"tol": 1e-9})

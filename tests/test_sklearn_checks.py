@@ -7,6 +7,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import jaxlin as jl
 import jaxlin.sklearn as ours
+from tests.helpers import variants
 
 ESTIMATORS = [
     ours.LinearRegression(),
@@ -43,7 +44,7 @@ WEIGHTED = [
 ]
 
 
-@pytest.mark.parametrize("estimator", WEIGHTED, ids=name_of)
+@pytest.mark.parametrize("estimator", variants(*WEIGHTED), ids=name_of)
 def test_a_weight_is_that_many_copies(estimator):
     check = estimator_checks.check_sample_weight_equivalence_on_dense_data
     check(name_of(estimator), clone(estimator))

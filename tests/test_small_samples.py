@@ -109,3 +109,20 @@ def test_no_shrinkage_is_the_textbooks_and_a_stream_chooses_as_a_fit_does():
     streamed = jl.fit_stream(jl.lda(), [(X[:40], y[:40]), (X[40:], y[40:])])
     assert_allclose(streamed.details.shrinkage, jl.fit(jl.lda(), X, y).details.shrinkage)
     assert streamed.details.shrinkage > 0.5
+
+
+@pytest.mark.slow
+def test_leave_one_out_on_smooth_spectra_is_refitting():
+    random = np.random.default_rng(1)
+    peaks = random.uniform(size=22)
+    X = np.exp(-((np.linspace(0, 1, 50)[None] - peaks[:, None]) ** 2) / 0.05)
+    y = np.sin(6 * peaks) + 0.3 * random.normal(size=22)
+
+    def refitted(strength, row):
+        A, b = np.delete(X, row, 0), np.delete(y, row)
+        stacked = np.vstack([A - A.mean(0), np.sqrt(21 * strength) * np.eye(50)])
+        w = np.linalg.lstsq(stacked, np.append(b - b.mean(), np.zeros(50)), 1e-18)[0]
+        return (X[row] - A.mean(0)) @ w + b.mean()
+
+    expected = [[refitted(strength, row) for row in range(22)] for strength in (1e-10, 1e-4)]
+    assert_allclose(jl.ridge_loo(X, y, [1e-10, 1e-4]).predictions, expected, atol=1e-4)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxlin as jl
 from jaxlin import kernels, losses, penalties
-from tests.helpers import problem
+from tests.helpers import problem, variants
 
 
 def thinned(kind):
@@ -33,7 +33,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", variants(*MODELS))
 def test_a_sparse_fit_is_the_dense_one(name):
     model, kind = MODELS[name]
     (X, y), weights = thinned(kind), np.arange(90) % 4
@@ -77,6 +77,7 @@ def test_a_large_offset_and_a_bad_cell():
         jl.fit(jl.least_squares(), moved, y)
 
 
+@pytest.mark.slow
 def test_the_converted_matrix_passes_through_transformations_and_searches():
     X, y = thinned(2)
     A = jl.sparse(scipy.sparse.csr_array(X))
@@ -100,12 +101,12 @@ def wide():
 
 @pytest.mark.parametrize(
     "model",
-    [
+    variants(
         jl.linear_svm(0.01),
         jl.linear_model(losses.quantile(0.8), penalties.l2(0.01), intercept=False),
         jl.lasso(0.1),
         jl.pipeline(jl.standardize(), jl.logistic(l2=0.01)),
-    ],
+    ),
     ids=repr,
 )
 def test_wide_data_is_never_made_dense(model, wide):

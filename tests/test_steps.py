@@ -126,6 +126,7 @@ def test_summary_in_original_units_is_that_of_the_unscaled_fit():
     assert_allclose(parts.sum(), fit.decision_function(FRAME)[3])
 
 
+@pytest.mark.slow
 def test_gradients_flow_through_imputation_and_expansion():
     model = jl.pipeline(jl.impute("median"), jl.min_max(), jl.polynomial(2), jl.ridge(0.1))
 
@@ -162,6 +163,7 @@ def test_mistakes_are_named(call, words):
         call()
 
 
+@pytest.mark.slow
 def test_adult_from_a_csv_to_a_saved_model(tmp_path):
     adult = pd.read_csv(data_file("adult.csv.gz"), na_values="?")
     train, test = (adult[adult.split == part].drop(columns="split") for part in ("train", "test"))

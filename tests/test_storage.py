@@ -96,6 +96,7 @@ def test_a_changed_dtype_is_refused(version, old, new, tmp_path):
         jl.load(tmp_path / "fit")
 
 
+@pytest.mark.slow
 def test_what_could_not_be_loaded_is_refused_before_writing(tmp_path):
     (path := tmp_path / "fit").write_bytes(b"old")
     names = [letter * 51_000_000 for letter in "ab"]

@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from tests.helpers import counting_compiles, problem
+from tests.helpers import counting_compiles, problem, variants
 
 EDGES = [0, 100, 101, 101, 340, 400]
 
@@ -36,7 +36,7 @@ STREAMED = {
 }
 
 
-@pytest.mark.parametrize("name", STREAMED)
+@pytest.mark.parametrize("name", variants(*STREAMED))
 def test_a_stream_gives_the_fit_to_all_its_rows(name):
     model, kind = STREAMED[name]
     X, y = raw(kind)
@@ -53,6 +53,7 @@ def test_a_stream_gives_the_fit_to_all_its_rows(name):
     assert_allclose(fit.decision_function(X), whole.decision_function(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wide_sparse_stream_converges():
     X, y = problem(2, 400)
     X = scipy.sparse.hstack([X, scipy.sparse.random_array((400, 2100), density=0.01, rng=0)], "csr")
@@ -89,7 +90,9 @@ def test_a_stream_refuses_what_it_cannot_fit():
 
 @pytest.mark.parametrize(
     ("model", "kind"),
-    [(jl.linear_svm(), 2), (jl.one_vs_one(jl.logistic(l2=1e-3)), 3), (jl.lasso(1.0), "real")],
+    variants(
+        (jl.linear_svm(), 2), (jl.one_vs_one(jl.logistic(l2=1e-3)), 3), (jl.lasso(1.0), "real")
+    ),
     ids=repr,
 )
 def test_one_online_pass_over_raw_rows_nears_the_optimum(model, kind):

@@ -61,7 +61,8 @@ def _pandas_categorical(series: Any) -> Any:
 
 
 def declared_categories(vector: Any) -> list[Any]:
-    array, native = _pandas_categorical(vector), getattr(vector, "to_native", lambda: None)()
+    array = _pandas_categorical(vector)
+    native = vector.to_native() if hasattr(vector, "to_native") else vector
     if hasattr(getattr(native, "type", None), "index_type"):
         return [value for chunk in native.chunks for value in chunk.dictionary.to_pylist()]
     return list(getattr(vector.dtype, "categories", ()) if array is None else array.categories)

@@ -95,9 +95,9 @@ def solved(
         return solution._replace(state=None)
     if problem.has_delicate_support and _can_widen(model, solution):
         value = lax.stop_gradient(solution._replace(state=None))
-        inputs = model, raw, options, value.params if problem.given is None else problem.given
+        inputs = model, raw, options, value.params if problem.given is None else problem.given, None
         anchor = valid & (solution.status >= 0)
-        return differentiated_in_float64(value, lambda own: train(*own, None), inputs, anchor)
+        return differentiated_in_float64(value, lambda own: train(*own), inputs, anchor)
     sharp = solver.sharpened(problem, options, found)
     return _with_derivatives(model, raw, options, *lax.stop_gradient((solution, sharp)))
 
