@@ -11,9 +11,10 @@ from jax import Array
 from jaxlin._base.data import Data, per_row
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, masked, static
+from jaxlin._base.target import Target
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
-from jaxlin.models.training import invalidated, validated
+from jaxlin.models.training import invalidated, validated_rows
 from jaxlin.models.wrapper import Composite, Wrapper
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.executor import (
@@ -136,7 +137,7 @@ class Machines(Wrapper):
         return self.inner.link(flat)[:, 1].reshape(scores.shape)
 
     def train(self, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
-        labelled, valid = _labelled(self, data, options)
+        labelled, valid = _labelled(self.target, data, gaps=self.gaps)
         data = labelled.replace(X=data.X)
         size = gathered_size(data, self.most_rows(), options)
         model, rows = self.shared(data, options, size, 1)
@@ -147,8 +148,9 @@ class Machines(Wrapper):
 
 
 @program
-def _labelled(model: Machines, data: Data, options: Options) -> tuple[Data, Array]:
-    data, valid = validated(model, data)
+def _labelled(target: Target, data: Data, *, gaps: tuple[int, ...] | bool) -> tuple[Data, Array]:
+    """All wrappers and machines share this program."""
+    data, valid = validated_rows(target, data, gaps)
     return data.replace(X=None), valid
 
 
@@ -210,7 +212,7 @@ def _combined(
         each.state,
         details and map_rows(model.inner.row_details(), by_slot, lambda leaf: leaf, details),
     )
-    return invalidated(whole, valid & ~idle.all())
+    return invalidated(whole, valid & model.in_range() & ~idle.all())
 
 
 def one_score(scores: Array) -> Array:

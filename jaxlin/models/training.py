@@ -13,6 +13,7 @@ from jaxlin._base.functions import holds_users
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, select
+from jaxlin._base.target import Target
 from jaxlin.solvers.base import Options, Problem, Solution, Status
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.implicit import differentiated
@@ -31,17 +32,24 @@ def invalidated(solution: Solution, valid: Array) -> Solution:
     return solution._replace(params=params, objective=objective, error=error, status=status)
 
 
+def validated_rows(target: Target, data: Data, gaps: tuple[int, ...] | bool) -> tuple[Data, Array]:
+    """The data with class indices and class weights, and whether it is fit for any such model."""
+    data = target.indexed(data)
+    weighted = target.weighted(data)
+    known = weighted.replace(X=without_gaps(weighted.X, gaps))
+    valid = target.labels_known(data) & (data.counts >= 0).all()
+    return weighted, valid & known.is_valid() & target.is_varied(weighted)
+
+
 def validated(model: "Model", data: Data) -> tuple[Data, Array]:
-    """The data with class indices and class weights, and whether the model can be fitted to it."""
+    """The same, and whether this model can be fitted to it."""
+    weighted, valid = validated_rows(model.target, data, model.gaps)
     data = model.target.indexed(data)
-    weighted = model.target.weighted(data)
-    valid = model.in_range() & model.target.labels_known(data) & (data.counts >= 0).all()
     defined = jnp.broadcast_to(
         model.in_domain(data)[0], jnp.shape(data.y) if data.y is not None else len(data)
     )
     valid &= (defined.reshape(len(data), -1).all(1) | (data.counts == 0)).all()
-    known = weighted.replace(X=without_gaps(weighted.X, model.gaps))
-    return weighted, valid & known.is_valid() & model.target.is_varied(weighted)
+    return weighted, valid & model.in_range()
 
 
 def _with_derivatives(
