@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -92,7 +91,8 @@ def _leave_one_out(
 
     def alike() -> Array:
         shrunk = 1 / (1 + values[None] / (others[0] * strengths[:, None]))
-        lost = jax.vmap(lambda row: matmul(coordinates, row[:, None] * slopes))(shrunk)
+        scaled = (shrunk[:, None] * slopes.T[None]).reshape(-1, len(values))
+        lost = matmul(scaled, coordinates.T).reshape(len(shrunk), -1, len(X)).swapaxes(1, 2)
         return (residuals[None] + lost) / (spare[None] + matmul(shrunk, shares.T))[..., None]
 
     def by_row(strength: Array) -> Array:

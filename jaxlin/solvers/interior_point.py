@@ -19,7 +19,7 @@ from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.pieces import Multipliers, Pieces, Support
 
-_MOST_SHARPENING_STEPS = 30
+_MOST_SHARPENING_STEPS, _SHARP_GAP = 30, 1e-14
 _FAR = 1000
 """A piece that starts this many typical shortfalls from its kink starts with its side decided."""
 
@@ -168,13 +168,15 @@ class _Method:
     def sharpened(self, state: _State) -> _State:
         """Further steps, which tell the pieces on a kink from those that are only near one."""
 
+        least = max(self.problem.eps / 100, _SHARP_GAP)
+
         def advance(carry: tuple[_State, Array]) -> tuple[_State, Array]:
             ahead = self.step(carry[0])
             return select(jnp.isfinite(ahead.estimate), ahead, carry[0]), carry[1] + 1
 
         def is_blunt(carry: tuple[_State, Array]) -> Array:
             at = carry[0].now
-            blunt = self.gap(at) > self.problem.eps * self.worth(at, carry[0].objective) / 100
+            blunt = self.gap(at) > least * self.worth(at, carry[0].objective)
             return blunt & (carry[1] < _MOST_SHARPENING_STEPS)
 
         return lax.while_loop(is_blunt, advance, (state, jnp.int32(0)))[0]
