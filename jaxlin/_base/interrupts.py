@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -17,15 +18,13 @@ _LOCAL = threading.local()
 
 def compile_interruptibly(lowered: Any) -> None:
     """Compiles on another thread. JAX keeps the result for the function that was lowered."""
-
-    def compile() -> None:
-        # The call that needs the program compiles it again, and raises the error.
-        with contextlib.suppress(Exception):
-            lowered.compile()
-
-    thread = threading.Thread(target=compile, daemon=True)
-    thread.start()
-    thread.join()
+    # Unlike a daemon thread, a pool's is awaited at exit, where XLA would otherwise abort.
+    pool = ThreadPoolExecutor(1)
+    try:
+        # After an error, the call that needs the program compiles it again, and raises that.
+        wait([pool.submit(lowered.compile)])
+    finally:
+        pool.shutdown(wait=False)
 
 
 @contextlib.contextmanager

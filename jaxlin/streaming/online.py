@@ -226,7 +226,7 @@ def partial_fit(
         fit_or_model: a linear model, alone or in a multiclass wrapper; or a fit of one.
         classes: every label, if the first batch may lack one.
         solver: an optax optimizer, which the fit remembers. The default is averaged AdaGrad or, for
-            a squared, Poisson or Gamma loss with at most 256 parameters, an exact fit to these rows
+            a squared, Poisson or Gamma loss with at most 512 parameters, an exact fit to these rows
             beside a quadratic that stands for the earlier ones.
         batch_size: rows in each step, 64 by default. The fit remembers it.
         key: shuffles the rows.

@@ -20,7 +20,7 @@ from jaxlin.solvers.base import Options
 from jaxlin.solvers.linear_problem import LinearProblem
 from jaxlin.streaming.pieces import Spread
 
-MOST_PARAMETERS = 256
+MOST_PARAMETERS = 512
 _STEEP_LOSSES = (losses.squared, losses.poisson, losses.gamma)
 
 
