@@ -189,3 +189,16 @@ def test_a_metric_has_its_one_sided_derivative_at_weight_zero(metric):
         slopes = jax.jit(jax.grad(outcome))(weights)
     step = outcome(weights + 1e-7 * np.eye(30)[1]) - outcome(weights)
     assert_allclose(slopes[:2], [0, step / 1e-7], rtol=1e-4)
+
+
+@pytest.mark.parametrize("metric", [jl.metrics.auc, jl.metrics.average_precision])
+def test_a_ranking_metric_has_it_too(metric):
+    weights = (np.arange(30) > 5) * 1.0
+
+    def outcome(weights):
+        return metric(Y > 0, X[:, 0], weights=weights)
+
+    with jax.enable_x64(True):
+        slopes = jax.jit(jax.grad(outcome))(weights)
+    steps = [outcome(weights + 1e-7 * row) - outcome(weights) for row in np.eye(30)[:6]]
+    assert_allclose(slopes[:6], np.array(steps) / 1e-7, atol=1e-6)

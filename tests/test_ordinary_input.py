@@ -27,6 +27,7 @@ CATEGORIES = {
     "dates": pd.Series(pd.date_range("2020", periods=3, unit="ns")),
     "nanoseconds": pd.Series(pd.date_range("2020", periods=3, freq="ns", unit="ns")),
     "zoned times": pd.Series(pd.date_range("2020", periods=3, tz="Asia/Tokyo")),
+    "categorical durations": pd.Series(pd.to_timedelta([1, 2, 3], "D"), dtype="category"),
     "durations": pd.Series(pd.to_timedelta([1, 2, 3], "D")),
 }
 

@@ -100,3 +100,21 @@ def test_a_sparse_fit_to_an_exact_line_far_from_zero(loss):
     model = jl.linear_model(loss, penalties.l1(1e-3))
     fit = jl.fit(model, 1.6e9 + 3600 * steps[:, None], 1e9 + 1e4 * steps)
     assert fit.converged and fit.params.w == pytest.approx(1e4 / 3600, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["light outliers", "mostly zeros", "constant"])
+def test_outliers_that_outnumber_the_other_distinct_values(kind):
+    random, rows = np.random.default_rng(5), np.arange(300)
+    X = np.column_stack([rows < 30, random.normal(size=300)]).astype(np.float32)
+    y, bad, light = {
+        "light outliers": (X @ [2, -1] + random.normal(size=300), rows >= 130, 0.01),
+        "mostly zeros": (X[:, 0] * (5 + random.normal(size=300)), rows >= 265, 1),
+        "constant": (np.full(300, 3), rows == 70, 1),
+    }[kind]
+    weights = np.where(bad, light, 1.0)
+    near, far = (
+        jl.fit(ROBUST["quantile"], X, np.where(bad, value, y).astype(np.float32), weights=weights)
+        for value in (50, 1e12)
+    )
+    assert far.converged
+    assert_allclose(far.predict(X), near.predict(X), atol=0.05)

@@ -102,6 +102,7 @@ def _label(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         coarse = value.astype("datetime64[us]")
         value = coarse.item() if coarse == value else value
+    value = value.to_timedelta64() if hasattr(value, "to_timedelta64") else value
     value = value.item() if isinstance(value, np.timedelta64) else value
     if isinstance(value, str | int | float) or is_missing(value):
         return value

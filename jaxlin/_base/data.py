@@ -175,13 +175,14 @@ class Data(Module):
 
     def centre_and_spread(self) -> Array:
         """Of dense rows: `centre`, and the range of the middle half of that sample."""
-        ordered = self.ordered_sample(sample_places(len(self)))
+        rows = Data(self.X, None, None if self.weights is None else self.weights > 0)
+        ordered = rows.ordered_sample(sample_places(len(self)))
         middle, quarter = len(ordered) // 2, len(ordered) // 4
         return jnp.stack([ordered[middle], ordered[-1 - quarter] - ordered[quarter]])
 
     def ordered_sample(self, places: np.ndarray) -> Array:
-        """Each column sorted, of the rows at these places, from 0 to 1, among those in use."""
-        rows, where = Data(lax.stop_gradient(self.X), None, self.weights), places.astype(np.float32)
+        """Each column sorted, of the rows at these places, from 0 to 1, in the total weight."""
+        rows, where = lax.stop_gradient(Data(self.X, None, self.weights)), places.astype(np.float32)
         if count_shards(rows) == 1:
             return rows._ordered(where)
         each, sizes = by_shard(lambda some: (some._ordered(where), (some.counts > 0).sum()), rows)
@@ -192,7 +193,7 @@ class Data(Module):
         if self.weights is None:
             rows = (where * len(self)).astype(jnp.int32)
         else:
-            rank = jnp.cumsum(self.weights > 0)
+            rank = jnp.cumsum(self.weights)
             places = (where * rank[-1].astype(where.dtype)).astype(rank.dtype)
             method = "compare_all" if len(self) * len(where) < 2**13 else "scan"
             rows = jnp.searchsorted(rank, places, side="right", method=method)

@@ -10,7 +10,7 @@ from jaxlin._base.data import Data
 
 _OUTLYING = 30
 """A value is an outlier if it is this many median deviations from the median."""
-_MOST_SAMPLED, _LEAST_SHARE = 511, 0.1
+_MOST_SAMPLED, _LEAST_SHARE, _WIDEST = 511, 0.1, 1000
 
 
 def weighted_median(values: Array, weights: Array) -> Array:
@@ -20,9 +20,9 @@ def weighted_median(values: Array, weights: Array) -> Array:
     return values[order[jnp.stack(middle)]].mean()
 
 
-def rough_quantile(values: Array, used: Array, level: Any = 0.5) -> Array:
-    """Of each column, over a sample of the rows in use, which spares a long sort."""
-    rows = Data(values.reshape(len(values), -1), None, used.astype(values.dtype))
+def rough_quantile(values: Array, weights: Array, level: Any) -> Array:
+    """Of each column, over a sample of the rows, which spares a long sort."""
+    rows = Data(values.reshape(len(values), -1), None, weights)
     count = min(len(values), _MOST_SAMPLED) | 1
     # At uneven steps, because outliers may recur, as on one day of each week.
     places = (np.arange(count) + np.random.default_rng(0).uniform(0.01, 0.99, count)) / count
@@ -38,13 +38,19 @@ class Bulk(NamedTuple):
     """A typical distance from it, among the values that differ from it."""
 
     @classmethod
-    def of(cls, y: Array, used: Array, level: Any = 0.5) -> "Bulk":
+    def of(cls, y: Array, weights: Array, level: Any = 0.5) -> "Bulk":
         """About a quantile. Far from the median, it may lie among fewer than half of the rows."""
-        centre = rough_quantile(y, used, level)
+        y, weights = lax.stop_gradient((y, weights))
+        centre = rough_quantile(y, weights, level)
         apart = abs(y - centre[None]).reshape(len(y), -1).max(1)
-        varies, share = used & (apart > 0), jnp.minimum(level, 1 - level).clip(_LEAST_SHARE)
-        typical = rough_quantile(apart, varies, share) * (0.5 / share).astype(y.dtype)
-        return cls(centre, jnp.where(varies.any(), typical, abs(centre).max()))
+        varying = jnp.where(apart > 0, weights, 0)
+        # Rows that tie with the centre are a part of the bulk, so fewer of the others need be.
+        beyond = jnp.maximum(level, 1 - level) * weights.sum() / varying.sum()
+        share = jnp.fmax(1 - beyond, _LEAST_SHARE).astype(y.dtype)
+        typical, size = rough_quantile(apart, varying, share) / (2 * share), abs(centre).max()
+        # If most rows tie, all the others may be outliers, and only the centre gives a scale.
+        most = jnp.where((beyond > 1) & (size > 0), _WIDEST * size, jnp.inf)
+        return cls(centre, jnp.where(varying.any(), jnp.minimum(typical, most), size))
 
     def winsorised(self, y: Array) -> Array:
         """`y` with its outliers pulled in, for measuring its size."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxlin._base.data import per_row
 from jaxlin.metrics._averages import averaged, chosen_class
 from jaxlin.metrics._classes import Classified, with_scores
 from jaxlin.metrics._rows import Given, Rows, ratio
@@ -36,9 +37,6 @@ class _Sweep(NamedTuple):
 
 def _sweep(rows: Rows, is_positive: Any, scores: Any) -> _Sweep:
     xp, weights = rows.xp, rows.weights
-    if xp is jnp and weights is not None:
-        # Tied with the lowest real row, a row of weight 0 adds no threshold of its own.
-        scores = jnp.where(weights > 0, scores, jnp.where(weights > 0, scores, np.inf).min())
     order = xp.argsort(scores)[::-1]
     scores, hit = scores[order], rows.floats(is_positive[order])
     weights = 1 if weights is None else weights[order]
@@ -119,6 +117,12 @@ def _area(formula: Callable[[_Sweep], Any], data: Classified, average: Any, posi
 def _one_sweep(data: Classified, positive: Any) -> _Sweep:
     if (chosen := chosen_class(data, "auto", positive)) is None:
         raise ValueError(f"a curve is for one class: pick one of {data.classes} with positive=")
+    rows = data.rows
+    if rows.xp is jnp and rows.weights is not None:
+        # Tied with the lowest real row, a row of weight 0 adds no threshold of its own.
+        used = per_row(rows.weights > 0, rows.output)
+        lowest = jnp.where(used, rows.output, np.inf).min(0, keepdims=True)
+        data = data._replace(rows=rows._replace(output=jnp.where(used, rows.output, lowest)))
     return _class_sweep(data, chosen)
 
 

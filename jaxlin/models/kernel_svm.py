@@ -24,7 +24,7 @@ def ceiling(C: Any, data: Data) -> Array:
 
 def _centred_target(data: Data) -> tuple[Array, Array, Array]:
     """`y` less its mean, that mean, and its spread; both with the outliers pulled in."""
-    y = Bulk.of(data.y, data.counts > 0).winsorised(data.y)
+    y = Bulk.of(data.y, data.counts).winsorised(data.y)
     mean = jnp.average(y, weights=data.counts)
     spread = jnp.average(abs(y - mean), weights=data.counts)
     return data.y - mean, mean, jnp.where(spread > 0, spread, 1)

@@ -21,7 +21,7 @@ def _variance(problem: "LinearProblem") -> Any:
     if problem.classifier:
         return 0
     y, mass = problem.data.y, problem.mass
-    y = Bulk.of(y, mass > 0).winsorised(y)
+    y = Bulk.of(y, mass).winsorised(y)
     return matmul(mass, (y - jnp.average(y, 0, mass)[None]) ** 2).sum()
 
 

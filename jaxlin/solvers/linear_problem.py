@@ -79,7 +79,7 @@ class LinearProblem(SmoothProblem):
         self._penalise(penalty, start)
         self.outliers = None
         if self.may_be_robust:
-            self.bulk = Bulk.of(data.y, mass > 0)
+            self.bulk = Bulk.of(data.y, mass)
             self.outliers = self.bulk.outliers(data.y)
         if self.kinks:
             self.spread = jnp.sqrt(design.pull(mass / mass.sum(), jnp.square))

@@ -44,7 +44,7 @@ class Pieces:
         if not problem.classifier:
             # The best constant is this quantile of `y`.
             level = lax.stop_gradient(self.total(self.slope.clip(0)) / self.total(abs(self.slope)))
-            bulk = Bulk.of(y, used, level)
+            bulk = Bulk.of(y, problem.mass, level)
             self.tamed = problem.loss.pieces(bulk.winsorised(y))[0]
             self.cap = abs(self.slope) * bulk.deviation
         self.size = self.total(abs(self.tamed))
