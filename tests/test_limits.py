@@ -130,7 +130,7 @@ def endless():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxlin.ConvergenceWarning")
 @pytest.mark.parametrize("wrap", [lambda model: model, jl.one_vs_rest], ids=["alone", "threads"])
-def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys):
+def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys, request):
     steps, fetch = [], jl._base.mesh.on_host
     endless(wrap, max_steps=1)
 
@@ -143,10 +143,13 @@ def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys):
     monkeypatch.setattr(jl.models.running, "on_host", watched)
     monkeypatch.setattr(jl.solvers.executor, "on_host", watched)
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_PROGRESS", 0)
+    # A process that a shell started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     main = threading.main_thread().ident
     threading.Timer(1.5, signal.pthread_kill, (main, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        endless(wrap, max_steps=10**6)
+        endless(wrap, max_steps=50_000)
     assert "Fitting" in capsys.readouterr().err
     # The next fit is not affected, and the abandoned one has ended short of its steps.
     assert jl.fit(jl.logistic(l2=0.1), *problem(2)).converged
