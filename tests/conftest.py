@@ -19,6 +19,8 @@ gc.set_threshold(100_000)
 def pytest_configure(config):
     flag = OLDER_CODE_GENERATOR.get(version("jaxlib").rpartition(".")[0], "")
     os.environ.setdefault("XLA_FLAGS", flag)
+    # XLA hangs if batched LAPACK calls that run at once take all its threads, as on two cores.
+    os.environ.setdefault("PJRT_NPROC", str(max(os.cpu_count(), 4)))
     jax.config.update("jax_compilation_cache_dir", str(Path(config.cache.mkdir("programs"))))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_numpy_rank_promotion", "raise")
