@@ -162,3 +162,11 @@ def test_a_raised_flag_stops_an_optax_run(monkeypatch):
     monkeypatch.setattr(jl.fitting, "halting", lambda devices: contextlib.nullcontext(raised))
     fit = jl.fit(jl.ridge(0.1), *problem("real"), solver=optax.sgd(0.1), max_steps=50)
     assert not fit.params.w.any()
+
+
+def test_the_fallback_of_least_squares_runs_only_if_it_is_needed():
+    X, y = problem("real")
+    fits = jax.jit(jax.vmap(lambda X: jl.fit(jl.ridge(0.1), X, y).params))
+    program = fits.lower(np.stack([X, X])).compile().as_text()
+    always = program[program.index("ENTRY") :]
+    assert "gesdd" in program and "gesdd" not in always

@@ -5,6 +5,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxlin._base.products import matmul
+from jaxlin._base.pytree import masked
 from jaxlin.design import Design
 from jaxlin.solvers.cholesky import Inverse, factorise
 
@@ -36,9 +37,14 @@ def inverse_gram(design: Design, weights: Array, ridge: Array) -> Inverse:
     factor = factorise(design.gram(weights) + jnp.diag(ridge))
     inverse = factor.inverse()
     condition = ((inverse.root * factor.scale[None, :]) ** 2).sum()
+
+    def by_qr(carry: tuple[Inverse, Array]) -> tuple[Inverse, Array]:
+        # XLA would hoist a body that ignored its carry, and so always run it beside the above.
+        return _pseudo_inverse(design, masked(carry[1], weights), ridge), jnp.array(False)
+
     # Unlike cond, a loop of at most one turn stays lazy under vmap.
     return lax.while_loop(
         lambda carry: carry[1],
-        lambda _: (_pseudo_inverse(design, weights, ridge), jnp.array(False)),
+        by_qr,
         (inverse, condition * jnp.finfo(weights.dtype).eps > 0.01),
     )[0]
