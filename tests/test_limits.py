@@ -135,10 +135,9 @@ def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys, requ
     endless(wrap, max_steps=1)
 
     def watched(tree):
-        try:
-            return fetch(tree)
-        finally:
-            steps.append(tree)
+        # Kept before the wait, because the next fit may end sooner than an abandoned one.
+        steps.append(tree)
+        return fetch(tree)
 
     monkeypatch.setattr(jl.models.running, "on_host", watched)
     monkeypatch.setattr(jl.solvers.executor, "on_host", watched)
@@ -147,14 +146,14 @@ def test_ctrl_c_stops_the_solver_itself(endless, wrap, monkeypatch, capsys, requ
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     main = threading.main_thread().ident
-    threading.Timer(1.5, signal.pthread_kill, (main, signal.SIGINT)).start()
+    threading.Timer(3, signal.pthread_kill, (main, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         endless(wrap, max_steps=50_000)
     assert "Fitting" in capsys.readouterr().err
     # The next fit is not affected, and the abandoned one has ended short of its steps.
     assert jl.fit(jl.logistic(l2=0.1), *problem(2)).converged
-    last = steps[0] if hasattr(steps[0], "status") else steps[0][0]
-    assert (np.asarray(last.status) == jl.Status.STALLED).all()
+    first = steps[0] if hasattr(steps[0], "status") else steps[0][0]
+    assert (np.asarray(first.status) == jl.Status.STALLED).all()
 
 
 def test_a_raised_flag_stops_an_optax_run(monkeypatch):
