@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks, reduce_blocks
+from jaxlin._base.blocks import map_blocks, reduce_blocks, rows_at_once
 from jaxlin._base.data import Data, per_row
 from jaxlin._base.gram import BLOCK_ROWS, gram, pulled, shared_gram
 from jaxlin._base.matrix import Centred
@@ -185,8 +185,8 @@ class Design(Module):
     def times(self, theta: Array, entry: Entry | None = None) -> Array:
         """`Z @ theta`, or `entry(Z) @ theta`."""
         if entry is not None:
-            blocks = self.rows, self.used
-            return map_blocks(lambda b: matmul(entry(self._own(*b)), theta), blocks, BLOCK_ROWS)
+            blocks, most = (self.rows, self.used), rows_at_once(BLOCK_ROWS, self.shape[1])
+            return map_blocks(lambda b: matmul(entry(self._own(*b)), theta), blocks, most)
         if self.offset is not None:
             theta = theta.at[-1].add(-matmul(self.offset, theta))
         scores = matmul(self.rows, theta)
@@ -285,7 +285,8 @@ class SparseDesign(Design):
         def panel(chosen: Array) -> Array:
             return self.pull(weights[:, None] * self.rows.columns(chosen)).T
 
-        top = map_blocks(panel, jnp.arange(self.rows.shape[1]), _SPARSE_PANEL_COLUMNS)
+        most = rows_at_once(_SPARSE_PANEL_COLUMNS, self.rows.size + len(self.rows))
+        top = map_blocks(panel, jnp.arange(self.rows.shape[1]), most)
         return jnp.concatenate([top, self.pull(weights)[None]]) if self.intercept else top
 
     def moments(self, weights: Array) -> tuple[Array, Array]:

@@ -11,19 +11,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import inputs
-from jaxlin._base.arrays import cast, typed_data, without_gaps
+from jaxlin._base.arrays import all_finite, cast, typed_data, without_gaps
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data, on_accelerator
 from jaxlin._base.float64 import computed_in
+from jaxlin._base.functions import holds_users
 from jaxlin._base.interrupts import halting
 from jaxlin._base.labels import Classes
 from jaxlin._base.matrix import Centred
 from jaxlin._base.mesh import is_split, on_host, on_mesh
 from jaxlin._base.padding import padded
+from jaxlin._base.programs import program
 from jaxlin._base.progress import Clock
 from jaxlin._base.pytree import PyTree, is_traced, is_transforming
+from jaxlin._base.resident import is_resident, measured
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
+from jaxlin.models.expansion import trimmed
 from jaxlin.models.predictor import Fitted
+from jaxlin.models.running import fetched
 from jaxlin.result import Fit
 from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.descent import Descent
@@ -34,6 +40,7 @@ class ConvergenceWarning(UserWarning):
     """A direct call to `fit` ended without converging."""
 
 
+@follows_data
 def fit(
     model: Any,
     X: Any,
@@ -72,14 +79,15 @@ def fit(
         max_steps: a cap for an exact solver. An optax optimizer takes exactly this many steps,
             1,000 by default.
         batch_size: rows in each step of an optax optimizer; by default all.
-        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB. A
-            job that cannot be done in that much, or by default in 4 GiB, is refused.
+        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB on
+            a CPU, and up to a quarter of an accelerator's. A job that cannot be done in that much,
+            or by default in 4 GiB or all of the accelerator's, is refused.
         progress: whether to show an optax run's steps, or an exact solver's time; by default once
             it has run for two seconds.
     """
     model = as_model(model)
     options = inputs.settings(solver, key, tol, max_steps, batch_size, memory)
-    given = inputs.read(model, X, y, weights, extras, groups=groups, memory=memory)
+    given = inputs.read(model, X, y, weights, extras, groups=groups, memory=memory, in_place=True)
     start = None if init is None else inputs.read_start(given.bound(model), init, given.data)
     return fit_inputs(model, given, options, start, progress)
 
@@ -88,6 +96,7 @@ def fit_inputs(
     model: Model, given: inputs.Inputs, options: Options, start: PyTree, progress: bool | None
 ) -> Fit:
     """`fit`, for input that has been read."""
+    options = options.replace(in_place=is_resident(given.data.X))
     return assembled(model, fitted_to(given.bound(model), given, options, start, progress), given)
 
 
@@ -111,8 +120,7 @@ def fitted_to(
             given.require_finite_features()
         if given.dtype == np.float32 and _is_unsettled(result.solution, options):
             params = result.solution.params
-            usable = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
-            result = run(np.dtype(np.float64), params if usable else start)
+            result = run(np.dtype(np.float64), params if measured(all_finite, params) else start)
     report(result.solution, options)
     return result
 
@@ -130,6 +138,12 @@ def _resized(params: PyTree, rows: int, by_row: PyTree) -> PyTree:
     return map_rows(by_row, resize, lambda leaf: leaf, params)
 
 
+@program
+def _whole(model: Model, data: Data, options: Options, start: PyTree) -> Fitted:
+    """One program, between whose parts nothing can go to the host."""
+    return model.fitted(data, options, start)
+
+
 def _fit(
     model: Model,
     given: inputs.Inputs,
@@ -138,12 +152,14 @@ def _fit(
     dtype: np.dtype,
     progress: bool | None,
 ) -> Fitted:
+    options = options.replace(in_place=options.in_place and on_accelerator())
     data, direct, split = given.data, not is_transforming(), is_split(given.data.X)
     # Near sizes share a program. An array that is already on a device stays as it is.
-    movable = direct and not isinstance(data.X, jax.Array)
+    movable = direct and not isinstance(data.X, jax.Array) and not options.in_place
     pads = movable and not isinstance(options.solver, Descent) and model.pads(data)
     if pads:
-        data = data.lengthened(padded(len(data)), dtype, model.takes_centred(data, options))
+        centred = model.takes_centred(data, options) and not on_accelerator()
+        data = data.lengthened(padded(len(data)), dtype, centred)
         start = _resized(start, len(data), model.row_leaves())
 
     def train(data: Data) -> Fitted:
@@ -153,12 +169,17 @@ def _fit(
         if is_traced(given.data.weights):
             data = data.with_idle_rows(without_gaps(data.X, given.gaps))
         own = own.replace(differentiable=not direct, rows_are_split=split)
+        # The checks on a user's functions, and an optax run's progress, need the host in between.
+        if options.in_place and not (holds_users(model) or isinstance(options.solver, Descent)):
+            return _whole(typed, data, own, first)
         return typed.fitted(data, own, first, progress)
 
     typed, solution, predictor = on_mesh(train, data)
     if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
         model = typed
-    if direct:
+    if options.in_place:
+        solution, predictor = fetched(solution, options), trimmed(predictor)
+    elif direct:
         model, predictor, solution = on_host((model, predictor, solution))
     if pads:
         solution = solution._replace(

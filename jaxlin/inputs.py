@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from jaxlin._base.arrays import (
+    all_finite,
     as_array,
+    as_floats,
     as_native,
     as_numbers,
     count_rows,
@@ -22,15 +24,16 @@ from jaxlin._base.arrays import (
 from jaxlin._base.columns import Columns, find_columns, read_features
 from jaxlin._base.data import Data
 from jaxlin._base.functions import holds_users
-from jaxlin._base.labels import as_labels, find_classes
+from jaxlin._base.labels import as_labels, distinct_in_place, find_classes, taken
 from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_real, is_traced
-from jaxlin._base.room import DEFAULT_ROOM, LEAST_ROOM
+from jaxlin._base.resident import is_resident, measured, scalars
+from jaxlin._base.room import LEAST_ROOM, default_memory, default_room
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.bare import Bare
 from jaxlin.models.base import Model
-from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solver
+from jaxlin.solvers.base import Options, Solver
 from jaxlin.solvers.descent import Descent
 from jaxlin.solvers.optimizer import Optimizer, is_optimizer
 
@@ -57,7 +60,7 @@ class Inputs(NamedTuple):
     def room(self) -> int:
         """The bytes that a job may need. Whoever holds `X` can spare a few copies of it."""
         copies = _SPARE_COPIES * self.data.X.size * self.dtype.itemsize
-        return max(int(self.memory or DEFAULT_ROOM), LEAST_ROOM, copies)
+        return max(int(self.memory or default_room()), LEAST_ROOM, copies)
 
     def bound(self, model: Model) -> Model:
         classes = np.arange(model.target.size) if self.classes is None else self.classes
@@ -82,34 +85,44 @@ def _require_rows(name: str, array: Any, n: int) -> Any:
     return array
 
 
-def _read_weights(weights: Any, n: int) -> tuple[Any, np.ndarray | None]:
-    """The weights, and which rows they leave in if that is known and not all of them."""
+@program
+def _extremes(weights: Any) -> tuple[Any, Any, Any]:
+    """The least weight, the least that is over 0 or else 1, and the greatest."""
+    weights = weights.astype(float_dtype(weights))
+    return weights.min(), weights.min(where=weights > 0, initial=1), weights.max()
+
+
+def _read_weights(weights: Any, n: int, in_place: bool = False) -> tuple[Any, Any, bool]:
+    """The weights; the rows that they leave in, if known and not all; and if float32 will do."""
     if weights is None:
-        return None, None
+        return None, None, True
     weights = _require_rows("weights", as_numbers("weights", weights), n)
     if weights.size != n:
         raise ValueError(f"weights must hold one number a row, got shape {weights.shape}")
     weights = weights.reshape(n)
     if is_traced(weights) or spans_hosts(weights):
-        return weights, None
-    weights = np.asarray(weights)
-    require_finite("weights", weights)
-    if (weights < 0).any():
+        return weights, None, True
+    weights = as_floats(weights, float_dtype(weights)) if in_place else np.asarray(weights)
+    least, smallest, greatest = map(float, measured(_extremes, weights))
+    if not np.isfinite([least, greatest]).all():
+        require_finite("weights", weights)
+    if least < 0:
         raise ValueError(f"weights has a negative value in row {(weights < 0).argmax()}")
-    if not weights.any():
+    if greatest == 0:
         raise ValueError("weights are all zero, which leaves no rows to fit")
-    return weights, None if weights.all() else weights > 0
+    # Float32 must hold their sums and products too.
+    return weights, None if least > 0 else weights > 0, smallest > 1e-15 and greatest < 1e15
 
 
 def _read_classes(
-    model: Model, y: Any, n: int, used: Any, known: Any, whole: bool
+    model: Model, y: Any, n: int, used: Any, known: Any, whole: bool, in_place: bool
 ) -> tuple[Any, np.ndarray | None]:
     if spans_hosts(y):
         # No process can read them all, so they are indices, as traced labels are.
         return _require_rows("y", y, n), np.arange(
             model.target.n_classes or max(int(y.max()) + 1, 2)
         )
-    labels = _require_rows("y", as_labels(y), n)
+    labels = _require_rows("y", as_labels(y, in_place), n)
     if is_traced(labels):
         return labels, None
     if known is not None:
@@ -121,8 +134,15 @@ def _read_classes(
                 "give every label as classes= with the first batch"
             )
         return np.array([place[label] for label in own.tolist()], np.int32)[index], known
-    classes, index = find_classes(labels, used, model.target.n_classes if whole else None)
-    seen = index if used is None else index[used]
+    n_classes = model.target.n_classes if whole else None
+    if isinstance(labels, np.ndarray):
+        used = None if used is None else np.asarray(used)
+        classes, index = find_classes(labels, used, n_classes)
+        seen = index if used is None else index[used]
+    else:
+        own, index = distinct_in_place(labels, used)
+        classes, seen = find_classes(own, None, n_classes)
+        index = index if len(own) == len(classes) else taken(seen, index)
     if whole and seen.min() == seen.max():
         only = classes[seen[:1]].tolist()[0]
         raise ValueError(f"y has only one class, {only!r}, among the rows in use; it needs two")
@@ -134,8 +154,8 @@ def _read_values(model: Model, y: Any, n: int, used: Any) -> Any:
     if model.target.kind == "multilabel":
         if y.ndim != 2 or not y.shape[1]:
             raise ValueError(f"multilabel needs y of shape (rows, labels), got {y.shape}")
-        if not is_traced(y):
-            odd = ~np.isin(y, (0, 1)) & (True if used is None else used[:, None])
+        if not is_traced(y) and not (is_resident(y) and scalars(((y == 0) | (y == 1)).all())):
+            odd = ~np.isin(y, (0, 1)) & (True if used is None else np.asarray(used)[:, None])
             for row, column in np.argwhere(odd)[:1]:
                 raise ValueError(
                     f"y must be 0 or 1, but is {y[row, column]} in row {row}, column {column}"
@@ -151,11 +171,13 @@ def _without_column_axis(values: Any) -> Any:
     return values[:, 0] if values.shape[1:] == (1,) else values
 
 
-def _fit_float32(weights: np.ndarray) -> bool:
-    """Whether float32 holds the weights, and sums and products of them."""
-    return bool(
-        float(weights.max()) < 1e15 and float(weights.min(where=weights > 0, initial=1)) > 1e-15
-    )
+def _require_domain(model: Model, y: Any, extras: dict[str, Any], used: Any) -> None:
+    rows = Data(typing.cast(Any, None), y, None, extras)
+    defined, condition = model.in_domain(rows if is_resident(y) else jax.tree.map(np.asarray, rows))
+    if not (scalars(defined.all()) if is_resident(defined) else np.all(defined)):
+        undefined = ~np.reshape(defined, (len(y), -1)).all(1) & (True if used is None else used)
+        for row in np.flatnonzero(undefined)[:1]:
+            raise ValueError(f"the loss needs {condition}, which row {row} breaks")
 
 
 def read_groups(groups: Any, n: int, name: str = "groups", used: Any = None) -> Any:
@@ -165,7 +187,7 @@ def read_groups(groups: Any, n: int, name: str = "groups", used: Any = None) -> 
         return values
     values = np.asarray(values)
     gaps = [*map(is_missing, values)] if values.dtype == object else values != values
-    for row in np.flatnonzero(gaps if used is None else gaps & used)[:1]:
+    for row in np.flatnonzero(gaps if used is None else gaps & np.asarray(used))[:1]:
         raise ValueError(f"{name} has a missing value in row {row}")
     values = np.array([*map(str, values)]) if values.dtype == object else values
     return np.unique(values, return_inverse=True)[1].astype(np.int32)
@@ -185,11 +207,13 @@ def read(
     folds: Any = None,
     memory: int | None = None,
     others: Sequence[Any] = (),
+    in_place: bool = False,
 ) -> Inputs:
     """Checks all but the values of `X`, which a compiled fit checks in passing.
 
     A batch, which is not `whole`, may have one class, and is read by the `columns` and `classes`
     of the batches before it. `others` are the metrics and further models that share these rows.
+    If `in_place`, labels and weights that lie on an accelerator with `X` are left there.
     """
     if extras is not None and not isinstance(extras, Mapping):
         raise TypeError("extras must be a dict of arrays, each with one entry a row")
@@ -198,7 +222,7 @@ def read(
     X, used = as_native(X), None
     bare = isinstance(model, Bare)
     if weights is not None and model.categorical is not None:
-        own, used = _read_weights(weights, count_rows(X))
+        own, used, _ = _read_weights(weights, count_rows(X))
         used = own > 0 if is_traced(own) else used
     if columns is None and model.categorical is not None:
         columns = find_columns(X, model.categorical, None if is_traced(used) else used)
@@ -212,9 +236,9 @@ def read(
         raise ValueError(f"X has no {'columns' if len(X) else 'rows'}")
     n, dtype = len(X), float_dtype(X)
     unknown = is_traced(weights) or spans_hosts(weights)
-    weights, used = _read_weights(weights, n)
-    if isinstance(weights, np.ndarray) and not _fit_float32(weights):
-        dtype = np.dtype(np.float64)
+    in_place = in_place and is_resident(X)
+    weights, used, is_narrow = _read_weights(weights, n, in_place and is_resident(weights))
+    dtype = dtype if is_narrow else np.dtype(np.float64)
     extras = {
         name: _require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
         for name, values in (extras or {}).items()
@@ -229,7 +253,7 @@ def read(
         if not bare or model.target.has_classes:
             raise TypeError("y is missing: fit(model, X, y)")
     elif model.target.has_classes:
-        y, classes = _read_classes(model, y, n, used, classes, whole)
+        y, classes = _read_classes(model, y, n, used, classes, whole, in_place)
     else:
         y = checked["y"] = _read_values(model, y, n, used)
         if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
@@ -243,13 +267,7 @@ def read(
     for name, values in checked.items():
         require_finite(name, values, used)
     if y is not None and not is_traced((y, extras)) and not spans_hosts(y):
-        defined, condition = model.in_domain(
-            jax.tree.map(np.asarray, Data(typing.cast(Any, None), y, None, extras))
-        )
-        if not np.all(defined):
-            undefined = ~np.reshape(defined, (n, -1)).all(1) & (True if used is None else used)
-            for row in np.flatnonzero(undefined)[:1]:
-                raise ValueError(f"the loss needs {condition}, which row {row} breaks")
+        _require_domain(model, y, extras, used)
     real_y = not bare and not model.target.has_classes
     gaps = model.for_columns(columns).gaps
     groups = None if groups is None else read_groups(groups, n, used=used)
@@ -286,7 +304,7 @@ def settings(
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
     max_steps = require_integer("max_steps", max_steps, 0)
     batch_size = require_integer("batch_size", batch_size, 1)
-    memory = require_integer("memory, in bytes,", memory, LEAST_MEMORY) or DEFAULT_MEMORY
+    memory = require_integer("memory, in bytes,", memory, LEAST_MEMORY) or default_memory()
     if is_optimizer(solver):
         steps = DEFAULT_OPTAX_STEPS if max_steps is None else max_steps
         key = jax.random.key(0) if key is None and batch_size else key
@@ -319,8 +337,10 @@ def read_start(model: Model, init: PyTree, data: Data) -> PyTree:
     """Starting parameters as floats, checked against the model's own."""
     if init is None:
         return None
-    start = jax.tree.map(lambda x: as_real(x) if is_traced(x) else np.asarray(x, np.float64), init)
-    if not is_traced(start) and not all(np.isfinite(x).all() for x in jax.tree.leaves(start)):
+    start = jax.tree.map(
+        lambda x: as_real(x) if is_traced(x) or is_resident(x) else np.asarray(x, np.float64), init
+    )
+    if not is_traced(start) and not measured(all_finite, start):
         raise ValueError("init holds NaN or an infinity")
     if not isinstance(model, Bare):
         shapes = jax.tree.map(

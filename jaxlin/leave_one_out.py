@@ -10,6 +10,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxlin import inputs, penalties
 from jaxlin._base.arrays import cast, typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.float64 import computed_in, readable
 from jaxlin._base.mesh import on_host
 from jaxlin._base.products import matmul
@@ -136,6 +137,7 @@ def left_out(
     return readable(result) if is_transforming() else on_host(result)
 
 
+@follows_data
 def ridge_loo(
     X: Any, y: Any, strengths: Any = 100, *, weights: Any = None, intercept: bool = True
 ) -> LeaveOneOut:

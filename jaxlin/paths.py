@@ -9,10 +9,12 @@ from jax import Array, lax
 
 from jaxlin import inputs, penalties
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.float64 import readable
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_number, static
+from jaxlin._base.resident import is_resident
 from jaxlin.design import Linear
 from jaxlin.fitting import assembled, fitted_to
 from jaxlin.models.linear import LinearModel
@@ -124,6 +126,7 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     return summary._replace(fragile=each.fragile.any(), details=(strengths, each, models))
 
 
+@follows_data
 def path(
     model: LinearModel,
     X: Any,
@@ -155,7 +158,8 @@ def path(
     grid = None if count else as_number("strengths", strengths, "finite and non-negative")
     wrapped = _PathModel(model.target, model, grid, count)
     options = inputs.settings(tol=tol, max_steps=max_steps, memory=memory)
-    given = inputs.read(wrapped, X, y, weights, extras, memory=memory)
+    given = inputs.read(wrapped, X, y, weights, extras, memory=memory, in_place=True)
+    options = options.replace(in_place=is_resident(given.data.X))
     whole = fitted_to(given.bound(wrapped), given, options, None, None)
     grid, each, models = whole.solution.details
     fits = assembled(models, Fitted(models, each, Scorer(models, each.params)), given)

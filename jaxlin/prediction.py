@@ -18,6 +18,7 @@ from jaxlin._base.padding import first_aligned_row, lengthened, padded
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, is_transforming
+from jaxlin._base.resident import is_resident, scalars
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
@@ -186,5 +187,7 @@ def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[An
         )
 
     result, finite = on_mesh(run, X)
+    if is_resident(X):
+        return result, scalars(finite)
     stays = traced or spans_hosts(result) or is_sparse(result)
     return result if stays else np.array(result), finite

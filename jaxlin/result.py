@@ -17,11 +17,13 @@ from jaxlin._base.arrays import (
     without_gaps,
 )
 from jaxlin._base.columns import Columns, read_features
+from jaxlin._base.devices import follows_data, platform
 from jaxlin._base.float64 import computed_in, readable, remainders, restored
 from jaxlin._base.functions import holds_users
 from jaxlin._base.labels import Classes, to_labels
 from jaxlin._base.mesh import on_host
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, read_only, static
+from jaxlin._base.resident import cut, is_resident
 from jaxlin._base.table import feature_names
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Fitted, Predictor
@@ -29,7 +31,7 @@ from jaxlin.prediction import FlatRule, Output, Rule, applied
 from jaxlin.snapshots import Snapshot
 from jaxlin.solvers.base import Solution, Status
 
-_READY: WeakKeyDictionary["Fit", dict[np.dtype, FlatRule]] = WeakKeyDictionary()
+_READY: WeakKeyDictionary["Fit", dict[tuple[np.dtype, str], FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
 
 
@@ -43,15 +45,16 @@ def _numbers(constants: list[list[Array]]) -> np.ndarray:
 
 
 def _shown(tree: PyTree) -> PyTree:
-    return jax.tree.map(read_only, readable(tree))
+    return jax.tree.map(read_only, readable(cut(tree)))
 
 
 class Fit(Module):
     """A trained model, and how its training ended. It is a pytree.
 
-    A direct call holds and returns NumPy arrays, which keep float64 whole. A batch of fits that
-    comes out of `vmap` predicts with the batch's axes first. It is a value: its arrays cannot be
-    edited, and it predicts the same whatever happens to the variables that your functions read.
+    A direct call holds and returns NumPy arrays, which keep float64 whole; for an `X` on a GPU or
+    TPU, they are JAX arrays there. A batch of fits that comes out of `vmap` predicts with the
+    batch's axes first. It is a value: its arrays cannot be edited, and it predicts the same
+    whatever happens to the variables that your functions read.
     """
 
     _given: Model
@@ -198,7 +201,10 @@ class Fit(Module):
         if not np.ndim(self._solution.status):
             raise TypeError("only a batch of fits can be indexed")
         return jax.tree.map(
-            lambda leaf: (leaf if is_traced((leaf, index)) else np.asarray(leaf))[index], self
+            lambda leaf: (
+                leaf if is_traced((leaf, index)) or is_resident(leaf) else np.asarray(leaf)
+            )[index],
+            self,
         )
 
     def transform(self, X: Any) -> Array:
@@ -213,6 +219,7 @@ class Fit(Module):
         """The score of each binary machine of a multiclass or multilabel model: (n, machines)."""
         return self._apply(Rule.column_scores, X)
 
+    @follows_data
     def predict(self, X: Any, *, extras: dict[str, Any] | None = None) -> Any:
         """Labels for a classifier, and values on the scale of `y` otherwise.
 
@@ -243,15 +250,23 @@ class Fit(Module):
         shape = (1,) * axis + (-1,) + (1,) * (rates.ndim - axis - 1)
         return self.fitted_model.expected(rates, {"exposure": exposure.reshape(shape)})
 
-    def _apply(self, output: Output, given: Any) -> Any:
-        X, columns = read_features(given, self._columns)
+    @follows_data
+    def _apply(self, output: Output, X: Any) -> Any:
+        X, columns = read_features(X, self._columns)
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             expected = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({expected}), as in training; got {X.shape}")
         # The jaxprs of the user's functions are for the dtype of training.
         dtype = self._dtype if self._snapshot else max(float_dtype(X), self._dtype)
         scope = np.dtype(np.float64) if self._snapshot and self._snapshot.has_float64 else dtype
-        result, finite = computed_in(scope, lambda: applied(self._ready(dtype), output, X, dtype))
+        narrow = is_resident(X) and not jax.config.jax_enable_x64
+
+        def run() -> tuple[Any, Any]:
+            result, finite = applied(self._ready(dtype), output, X, dtype)
+            # With x64 off, float64 could be read only on the host.
+            return cast(result, np.dtype(np.float32)) if narrow else result, finite
+
+        result, finite = computed_in(scope, run)
         if is_traced(finite) or not finite:
             require_finite("X", without_gaps(X, self.fitted_model.gaps), columns=columns.names)
         return result if isinstance(result, np.ndarray) else readable(result)
@@ -263,13 +278,13 @@ class Fit(Module):
         return Rule(self.fitted_model, self._predictor, status, classes, self._snapshot)
 
     def _ready(self, dtype: np.dtype) -> FlatRule:
-        ready = _READY.setdefault(self, {})
-        if dtype in ready and not is_transforming():
-            return ready[dtype]
+        ready, key = _READY.setdefault(self, {}), (dtype, platform())
+        if key in ready and not is_transforming():
+            return ready[key]
         rule = self._rule if self._remainders is None else restored(self._rule, self._remainders)
         flat = FlatRule.of(cast(rule, dtype).replace(snapshot=rule.snapshot))
         if not is_transforming():
-            ready[dtype] = flat
+            ready[key] = flat
         return flat
 
     def __repr__(self) -> str:

@@ -16,7 +16,15 @@ OLDER_CODE_GENERATOR = {"0.10": "--xla_cpu_use_fusion_emitters=false"}
 gc.set_threshold(100_000)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--as-accelerator", action="store_true", help="on a CPU, run the methods meant for a GPU"
+    )
+
+
 def pytest_configure(config):
+    if config.getoption("--as-accelerator"):
+        jax.default_backend = lambda: "gpu"
     flag = OLDER_CODE_GENERATOR.get(version("jaxlib").rpartition(".")[0], "")
     os.environ.setdefault("XLA_FLAGS", flag)
     # XLA hangs if batched LAPACK calls that run at once take all its threads, as on two cores.
@@ -31,6 +39,13 @@ def pytest_configure(config):
 def compile_quickly(request):
     """On small inputs, optimising the code takes far longer than running it."""
     jax.config.update("jax_disable_most_optimizations", request.path.stem not in LONG_RUNS)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """The one that is present, or else the CPU taken for a GPU."""
+    if jax.default_backend() == "cpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
 
 @pytest.fixture

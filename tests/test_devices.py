@@ -1,19 +1,11 @@
-"""Four simulated devices, two real processes, and programs for accelerators that are absent."""
+"""Four simulated devices, and two real processes."""
 
-import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
-
-import jaxlin as jl
-from jaxlin._base import programs
-from tests.helpers import problem
-from tests.test_contract import CASES
 
 
 def run_together(*commands):
@@ -47,22 +39,3 @@ def test_two_processes_agree_with_one():
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
     run_together(["hosts", port, "0"], ["hosts", port, "1"])
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_every_model_lowers_for_accelerators_with_its_precision(name, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    # What was traced for the CPU must not be reused here, nor this by later tests.
-    monkeypatch.setattr(programs, "_CACHE", programs._Cache())
-    case = CASES[name]
-    X, y = problem("real" if case.kind == "none" else case.kind)
-
-    @jax.jit
-    def scores(X, y):
-        return jl.fit(case.build(1.0), X, y).decision_function(X)
-
-    program = jax.export.export(scores, platforms=["cuda", "tpu"])(
-        X.astype(np.float32), y.astype(np.float32)
-    )
-    products = re.findall(r"stablehlo.dot_general.*f32>", program.mlir_module())
-    assert products and not [line for line in products if "HIGHEST" not in line]

@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxlin._base.data import Data
 from jaxlin._base.mesh import spans_hosts
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.resident import is_resident, measured
 from jaxlin._base.sparse import Sparse, from_any, require_room
 
 
@@ -209,18 +211,30 @@ def without_gaps(X: Any, gaps: tuple[int, ...] | bool) -> Any:
     return namespace(X).where((X != X) & allowed[None], 0, X)
 
 
+@program
+def all_finite(arrays: Any, used: Any = None) -> Any:
+    """In the rows in use."""
+    xp, unused = namespace(arrays), False if used is None else ~used
+    finite = [xp.isfinite(a).all(tuple(range(1, a.ndim))) for a in jax.tree.leaves(arrays)]
+    return xp.asarray([(rows | unused).all() for rows in finite]).all()
+
+
 def require_finite(name: str, array: Any, used: Any = None, columns: Any = None) -> None:
     """Raises for the first NaN or infinity in a row that is in use."""
     if is_traced(array) or spans_hosts(array):
         return
     if isinstance(array, Sparse):
         chunks = jax.tree.map(np.asarray, array.by_row)
-        bad = ~np.isfinite(chunks.values) & (True if used is None else used[chunks.line][:, None])
+        bad = ~np.isfinite(chunks.values) & (
+            True if used is None else np.asarray(used)[chunks.line][:, None]
+        )
         for chunk, slot in np.argwhere(bad)[:1]:
             place = chunks.line[chunk], chunks.place[chunk, slot]
             raise ValueError(_not_finite(name, chunks.values[chunk, slot], place, columns))
         return
-    array = np.asarray(array)
+    if is_resident(array) and measured(all_finite, array, used):
+        return
+    array, used = np.asarray(array), None if used is None else np.asarray(used)
     bad = ~np.isfinite(array)
     if used is not None:
         bad[~used] = False

@@ -3,6 +3,7 @@
 A block of a sparse matrix is dense. Rows that are sharded over a mesh are cut within each shard.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +12,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.data import per_row
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.mesh import by_shard, count_shards
 from jaxlin._base.pytree import PyTree
+from jaxlin._base.room import default_memory
 from jaxlin._base.sparse import is_sparse
 
-_MOST_DENSE_ENTRIES, _ACCELERATOR_ROWS = 2**24, 2**16
+_MOST_DENSE_ENTRIES = 2**24
+ACCELERATOR_ENTRIES = 2**28
+"""In one block. An accelerator is slowed by many small steps, and has no small cache to stay in."""
+
+
+def rows_at_once(cpu_rows: int, width: int) -> int:
+    """For a block of rows with `width` entries each, that a CPU keeps in its cache."""
+    entries = min(ACCELERATOR_ENTRIES, default_memory() // 32)
+    return max(cpu_rows, entries // max(width, 1)) if on_accelerator() else cpu_rows
 
 
 def _split(arrays: PyTree, most: int) -> tuple[int, int, int]:
@@ -45,9 +56,7 @@ def reduce_blocks(
     combine: Callable[[Array, Array], Array] = jnp.add,
 ) -> Array:
     """`function(rows, weights)` combined over blocks. Rows that come twice get weight 0."""
-
-    # An accelerator is slowed by many small steps, and has no small cache to stay in.
-    most = most if jax.default_backend() == "cpu" else max(most, _ACCELERATOR_ROWS)
+    most = rows_at_once(most, math.prod(jax.tree.leaves(rows, is_sparse)[0].shape[1:]))
 
     def reduce(rows: PyTree, weights: Array) -> Array:
         n, count, size = _split(rows, most)

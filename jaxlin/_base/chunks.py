@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.padding import aligned, padded
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import namespace
@@ -71,19 +72,26 @@ class Chunks(NamedTuple):
         first, line_values, line_index = map(jnp.asarray, (self.first, self.values, self.place))
         lines = jnp.clip(lines, 0, self.lines - 1)
         ends = jnp.cumsum(first[lines + 1] - first[lines])
+        size = min(len(line_values), 2**18) if on_accelerator() else _CHUNKS_AT_ONCE
+        method = "scan_unrolled" if on_accelerator() else "scan"
 
         def add(turn: Array, result: Array) -> Array:
-            place = jnp.int32(turn) * _CHUNKS_AT_ONCE + jnp.arange(_CHUNKS_AT_ONCE, dtype="int32")
-            owner = jnp.searchsorted(ends, place, side="right")
+            place = jnp.int32(turn) * size + jnp.arange(size, dtype="int32")
+            owner = jnp.searchsorted(ends, place, side="right", method=method)
             chunk = first[lines[owner] + 1] - (ends[owner] - place)
             return result.at[owner[:, None], line_index[chunk]].add(line_values[chunk], mode="drop")
 
         zeros = jnp.zeros((len(lines), length), self.values.dtype)
-        return lax.fori_loop(0, -(-ends[-1] // _CHUNKS_AT_ONCE), add, zeros)
+        return lax.fori_loop(0, -(-ends[-1] // size), add, zeros)
 
 
 def _gathered(W: Array, *parts: Array) -> Array:
     chunks = Chunks(*parts[:4])
+    if on_accelerator():
+        # There, the threads that read a chunk together want it in one piece.
+        rows = W.at[chunks.place].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        sums = (rows * chunks.values.reshape(*chunks.values.shape, *(1,) * (W.ndim - 1))).sum(1)
+        return jax.ops.segment_sum(sums, chunks.line, chunks.lines, indices_are_sorted=True)
     # Pins the layout, so that each gather reads a whole row.
     W = lax.optimization_barrier(W.ravel()).reshape(W.shape)
     terms = (

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.matrix import Centred, is_matrix, sample_places
 from jaxlin._base.mesh import by_shard, count_shards
 from jaxlin._base.padding import lengthened
@@ -195,6 +196,7 @@ class Data(Module):
         else:
             rank = jnp.cumsum(self.weights)
             places = (where * rank[-1].astype(where.dtype)).astype(rank.dtype)
-            method = "compare_all" if len(self) * len(where) < 2**13 else "scan"
+            few = on_accelerator() or len(self) * len(where) < 2**13
+            method = "compare_all" if few else "scan"
             rows = jnp.searchsorted(rank, places, side="right", method=method)
         return lax.sort(take_rows(self.X, rows), dimension=0)

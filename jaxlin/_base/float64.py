@@ -16,9 +16,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxlin._base.devices import platform
 from jaxlin._base.jaxprs import Body
 from jaxlin._base.mesh import on_host
+from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, is_transforming, select
+from jaxlin._base.resident import is_resident
 
 Run = Callable[..., Sequence[Any]]
 
@@ -42,6 +45,14 @@ def in_float64(function: Callable[[], Any]) -> Any:
 
 def computed_in(dtype: np.dtype, function: Callable[[], Any]) -> Any:
     """`function()`, able to compute in `dtype` whether or not JAX's x64 flag is on."""
+    if dtype == np.float64 and platform() == "tpu":
+        if is_transforming():
+            raise TypeError(
+                "a TPU has no float64: convert the data to float32, or run this under "
+                'jax.default_device("cpu")'
+            )
+        with jax.default_device("cpu"):
+            return computed_in(dtype, function)
     if dtype != np.float64 or jax.config.jax_enable_x64:
         return function()
     if is_transforming():
@@ -56,7 +67,9 @@ def readable(tree: Any) -> Any:
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array) or leaf.dtype != np.float64 or jax.config.jax_enable_x64:
             return leaf
-        return in_float64(lambda: leaf.astype(np.float32)) if is_traced(leaf) else on_host(leaf)
+        if is_traced(leaf):
+            return in_float64(lambda: leaf.astype(np.float32))
+        return jax.device_get(leaf) if is_resident(leaf) else on_host(leaf)
 
     return jax.tree.map(convert, tree)
 
@@ -65,9 +78,8 @@ def _is_real(leaf: Any) -> bool:
     return isinstance(leaf, float) or getattr(leaf, "dtype", None) in (np.float64, np.float32)
 
 
-def remainders(tree: Any) -> list[Any]:
-    """For each real leaf, the float32 that lies between it and the nearest float32."""
-
+@program
+def _remainders(leaves: list[Any]) -> list[Any]:
     def remainder(leaf: Any) -> Any:
         xp = jnp if is_traced(leaf) else np
         whole = xp.asarray(jax.lax.stop_gradient(leaf) if xp is jnp else leaf, "float64")
@@ -78,11 +90,16 @@ def remainders(tree: Any) -> list[Any]:
             "float32"
         )
 
+    return [*map(remainder, leaves)]
+
+
+def remainders(tree: Any) -> list[Any]:
+    """For each real leaf, the float32 that lies between it and the nearest float32."""
     leaves = [*filter(_is_real, jax.tree.leaves(tree))]
     with np.errstate(all="ignore"):
-        if not is_traced(leaves):
-            return [*map(remainder, leaves)]
-        return computed_in(np.dtype(np.float64), lambda: [*map(remainder, leaves)])
+        if not is_traced(leaves) and not any(map(is_resident, leaves)):
+            return _remainders.body(leaves)
+        return computed_in(np.dtype(np.float64), lambda: _remainders(leaves))
 
 
 def restored(tree: Any, remainders: list[Any]) -> Any:

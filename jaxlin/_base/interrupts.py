@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.padding import aligned
 
 _FLAGS = 64
@@ -35,7 +36,7 @@ def halting(devices: int = 1) -> Iterator[Array | None]:
     JAX's persistent cache does not keep a program that has one. Several devices would not all stop
     at the same step, and an accelerator has a copy: those run on in the background.
     """
-    if jax.default_backend() != "cpu" or devices > 1:
+    if on_accelerator() or devices > 1:
         yield None
         return
     # A thread's flags serve fit after fit, until they are raised.

@@ -5,13 +5,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxlin._base.arrays import as_array, is_missing, require_finite
 from jaxlin._base.float64 import computed_in
-from jaxlin._base.pytree import is_traced, read_only
+from jaxlin._base.padding import padded
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import is_traced, masked, namespace, read_only
+from jaxlin._base.resident import is_resident, scalars
+
+_FEW_CLASSES = 16
 
 
-def as_labels(y: Any) -> Any:
+def as_labels(y: Any, in_place: bool = False) -> Any:
     labels = as_array("y", y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -20,7 +26,7 @@ def as_labels(y: Any) -> Any:
             f"y must hold one label a row, got shape {labels.shape}; "
             "for a 0/1 matrix of several labels a row, wrap the model in multilabel"
         )
-    return labels if is_traced(labels) else np.asarray(labels)
+    return labels if is_traced(labels) or (in_place and is_resident(labels)) else np.asarray(labels)
 
 
 def _plain(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -66,6 +72,46 @@ def find_classes(
     return classes, index
 
 
+@program
+def _distinct(labels: Array, used: Array | None, *, most: int) -> tuple[Array, Array, Array]:
+    """The least `most` of the labels in use, how many there are, and each row's index."""
+    values = labels.astype("int8") if labels.dtype == bool else labels
+    ordered = jnp.sort(values if used is None else jnp.where(used, values, values[used.argmax()]))
+    rank = jnp.cumsum(jnp.append(False, ordered[1:] != ordered[:-1]), dtype="int32")
+    firsts = jnp.searchsorted(rank, jnp.arange(most, dtype="int32"), method="scan_unrolled")
+    classes = ordered.at[firsts].get(mode="clip")
+    index = jnp.searchsorted(classes, values, method="scan_unrolled").astype("int32")
+    return classes.astype(labels.dtype), rank[-1] + 1, masked(True if used is None else used, index)
+
+
+def distinct_in_place(labels: Array, used: Any) -> tuple[np.ndarray, Array]:
+    """The sorted labels of the rows in use, and each row's index among them, left on its device."""
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        require_finite("y", labels, used)
+    most, count = 0, _FEW_CLASSES
+    while count > most:
+        most = padded(int(count))
+        *few, index = _distinct(labels, used, most=most)
+        classes, count = scalars(few)
+    return classes[:count], index
+
+
+@program
+def class_sizes(y: Any, weights: Any, *, count: int) -> Any:
+    """The rows in use of each class, from class indices."""
+    xp = namespace(y, weights)
+    y = xp.asarray(y).astype("int32")
+    used = y >= 0 if weights is None else (y >= 0) & (weights > 0)
+    if xp is np:
+        return np.bincount(y[used], minlength=count).astype("int32")
+    return (used[None] & (y[None] == jnp.arange(count, dtype="int32")[:, None])).sum(1, "int32")
+
+
+@program
+def taken(values: Array, index: Array) -> Array:
+    return values[index]
+
+
 def require_stable(classes: np.ndarray) -> None:
     """Refuses labels that a batch without one of the classes would turn into other indices."""
     if classes.dtype.kind not in "biuf" or classes.tolist() in ([-1, 1], [*range(len(classes))]):
@@ -95,7 +141,10 @@ class Classes:
 def to_labels(index: Any, classes: Any) -> Any:
     """`classes[index]`. An index of -1, from an invalid fit, gives a value outside the classes."""
     numeric = classes.dtype.kind in "biuf"
-    if not is_traced((index, classes)):
+    stays = numeric and is_resident(index) and fit_32_bits(classes)
+    if stays and scalars(index.min()) >= 0:
+        return taken(classes, index)
+    if not is_traced((index, classes)) and not stays:
         index, classes = np.asarray(index), np.asarray(classes)
         if (index >= 0).all():
             return classes.take(index)
@@ -103,7 +152,7 @@ def to_labels(index: Any, classes: Any) -> Any:
             return np.where(index >= 0, classes.astype(object)[index], None)
     if not numeric:
         return index
-    is_real, xp = classes.dtype.kind == "f", jnp if is_traced((index, classes)) else np
+    is_real, xp = classes.dtype.kind == "f", jnp if stays else namespace(index, classes)
     narrow, wide = (np.dtype(f"{'float' if is_real else 'int'}{bits}") for bits in (32, 64))
     exact = is_traced(classes) or fit_32_bits(classes)
 

@@ -14,9 +14,11 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import jax
 from jax.extend.backend import get_backend
 
+from jaxlin._base.devices import brought, platform
 from jaxlin._base.functions import Function, is_function, with_functions
 from jaxlin._base.interrupts import compile_interruptibly
 from jaxlin._base.jaxprs import count_equations
+from jaxlin._base.precision import asked_precision
 from jaxlin._base.progress import off_the_clock
 from jaxlin._base.pytree import Static, is_transforming
 from jaxlin._base.staging import Call, Recorder, Stage, Staged
@@ -147,7 +149,7 @@ class program(Generic[P, R]):
         compiled = _CACHE.get(key) or _CACHE.add(key, _Compiled(self.body, arguments), 1)
         token = _RUNNING.set((functions, stages))
         try:
-            result = compiled(key, arrays, [stage.constants for stage in stages.values()])
+            result = compiled(key, brought(arrays), [stage.constants for stage in stages.values()])
         finally:
             _RUNNING.reset(token)
         if not functions:
@@ -169,7 +171,7 @@ class program(Generic[P, R]):
         ]
         arrays = [leaf for leaf, slot in zip(leaves, slots, strict=True) if slot is None]
         arguments, functions = _Arguments(structure, (*slots,), (*static.items(),)), [*places]
-        key: Hashable = self.body, arguments, *map(_shape, arrays)
+        key: Hashable = self.body, arguments, platform(), asked_precision(), *map(_shape, arrays)
         if not functions:
             return key, arguments, arrays, functions, {}
         context = jax.config.jax_enable_x64, jax.sharding.get_abstract_mesh()

@@ -51,7 +51,7 @@ class Clock:
     def _show(self) -> None:
         seconds = time.monotonic() - self.started
         if self.bar is None:
-            self.bar = progress_bar(None, "s", True, bar_format="{desc}")
+            self.bar = progress_bar(None, "s", True, bar_format="{desc}", leave=False)
         self.bar.set_description_str(f"Fitting {self.what!r}: {seconds:.0f} s")
 
     @staticmethod

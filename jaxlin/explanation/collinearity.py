@@ -8,6 +8,7 @@ import numpy as np
 from jaxlin import inputs
 from jaxlin._base.arrays import typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.programs import program
 from jaxlin._base.table import Table, feature_names
 from jaxlin.design import Design
@@ -22,6 +23,7 @@ def _gram(data: Data) -> jax.Array:
     return Design.of(data.cleaned(), True).gram(data.counts)
 
 
+@follows_data
 def vif(X: Any, *, weights: Any = None) -> Table:
     """Variance inflation factors: `1 / (1 - R**2)` of each column regressed on the others.
 

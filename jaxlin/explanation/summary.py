@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin import inputs, losses, penalties
 from jaxlin._base.arrays import cast, require_aligned, typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.pytree import acts_as
 from jaxlin._base.table import Table
 from jaxlin.explanation.inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
@@ -206,6 +207,7 @@ def _infer(
         result.statistics["aic"] = float(2 * (found.loss / scale + constant + rank))
 
 
+@follows_data
 def summary(
     fit: Fit,
     X: Any,

@@ -18,10 +18,12 @@ from jaxlin._base.arrays import (
 )
 from jaxlin._base.columns import Columns, Encoding, find_columns, read_features
 from jaxlin._base.data import Data, per_row
+from jaxlin._base.devices import follows_data
 from jaxlin._base.float64 import computed_in, readable
 from jaxlin._base.functions import is_users
 from jaxlin._base.labels import as_labels, find_classes, require_stable
-from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming
+from jaxlin._base.pytree import Module, PyTree, is_traced
+from jaxlin._base.resident import is_resident
 from jaxlin._base.room import Need
 from jaxlin._base.sparse import densified, is_sparse
 from jaxlin._base.target import Target
@@ -80,6 +82,7 @@ class Model(Module):
         model, data = model.arranged(model.target.indexed(model._typed(data, dtype)))
         return model.zeros(data)
 
+    @follows_data
     def __call__(
         self, params: PyTree, X: Any, y: Any = None, weights: Any = None, **extras: Any
     ) -> Array:
@@ -99,7 +102,8 @@ class Model(Module):
             return value * jnp.where(typed.target.labels_known(data), 1, jnp.nan).astype(dtype)
 
         value = computed_in(dtype, evaluate)
-        return readable(value) if is_traced(value) else typing.cast(Array, np.asarray(value)[()])
+        stays = is_traced(value) or is_resident(raw.X)
+        return readable(value) if stays else typing.cast(Array, np.asarray(value)[()])
 
     def _read(
         self,
@@ -260,9 +264,7 @@ class Model(Module):
         adapted = self.adapted(data)
         model, rows = adapted.arranged(data)
         solution = running.trained(model, rows, options, start, progress)
-        if not is_transforming():
-            solution = solution._replace(details=model.reported(solution.details, data))
-        return Fitted(adapted, solution, model.predictor(solution, rows, options))
+        return Fitted(adapted, *running.concluded(model, solution, data, rows, options))
 
     # What a pipeline needs of its steps, and `fit` of a pipeline.
 

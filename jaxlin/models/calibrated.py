@@ -12,7 +12,6 @@ from jax import Array
 from jaxlin import codes, losses, penalties
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
-from jaxlin._base.mesh import on_host
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, is_transforming, masked, select, static
@@ -24,6 +23,7 @@ from jaxlin.models.held_out import Reading, out_of_fold, require_two_rows_a_clas
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.multiclass import present_classes
 from jaxlin.models.predictor import Fitted, Predictor
+from jaxlin.models.running import fetched
 from jaxlin.models.training import invalidated
 from jaxlin.models.wrapper import Composite, passing_on
 from jaxlin.solvers.base import Options, Solution, Status
@@ -136,7 +136,7 @@ class Calibrated(Composite):
         )
         solution = _scaled(self, data, whole.solution._replace(details=None), *each, options)
         solution = solution._replace(details=whole.solution.details)
-        solution = solution if is_transforming() else on_host(solution)
+        solution = solution if is_transforming() else fetched(solution, options)
         present = present_classes(self.inner.target, data) if self._is_pairwise else None
         _, slope, offset = solution.params
         predictor = _Probable(self, whole.predictor, slope, offset, present)

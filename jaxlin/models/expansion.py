@@ -7,9 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks
+from jaxlin._base.blocks import ACCELERATOR_ENTRIES, map_blocks
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.products import matmul
-from jaxlin._base.pytree import is_transforming, static
+from jaxlin._base.programs import program
+from jaxlin._base.pytree import is_transforming, masked, static
+from jaxlin._base.resident import measured
 from jaxlin.kernels import Kernel
 from jaxlin.models.predictor import Predictor
 
@@ -60,11 +63,7 @@ class Expansion(Predictor):
             kept[None, :] & (group[None, :] == xp.arange(groups, dtype=group.dtype)[:, None])
         ).sum(1)
         tiles = -(-sizes // _TILE)
-        count = (
-            len(X) // _TILE + groups
-            if xp is jnp
-            else 1 << int(max(tiles.sum() - 1, 0)).bit_length()
-        )
+        count = len(X) // _TILE + groups if xp is jnp else _kept_tiles(tiles.sum())
         tile = xp.arange(count)
         owner = (tile[:, None] >= xp.cumsum(tiles)[None, :]).sum(1)
         known = xp.minimum(owner, groups - 1)
@@ -86,7 +85,16 @@ class Expansion(Predictor):
             totals = jnp.zeros((self.b.size, *by_slot.shape[2:]), X.dtype)
             return totals.at[machines].add(by_slot)
 
-        def score(rows: Array) -> Array:
+        @jax.checkpoint
+        def at_once(rows: Array) -> Array:
+            new = self.kernel.embed_new(rows, origin)
+            vectors = jax.tree.map(lambda array: lax.collapse(array, 0, 2), embedded)
+            entries = self.kernel.pairwise(vectors, new).reshape(-1, _TILE, len(rows))
+            scores = masked((self.group >= 0)[:, None, None], matmul(self.coefficients, entries))
+            start = jnp.zeros((*machines.shape, len(rows)), X.dtype)
+            return by_machine(start.at[self.group].add(scores)).T
+
+        def tile_by_tile(rows: Array) -> Array:
             new = self.kernel.embed_new(rows, origin)
 
             @jax.checkpoint
@@ -105,5 +113,39 @@ class Expansion(Predictor):
         shift = jax.vmap(self.kernel.shift, (0, None))(embedded, origin)
         moved = (self.coefficients * shift[:, None, :]).sum(2)
         b = self.b + by_machine(jnp.zeros(machines.shape, X.dtype).at[self.group].add(moved))
-        block = min(_BLOCK_ROWS, self.memory // (4 * (_TILE + machines.size) * X.dtype.itemsize))
-        return (map_blocks(score, X, block) + b[None, :]).reshape(len(X), *self.b.shape)
+        room = self.memory // (4 * X.dtype.itemsize)
+        if on_accelerator():
+            width = len(self.group) * (_TILE + machines.shape[1]) + machines.size
+            scores = map_blocks(at_once, X, min(room, ACCELERATOR_ENTRIES) // width)
+        else:
+            scores = map_blocks(tile_by_tile, X, min(_BLOCK_ROWS, room // (_TILE + machines.size)))
+        return (scores + b[None, :]).reshape(len(X), *self.b.shape)
+
+
+def _kept_tiles(used: Any) -> int:
+    return 1 << int(max(used - 1, 0)).bit_length()
+
+
+@program
+def _used_tiles(group: Array) -> Array:
+    return (group >= 0).sum()
+
+
+@program
+def _first(arrays: tuple[Array, ...], *, count: int) -> tuple[Array, ...]:
+    return tuple(array[:count] for array in arrays)
+
+
+def trimmed(predictor: Predictor) -> Predictor:
+    """Without the padding that a program, which cannot count the support vectors, has left."""
+
+    def trim(node: Any) -> Any:
+        if not isinstance(node, Expansion) or node.group.ndim > 1:
+            return node
+        count = _kept_tiles(measured(_used_tiles, node.group))
+        vectors, coefficients, group = _first(
+            (node.vectors, node.coefficients, node.group), count=count
+        )
+        return node.replace(vectors=vectors, coefficients=coefficients, group=group)
+
+    return jax.tree.map(trim, predictor, is_leaf=lambda node: isinstance(node, Expansion))

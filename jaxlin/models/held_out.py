@@ -11,17 +11,20 @@ from jax import Array, lax
 
 from jaxlin._base.data import Data, per_row
 from jaxlin._base.dealing import deal_groups
+from jaxlin._base.devices import on_accelerator
+from jaxlin._base.labels import class_sizes
 from jaxlin._base.mesh import on_host
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
+from jaxlin._base.resident import measured
 from jaxlin._base.shuffling import deal
 from jaxlin._base.sparse import is_sparse
 from jaxlin.models.base import Model
 from jaxlin.models.predictor import Predictor
 from jaxlin.solvers.base import Options, Status
 from jaxlin.solvers.descent import Descent
-from jaxlin.solvers.executor import execute
+from jaxlin.solvers.executor import execute, in_batches
 
 
 class Folds(NamedTuple):
@@ -75,6 +78,8 @@ class _Lane(Module):
     """The rows as `fit` read them, if `data` has them arranged."""
     judge: Judge
     length: int = static()
+    abreast: int = static()
+    """How many strengths run at once. One at a time, each starts from the one before."""
 
     def __call__(self, job: tuple[Model | None, PyTree, Folds], options: Options) -> Outcome:
         model, strengths, fold = job
@@ -97,7 +102,9 @@ class _Lane(Module):
 
             # An optimizer has a budget of steps, which a warm start would add to.
             start = None if isinstance(options.solver, Descent) else trials.start
-            return lax.scan(step, start, strengths, self.length)[1]
+            if self.abreast == 1:
+                return lax.scan(step, start, strengths, self.length)[1]
+            return in_batches(lambda own: step(start, own)[1], strengths, self.abreast)
 
 
 def held_out(
@@ -121,6 +128,10 @@ def held_out(
     (count, length), size = shape, len(folds.train)
     first = entry(models, 0).with_strengths(entry(strengths, (0, 0)))
     footprint = first.footprint(len(data), data)._replace(independent=not is_sparse(data.X))
+    abreast = 1
+    if on_accelerator() and jax.tree.leaves(strengths):
+        abreast = min(length, max(options.memory // 2 // (size * footprint.bytes), 1))
+        footprint = footprint._replace(bytes=abreast * footprint.bytes)
 
     def run(chosen: np.ndarray, lane: _Lane) -> Outcome:
         model, fold = np.repeat(chosen, size), np.tile(np.arange(size), len(chosen))
@@ -135,18 +146,18 @@ def held_out(
     def sharing(index: int) -> Outcome:
         """The folds of one model share what its own defaults do not change, as a kernel matrix."""
         model = entry(models, index).with_strengths(entry(strengths, (index, 0)))
-        lane = _Lane(model, data, None, judge, length)
+        lane = _Lane(model, data, None, judge, length, abreast)
         if len(jax.tree.leaves(model.adapted(data))) == len(jax.tree.leaves(model)):
             model, rows = model.arranged(data)
             model, rows = model.shared(rows, options, len(rows), size * length)
-            lane = _Lane(model, rows, data.X if is_sparse(data.X) else None, judge, length)
+            lane = _Lane(model, rows, data.X if is_sparse(data.X) else None, judge, length, abreast)
         return run(np.array([index]), lane)
 
     if footprint.ragged and (count == 1 or not is_transforming()):
         parts = [sharing(index) for index in range(count)]
         outcome = jax.tree.map(lambda *each: namespace(each).concatenate(each), *parts)
     else:
-        outcome = run(np.arange(count), _Lane(None, data, None, judge, length))
+        outcome = run(np.arange(count), _Lane(None, data, None, judge, length, abreast))
     return jax.tree.map(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), outcome)
 
 
@@ -225,12 +236,12 @@ def out_of_fold(
 
 def require_two_rows_a_class(model: Model, classes: np.ndarray, data: Data) -> None:
     if model.target.has_classes and not is_traced((data.y, data.weights)):
-        used = np.asarray(data.y)[slice(None) if data.weights is None else data.weights > 0]
-        for lonely in classes[np.bincount(used, minlength=len(classes)) == 1]:
+        sizes = measured(class_sizes, data.y, data.weights, count=len(classes))
+        for lonely in classes[sizes == 1]:
             raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
         if isinstance(data.groups, np.ndarray):
             pairs = np.stack([data.y, data.groups])[
-                :, slice(None) if data.weights is None else data.weights > 0
+                :, slice(None) if data.weights is None else np.asarray(data.weights) > 0
             ]
             spread = np.bincount(np.unique(pairs, axis=1)[0], minlength=len(classes))
             for lonely in classes[spread == 1]:

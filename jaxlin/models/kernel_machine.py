@@ -7,19 +7,22 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.precision import full_precision
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, acts_as, is_transforming, masked
+from jaxlin._base.room import default_memory
 from jaxlin._base.sparse import is_sparse
 from jaxlin.codes import Code
-from jaxlin.kernels import Kernel, linear, precomputed
+from jaxlin.kernels import Kernel, laplacian, linear, precomputed, rbf
 from jaxlin.models import support
 from jaxlin.models.base import Model
 from jaxlin.models.expansion import Expansion
 from jaxlin.models.predictor import Predictor
 from jaxlin.models.sparse_kernel import by_index
-from jaxlin.solvers.base import DEFAULT_MEMORY, Options, Solution, Solver
+from jaxlin.solvers.admm import admm
+from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.dual_problem import DualProblem, Witness
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.kernel_matrix import Computed, Whole
@@ -139,7 +142,7 @@ class KernelMachine(Model):
             raise ValueError(f"alpha has shape {params.alpha.shape}, but X has {len(data)} rows")
         terms, used = self.terms(data), data.counts > 0
         matrix, rows = (
-            self._matrix(data, DEFAULT_MEMORY, terms.nugget)[0],
+            self._matrix(data, default_memory(), terms.nugget)[0],
             used.sum(dtype=data.X.dtype),
         )
         beta = masked(used, params.alpha) * terms.sign
@@ -182,6 +185,7 @@ class KernelMachine(Model):
             terms.nugget,
             idle=data.idle,
             compliance=terms.compliance,
+            is_convex=any(acts_as(self.kernel, kind) for kind in (rbf, laplacian, linear)),
         )
         if acts_as(self.kernel, linear):
             problem.rows = self._kernel.embed(data.X, data.centre())
@@ -201,7 +205,7 @@ class KernelMachine(Model):
         return details and support.with_support(details, data.X)
 
     def default_solver(self, problem: DualProblem) -> Solver:
-        return smo()
+        return admm() if on_accelerator() else smo()
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
         code = _ONE_MACHINE if self.target.has_classes else None

@@ -13,6 +13,7 @@ from jaxlin._base.functions import holds_users, interface, is_users, taken
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, acts_as, part, shown_value, static
+from jaxlin._base.resident import scalars
 from jaxlin._base.room import Need
 from jaxlin._base.sparse import is_sparse
 from jaxlin._base.target import Target
@@ -142,7 +143,7 @@ class LinearModel(Model):
         return Trials(run, self.zeros(data), data.X if X is None else X)
 
     def check(self, data: Data, options: Options) -> None:
-        if is_users(self.loss) and _couples_rows(self, data):
+        if is_users(self.loss) and scalars(_couples_rows(self, data)):
             raise ValueError(
                 "the loss of a row depends on other rows, which linear_model does not allow: "
                 "fit a bare function loss(params, X, y) instead"
@@ -151,7 +152,7 @@ class LinearModel(Model):
         kinks = Kinks.of(penalties.terms(self.penalty))
         shape = data.X.shape[1], *self.target.score_shape(data.y)
         if holds_users(kinks):
-            separable, consistent = _probed(kinks, np.zeros(shape, data.X.dtype))
+            separable, consistent = scalars(_probed(kinks, np.zeros(shape, data.X.dtype)))
             if not separable:
                 raise ValueError(
                     "the penalty's prox couples weights, and a NonSmooth penalty must be a sum of "

@@ -12,10 +12,12 @@ from jax import Array
 from jaxlin import codes
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data
+from jaxlin._base.labels import class_sizes
 from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.padding import padded
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_part, is_traced, static
+from jaxlin._base.resident import measured
 from jaxlin._base.room import Need
 from jaxlin._base.target import Target
 from jaxlin.models import decoding as decodings
@@ -53,7 +55,7 @@ class Multiclass(Machines):
             raise ValueError("new rows have no extras to decode by loss: pass decoding='hamming'")
         rows = None
         if not code.is_dense and not is_traced(data.y) and not spans_hosts(data.y):
-            sizes = np.bincount(np.asarray(data.y), minlength=len(classes))
+            sizes = measured(class_sizes, data.y, None, count=len(classes))
             rows = padded(int((sizes @ (code.matrix != 0)).max()))
         return super().bind(classes, data).replace(code=code, rows=rows)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.blocks import map_blocks
+from jaxlin._base.blocks import map_blocks, rows_at_once
 from jaxlin._base.data import Data
 from jaxlin._base.programs import program
 from jaxlin._base.sparse import Sparse
@@ -31,11 +31,15 @@ class Indexed(Kernel):
     def cost(self, features: int) -> int:
         return 32 * self.matrix.size // len(self.matrix)
 
+    @property
+    def _rows_at_once(self) -> int:
+        return rows_at_once(_ROWS_AT_ONCE, self.matrix.size + sum(self.matrix.shape))
+
     def _against_all(self, rows: Array) -> Array:
         return self.kernel.across(self.matrix, rows).T
 
     def embed_new(self, X: Array, origin: Array) -> _New:
-        return _New(map_blocks(self._against_all, X, _ROWS_AT_ONCE))
+        return _New(map_blocks(self._against_all, X, self._rows_at_once))
 
     def diagonal(self, embedded: Array) -> Array:
         def own(some: Array) -> Array:
@@ -43,7 +47,7 @@ class Indexed(Kernel):
             each = self.kernel.embed(rows, Data(self.matrix, None).centre())
             return jnp.diagonal(self.kernel.pairwise(each, each))
 
-        return map_blocks(own, embedded, 4)
+        return map_blocks(own, embedded, min(rows_at_once(4, self.matrix.shape[1]), 1024))
 
     def pairwise(self, A: Array, B: Any) -> Array:
         if isinstance(B, _New):
@@ -54,7 +58,7 @@ class Indexed(Kernel):
         def some_rows(some: Array) -> Array:
             return self._against_all(self.matrix.rows(_numbers(some)))[:, _numbers(B)]
 
-        return map_blocks(some_rows, A, _ROWS_AT_ONCE)
+        return map_blocks(some_rows, A, self._rows_at_once)
 
 
 @program

@@ -8,6 +8,8 @@ from jax import Array
 
 from jaxlin._base.matrix import is_matrix
 from jaxlin._base.mesh import spans_hosts
+from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._base.resident import Prefix
 from jaxlin.solvers.dual_problem import Witness
 
 
@@ -57,7 +59,12 @@ def svm_details(witness: Witness, squared_norm: Array, w: Array | None) -> SVMDe
 def with_support(details: SVMDetails, X: Any) -> SVMDetails:
     if spans_hosts(X):
         return details
-    support: Any = np.flatnonzero((np.atleast_2d(details.multipliers) > 0).any(0))
+    supports = (namespace(details).atleast_2d(details.multipliers) > 0).any(0)
+    if is_traced(supports):
+        rows, count = jnp.nonzero(supports, size=len(supports))[0], supports.sum()
+        vectors: Any = None if is_matrix(X) else Prefix(X[rows], count)
+        return details._replace(support=Prefix(rows, count), support_vectors=vectors)  # type: ignore[arg-type]
+    support: Any = np.flatnonzero(supports)
     return details._replace(
         support=support, support_vectors=None if is_matrix(X) else np.asarray(X)[support]
     )

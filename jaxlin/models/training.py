@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxlin._base.arrays import without_gaps
 from jaxlin._base.data import Data
+from jaxlin._base.devices import platform
 from jaxlin._base.float64 import differentiated_in_float64
 from jaxlin._base.functions import holds_users
 from jaxlin._base.precision import full_precision
@@ -80,7 +81,7 @@ def _with_derivatives(
 def _can_widen(model: "Model", solution: Solution) -> bool:
     """The user's functions are staged for one dtype, and a TPU has no float64."""
     is_narrow = solution.objective.dtype == jnp.float32
-    return is_narrow and not holds_users(model) and jax.default_backend() != "tpu"
+    return is_narrow and not holds_users(model) and platform() != "tpu"
 
 
 def solved(

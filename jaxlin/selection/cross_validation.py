@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin import inputs
+from jaxlin._base.devices import follows_data
 from jaxlin._base.labels import Classes, to_labels
 from jaxlin._base.pytree import Module, is_traced, namespace, static
 from jaxlin._base.table import Table
@@ -93,6 +94,7 @@ class CrossValidation(Scores):
         return Table(f"Cross-validation on {len(self.status)} folds", self.metrics, columns)
 
 
+@follows_data
 def cross_validate(
     model: Any,
     X: Any,

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin import inputs
 from jaxlin._base.arrays import cast, typed_data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.float64 import computed_in, readable
 from jaxlin._base.labels import to_labels
 from jaxlin._base.pytree import is_traced, is_transforming
@@ -19,6 +20,7 @@ class Resampled(NamedTuple):
     weights: Any
 
 
+@follows_data
 def resample(
     sampler: Sampler, X: Any, y: Any, *, weights: Any = None, key: Any = None
 ) -> Resampled:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlin import inputs
+from jaxlin._base.devices import follows_data
 from jaxlin._base.pytree import Static, is_traced, namespace, static
 from jaxlin._base.table import Table
 from jaxlin.fitting import fit_inputs
@@ -85,6 +86,7 @@ def _held(values: list[Any]) -> Any:
     return namespace(values).asarray(values) if numeric else Static(tuple(values))
 
 
+@follows_data
 def grid_search(
     build: Callable[..., Any],
     X: Any,

@@ -13,6 +13,7 @@ from jax import Array
 from jaxlin import inputs
 from jaxlin._base.arrays import as_floats, cast
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.functions import interface
 from jaxlin._base.interrupts import compile_interruptibly, halting
 from jaxlin._base.mesh import on_host
@@ -61,6 +62,7 @@ class _Loss(Module):
         return total_loss(self.loss, predictor(data.X), data, held)
 
 
+@follows_data
 def tune(
     build: Callable[..., Any],
     X: Any,

@@ -1,5 +1,6 @@
 """The exact solvers. `fit` picks one; pass `solver=jaxlin.solvers.newton()` to choose."""
 
+from jaxlin.solvers.admm import admm
 from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.direct import direct
 from jaxlin.solvers.dual_gradient import dual_gradient
@@ -11,6 +12,7 @@ from jaxlin.solvers.newton import newton
 from jaxlin.solvers.smo import smo
 
 __all__ = [
+    "admm",
     "coordinate_descent",
     "direct",
     "dual_gradient",

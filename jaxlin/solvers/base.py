@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._base.pytree import Module, PyTree, select, static
-
-DEFAULT_MEMORY = 2**30
+from jaxlin._base.room import default_memory
 
 
 class Status(enum.IntEnum):
@@ -54,7 +53,7 @@ class Options(Module):
     solver: Any = None
     tol: Any = None
     max_steps: Any = None
-    memory: int = static(default=DEFAULT_MEMORY)
+    memory: int = static(default_factory=default_memory)
     key: Any = None
     first_step: Any = None
     """Where a run that goes in chunks has got to; `None` runs it whole."""
@@ -64,6 +63,8 @@ class Options(Module):
     """Whether derivatives may be asked for. A direct call spares itself tracing the rule."""
     rows_are_split: bool = static(default=False)
     """Whether the mesh holds the rows. Otherwise it is free for a batch of fits."""
+    in_place: bool = static(default=False)
+    """Whether a direct call has `X` on an accelerator, and leaves its results there."""
     halt: Array | None = None
     """In a direct call, flags that are raised by Ctrl-C."""
 

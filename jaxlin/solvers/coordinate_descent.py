@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.padding import padded
+from jaxlin._base.precision import inner_precision
 from jaxlin._base.pytree import PyTree, in_any_fit, masked, select
 from jaxlin.solvers import curvature, quadratic
 from jaxlin.solvers.base import Options, Solution, Solver, better, ratio
@@ -17,7 +19,7 @@ from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.smooth import Point
 
 _WORKING_WEIGHTS, _LEAST_FEATURES, _MOST_HALVINGS = 256, 64, 60
-_CG_STEPS = 100
+_ACCELERATOR_WEIGHTS, _CG_STEPS = 1024, 100
 
 
 class _State(NamedTuple):
@@ -30,7 +32,10 @@ class _State(NamedTuple):
 
 def _working_size(problem: LinearProblem, kinks: Kinks) -> int:
     features = len(problem.design.weights(problem.start))
-    size = max(_WORKING_WEIGHTS // problem.start[0].size, _LEAST_FEATURES)
+    weights = _ACCELERATOR_WEIGHTS if on_accelerator() else _WORKING_WEIGHTS
+    # The Hessian of a working set is there a few times over.
+    weights = min(weights, max(int((problem.memory / 64) ** 0.5), _WORKING_WEIGHTS))
+    size = max(weights // problem.start[0].size, _LEAST_FEATURES)
     size = max(
         min(size, padded(len(problem.mass) + 32)), 4 * kinks.groups.largest if kinks.groups else 0
     )
@@ -151,7 +156,8 @@ class coordinate_descent(Solver):
                     kinks.take(chosen),
                 )
             rows_or_all = slice(None) if rows is None else rows
-            H = problem.hessian(state.point, rows, convex=True)
+            with inner_precision(theta.dtype):
+                H = problem.hessian(state.point, rows, convex=True)
             forcing = tol / 4 if problem.is_quadratic else jnp.maximum(tol / 4, state.estimate**2)
             allowed = (
                 jnp.minimum(forcing, state.estimate / 10) * problem.yardstick(state.point)[chosen]

@@ -59,6 +59,8 @@ class DualProblem(Problem):
     """For a linear kernel, the rows of which `w` is the sum."""
     idle: Array | None = None
     compliance: Array | None = None
+    is_convex: bool = False
+    """Whether that is known beforehand, from the kind of kernel."""
 
     sums_over_rows, has_delicate_support = False, True
 

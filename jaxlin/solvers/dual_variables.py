@@ -120,7 +120,7 @@ def project(beta: Array, low: Array, high: Array, total: Any = 0, threshold: Any
         done |= (newton == shift) | (better == shift)
         return below, above, jnp.where(done, shift, better), done, count + 1
 
-    reach = jnp.abs(fixed).max() + goal
+    reach = jnp.abs(fixed).max() + abs(goal)
     start = -reach, reach, jnp.zeros_like(reach), jnp.array(False), jnp.int32(0)
     shift = lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), narrow, start)[2]
     point, free = placed(beta - shift, low, high, threshold)

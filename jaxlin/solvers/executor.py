@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec
 
 from jaxlin._base.data import Data
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.mesh import count_devices, on_host, replicated
 from jaxlin._base.padding import padded
 from jaxlin._base.programs import program
@@ -60,18 +61,24 @@ def gathered(data: Data, rows: Array) -> Data:
     return some.replace(weights=jnp.where(rows < len(data), some.counts, 0))
 
 
+def in_batches(function: Callable[[PyTree], PyTree], jobs: PyTree, width: int) -> PyTree:
+    """`vmap(function)`, on at most `width` jobs at a time."""
+    count = len(jax.tree.leaves(jobs)[0])
+    if width == 1:
+        return lax.map(function, jobs)
+    # On jax 0.10, the batch_size of lax.map fails for a result with no entries.
+    turns = -(-count // width)
+    chosen = np.minimum(np.arange(turns * -(-count // turns)), count - 1)
+    jobs = jobs if len(chosen) == count else jax.tree.map(lambda a: a[chosen], jobs)
+    jobs = jax.tree.map(lambda a: a.reshape(turns, len(chosen) // turns, *a.shape[1:]), jobs)
+    results = lax.map(jax.vmap(function), jobs)
+    return jax.tree.map(lambda a: a.reshape(len(chosen), *a.shape[2:])[:count], results)
+
+
 @program
 def _run(work: Work, jobs: PyTree, options: Options, *, width: int, devices: int) -> PyTree:
     def run(work: Work, jobs: PyTree, options: Options) -> PyTree:
-        def one(job: PyTree) -> PyTree:
-            return work(job, options)
-
-        if width == 1:
-            return lax.map(one, jobs)
-        # On jax 0.10, the batch_size of lax.map fails for a result with no entries.
-        turns = jax.tree.map(lambda a: a.reshape(len(a) // width, width, *a.shape[1:]), jobs)
-        results = lax.map(jax.vmap(one), turns)
-        return jax.tree.map(lambda a: a.reshape(len(a) * width, *a.shape[2:]), results)
+        return in_batches(lambda job: work(job, options), jobs, width)
 
     if devices > 1:
         each, everywhere = (
@@ -96,7 +103,8 @@ def execute(
         jobs: a pytree whose leaves have one entry a job.
         finish: in a direct call, gives what to keep of some results and their jobs' indices.
     """
-    count, on_cpu = len(jax.tree.leaves(jobs)[0]), jax.default_backend() == "cpu"
+    count, on_cpu = len(jax.tree.leaves(jobs)[0]), not on_accelerator()
+    options = options.replace(in_place=False)
     held = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(work))
     memory = max(options.memory - held, options.memory // 2)
     devices = 1 if options.rows_are_split else count_devices()
@@ -114,11 +122,11 @@ def execute(
     if footprint.ragged:
         # A power of two, because each budget is a program of its own.
         options = options.replace(memory=1 << (memory // threads // width).bit_length() - 1)
-    x64 = jax.config.jax_enable_x64
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
 
     def run_chunk(first: int) -> PyTree:
         chosen = np.minimum(np.arange(first, first + size), count - 1)
-        with jax.enable_x64(x64):
+        with jax.enable_x64(x64), jax.default_device(device):
             result = _run(
                 work, jax.tree.map(lambda a: a[chosen], jobs), options, width=width, devices=devices
             )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxlin._base.precision import full_precision
 from jaxlin._base.pytree import PyTree, is_traced, select
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 
@@ -125,7 +126,9 @@ def differentiated(
         gated = _only_if(converged, moving)
         pushed = jax.jvp(lambda moved: at(point, moved)[0], (start,), (gated,))[1]
         bend = jax.linearize(lambda point: at(point, start)[0], point)[1]
-        motion = -lax.custom_linear_solve(bend, pushed, solve, symmetric=True)
+        # This rule is traced after the fit's own setting has ended.
+        with full_precision():
+            motion = -lax.custom_linear_solve(bend, pushed, solve, symmetric=True)
         changes = jax.jvp(lambda *both: at(*both)[1], (point, start), (motion, gated))[1]
         changes = _only_if(converged, changes)
         alarms = _alarm(moving, changes, converged, valid)

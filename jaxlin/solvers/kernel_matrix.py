@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks
+from jaxlin._base.blocks import ACCELERATOR_ENTRIES, map_blocks
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import Module, in_any_fit, masked, static
 from jaxlin.kernels import Kernel
 
 _TILE_ROWS, _TARGET_ROWS = 128, 4096
-_TILE_ENTRIES = 2**21
+_TILE_ENTRIES, _ACCELERATOR_TILE_ROWS = 2**21, 4096
 _FEATURES_WORTH_CACHING, _FEATURES_WORTH_GATHERING = 64, 128
 
 
@@ -51,6 +52,8 @@ class Whole(Module):
         if len(rows) <= _TILE_ROWS:
             return matmul(values, self.entries[rows]), None
         total = jnp.zeros(len(self.entries), values.dtype)
+        if on_accelerator():
+            return self.times(total.at[rows].add(values)), None
         return _add_rows(total, self.entries, rows, values, values != 0), None
 
 
@@ -71,6 +74,17 @@ def _tiles(
         return step(positions, index * size + jnp.arange(size) < real, carry)
 
     return lax.fori_loop(0, -(-count // size), run, carry)
+
+
+def _sum_of_tiles(wanted: Array, term: Any, zeros: Array, size: int = _TILE_ROWS) -> Array:
+    """Kahan's sum of `term(positions, is_real)`: float32 would lose it in the running total."""
+
+    def add(positions: Array, real: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        more = term(positions, real) - carry[1]
+        sums = carry[0] + more
+        return sums, (sums - carry[0]) - more
+
+    return _tiles(wanted, add, (zeros, zeros), size)[0]
 
 
 def _add_rows(total: Array, table: Array, rows: Array, values: Array, wanted: Array) -> Array:
@@ -110,7 +124,8 @@ class Computed(Module):
 
     @property
     def _tile_entries(self) -> int:
-        return min(_TILE_ENTRIES, self.memory // (8 * self._leaf.dtype.itemsize))
+        most = ACCELERATOR_ENTRIES if on_accelerator() else _TILE_ENTRIES
+        return min(most, self.memory // (8 * self._leaf.dtype.itemsize))
 
     def diagonal(self) -> Array:
         return jnp.abs(self.kernel.diagonal(self.embedded))
@@ -129,7 +144,8 @@ class Computed(Module):
     def new_cache(self) -> Cache | None:
         n, features = self._leaf.shape
         slots = min(self.memory * 3 // 4 // (n * self._leaf.dtype.itemsize), n // 2 + _TILE_ROWS)
-        if self.kernel.cost(features) < _FEATURES_WORTH_CACHING or slots < 8 * _TILE_ROWS:
+        is_cheap = on_accelerator() or self.kernel.cost(features) < _FEATURES_WORTH_CACHING
+        if is_cheap or slots < 8 * _TILE_ROWS:
             return None
         return Cache(
             jnp.zeros((slots, n), self._leaf.dtype), jnp.full(n, -1, "int32"), jnp.int32(0)
@@ -147,15 +163,11 @@ class Computed(Module):
         def compute(targets: Array, real: Array, total: Array) -> Array:
             own = _take(self.embedded, targets)
 
-            def add(positions: Array, counted: Array, carry: tuple[Array, Array]) -> Any:
+            def add(positions: Array, counted: Array) -> Array:
                 block = self.kernel.pairwise(_take(self.embedded, rows[positions]), own)
-                # Kahan's sum: the running total dwarfs the result, and float32 would lose it.
-                term = matmul(masked(counted, values[positions]), block) - carry[1]
-                sums = carry[0] + term
-                return sums, (sums - carry[0]) - term
+                return matmul(masked(counted, values[positions]), block)
 
-            zeros = jnp.zeros(len(targets), values.dtype)
-            sums = _tiles(values != 0, add, (zeros, zeros))[0]
+            sums = _sum_of_tiles(values != 0, add, jnp.zeros(len(targets), values.dtype))
             return total.at[jnp.where(real, targets, len(total))].set(sums, mode="drop")
 
         def add_and_keep(positions: Array, real: Array, carry: tuple[Array, Cache]) -> Any:
@@ -169,6 +181,18 @@ class Computed(Module):
                 filled + kept.sum(dtype=filled.dtype),
             )
 
+        def for_all_rows(positions: Any, real: Any) -> Array:
+            sources, some = _take(self.embedded, rows[positions]), masked(real, values[positions])
+            return map_blocks(
+                lambda own: matmul(self.kernel.pairwise(own, sources), some),
+                self.embedded,
+                self._tile_entries // len(some),
+            )
+
+        if on_accelerator() and len(rows) <= _ACCELERATOR_TILE_ROWS:
+            return for_all_rows(slice(None), True), cache
+        if on_accelerator():
+            return _sum_of_tiles(values != 0, for_all_rows, total, _ACCELERATOR_TILE_ROWS), cache
         if cache is None:
             wanted = jnp.ones(len(total), bool) if wanted is None else wanted
             return _tiles(

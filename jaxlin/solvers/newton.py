@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._base.precision import inner_precision
 from jaxlin._base.pytree import PyTree
 from jaxlin.solvers.base import Options, Solution, Solver, ratio
 from jaxlin.solvers.cholesky import Flat, factorise
@@ -52,7 +53,9 @@ class newton(Solver):
         most_uses = min(1 + problem.start.size // 8, 6)
 
         def step(state: _State) -> _State:
-            factor = factorise(problem.early_hessian(state.point, state.steps < _EARLY_STEPS))
+            with inner_precision(tol.dtype):
+                hessian = problem.early_hessian(state.point, state.steps < _EARLY_STEPS)
+            factor = factorise(hessian)
 
             def newton_step(point: Point) -> Array:
                 return -Flat(factor).solve(point.gradient)

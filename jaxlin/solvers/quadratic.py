@@ -3,21 +3,25 @@
 Coordinate descent over the active set finds which weights are at a kink. It crawls when features
 are correlated, so its sweeps alternate with Newton steps on the free weights, which are exact once
 the active set is right. Those go by conjugate gradients first, and then by a factor.
+
+On an accelerator, a round of ADMM takes the place of the sweeps, and every step is by a factor.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._base.data import per_row
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import in_any_fit, masked
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
+from jaxlin.solvers.splitting import Penalty, admm_round
 
 _SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS = 3, 16, 30
 _FEW, _CG_STEPS, _CG_CYCLES = 64, 20, 4
@@ -86,15 +90,42 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
                 lambda v: masked(free, matmul(bent, v)), precondition, rhs, 1e-2, _CG_STEPS
             )[0]
 
-        move = factorised() if size <= _FEW else lax.cond(in_any_fit(exactly), factorised, iterated)
-        move = move.reshape(shape)
-        tried = kinks.trials(state.w, move)[1]
+        if size <= _FEW or on_accelerator():
+            move = factorised()
+        else:
+            move = lax.cond(in_any_fit(exactly), factorised, iterated)
+        tried = kinks.trials(state.w, move.reshape(shape))[1]
+        return at(tried[best_of(tried, state)], state.turns)
 
+    def best_of(tried: Array, state: _State) -> Array:
         def value(w: Array) -> Array:
             change = (w - state.w).ravel()
             return jnp.vdot(change, state.gradient.ravel() + matmul(H, change) / 2) + kinks(w)
 
-        return at(tried[best_trial(jax.vmap(value)(tried))], state.turns)
+        return best_trial(jax.vmap(value)(tried))
+
+    def split_cycle(carry: tuple[_State, Array, Penalty]) -> tuple[_State, Array, Penalty]:
+        (state, count, penalty), (low, high) = carry, kinks.face(carry[0].w)
+        moves = kinks.pooled(abs(state.residual)) > 0
+        shares = penalty.each(low < high, ~(low < high) & ~moves)
+        rho = -kinks.pooled(-shares) * kinks.pooled(diagonal.reshape(shape))
+
+        def reached(v: Array) -> Array:
+            return kinks.prox(state.w + v.reshape(shape), 1 / rho)
+
+        found = admm_round(
+            H,
+            -state.gradient.ravel(),
+            lambda v: (reached(v) - state.w).ravel(),
+            (state.residual - state.gradient).ravel(),
+            rho.ravel(),
+        )
+        # Only the proximal map itself lands exactly on the kinks.
+        whole = reached(found.move + found.multipliers / rho.ravel())
+        tried = jnp.stack([whole, state.w + (whole - state.w) / 4, state.w])
+        best = best_of(tried, state)
+        polished = newton_step(at(tried[best], state.turns), jnp.array(True))
+        return polished, count + 1, penalty.updated(found, best > 0)
 
     def cycle(carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state = lax.while_loop(
@@ -103,14 +134,17 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
             carry[0]._replace(turns=jnp.int32(0)),
         )
         polish = partial(newton_step, exactly=carry[1] >= _CG_CYCLES)
-        return lax.cond(in_any_fit(unsettled(state)), polish, lambda state: state, state), carry[
-            1
-        ] + 1
+        state = lax.cond(in_any_fit(unsettled(state)), polish, lambda state: state, state)
+        return state, carry[1] + 1
 
     begin = at(start, jnp.int32(0)), jnp.int32(0)
-    return lax.while_loop(lambda c: unsettled(c[0]) & (c[1] < _MOST_NEWTON_STEPS), cycle, begin)[
-        0
-    ].w
+
+    def unfinished(carry: tuple[Any, ...]) -> Array:
+        return unsettled(carry[0]) & (carry[1] < _MOST_NEWTON_STEPS)
+
+    if on_accelerator():
+        return lax.while_loop(unfinished, split_cycle, (*begin, Penalty.first(size, H.dtype)))[0].w
+    return lax.while_loop(unfinished, cycle, begin)[0].w
 
 
 def with_intercept(

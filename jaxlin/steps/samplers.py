@@ -6,7 +6,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._base.data import Data
+from jaxlin._base.labels import class_sizes
 from jaxlin._base.pytree import PyTree, is_traced, namespace, number
+from jaxlin._base.resident import measured
 from jaxlin._base.shuffling import places, shuffled_rows
 from jaxlin._base.target import Target
 from jaxlin.models.base import Model
@@ -20,16 +22,10 @@ def _used(data: Data) -> Any:
     return np.ones(len(data), bool) if data.weights is None else data.weights > 0
 
 
-def class_sizes(data: Data, count: int) -> Array:
-    """The rows in use of each class."""
-    xp = namespace(data.y, data.weights)
-    member = xp.asarray(data.y, "int32")[None] == xp.arange(count, dtype="int32")[:, None]
-    return xp.count_nonzero(member & xp.asarray(_used(data))[None], axis=1).astype("int32")
-
-
 def known_sizes(data: Data, count: int) -> Array:
     """`class_sizes` for concrete labels, of all rows if the weights are traced."""
-    return class_sizes(data.replace(weights=None) if is_traced(data.weights) else data, count)
+    weights = None if is_traced(data.weights) else data.weights
+    return measured(class_sizes, data.y, weights, count=count)
 
 
 def any_weights(rows: int) -> np.ndarray:
@@ -71,7 +67,10 @@ class ByClass(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, count: int, key: Any) -> "ByClass":
-        xp, sizes = namespace(data.y, data.weights, key), class_sizes(data, count)
+        xp, sizes = (
+            namespace(data.y, data.weights, key),
+            class_sizes.body(data.y, data.weights, count=count),
+        )
         order = shuffled_rows(xp.asarray(_used(data)), key, xp.asarray(data.y))
         return cls(order, sizes, xp.cumsum(sizes, dtype="int32") - sizes)
 

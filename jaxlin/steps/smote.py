@@ -11,10 +11,12 @@ from jax import Array, lax
 
 from jaxlin._base.blocks import map_blocks
 from jaxlin._base.data import Data, take_rows
+from jaxlin._base.labels import class_sizes
 from jaxlin._base.padding import padded
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_traced, namespace, static
+from jaxlin._base.resident import measured
 from jaxlin._base.room import Need
 from jaxlin._base.shuffling import draws
 from jaxlin._base.sparse import dense
@@ -23,7 +25,6 @@ from jaxlin.steps.samplers import (
     ByClass,
     Sampler,
     any_weights,
-    class_sizes,
     class_weights,
     lacking,
 )
@@ -61,12 +62,20 @@ def _neighbours(X: Array, y: Array, k: int) -> Array:
 
 def _lack(data: Data, classes: int, ratio: Any) -> tuple[Array, Array]:
     """The weight that each class lacks, and as how many rows of its mean weight."""
-    totals, sizes = class_weights(data, classes), class_sizes(data, classes)
+    totals = class_weights(data, classes)
+    sizes = class_sizes.body(data.y, data.weights, count=classes)
     xp, wanted = namespace(totals, ratio), lacking(totals, ratio, data.weights)
     rows = wanted * sizes.astype(totals.dtype) / xp.where(totals > 0, totals, 1)
     return wanted, xp.where(
         wanted > 0, xp.ceil(rows - 1e-3).clip(1, classes * len(data)), 0
     ).astype("int32")
+
+
+@program
+def _extent(data: Data, ratio: Any, *, classes: int) -> tuple[Any, Any]:
+    """How many rows are to be added, and whether every weight is 0 or 1."""
+    plain = True if data.weights is None else ((data.weights == 0) | (data.weights == 1)).all()
+    return _lack(data, classes, ratio)[1].sum(), plain
 
 
 class Smote(Sampler):
@@ -80,11 +89,12 @@ class Smote(Sampler):
         few = room = len(data)
         if not is_traced(data.y):
             ratio = 1.0 if is_traced(self.ratio) else self.ratio
-            known = data.replace(weights=None) if is_traced(data.weights) else data
-            room = int(_lack(known, len(classes), ratio)[1].sum())
+            weights = None if is_traced(data.weights) else data.weights
+            known = Data(np.empty((len(data), 0), np.float32), data.y, weights)
+            room, plain = map(int, measured(_extent, known, ratio, classes=len(classes)))
             # Other weights may make a small class the heaviest in some fold.
-            if data.weights is None or (known is data and np.isin(data.weights, (0, 1)).all()):
-                few -= int(np.bincount(data.y).max())
+            if plain and weights is data.weights:
+                few -= int(measured(class_sizes, data.y, None, count=len(classes)).max())
         bound = super().bind(classes, data)
         return bound.replace(few=padded(few + 1), room=padded(room + len(classes)))
 
@@ -101,7 +111,8 @@ class Smote(Sampler):
     def outline(self, data: Data) -> Data:
         rows, y = len(data) + self.room, data.y
         if not is_traced(y):
-            y = np.arange(self.target.size).repeat(np.bincount(y).max())
+            sizes = measured(class_sizes, y, None, count=self.target.size)
+            y = np.arange(self.target.size).repeat(sizes.max())
         X = jax.ShapeDtypeStruct((rows, data.X.shape[1]), data.X.dtype)
         return data.replace(
             X=X, y=y, weights=None if is_traced(y) else any_weights(len(y)), groups=None

@@ -14,6 +14,7 @@ from jaxlin._base.functions import Bound, Function
 from jaxlin._base.labels import Classes
 from jaxlin._base.mesh import on_host
 from jaxlin._base.pytree import Module, as_part
+from jaxlin._base.resident import cut
 from jaxlin.models.predictor import Fitted
 from jaxlin.result import Fit
 from jaxlin.solvers.optimizer import Optimizer
@@ -53,7 +54,7 @@ def _functions() -> dict[str, Any]:
 
 def _fit_fields(fit: Fit) -> dict[str, Any]:
     """Without what `_fit` makes again. Of the user's functions, only the constants are kept."""
-    fit = on_host(fit).uncut()
+    fit = cut(on_host(fit)).uncut()
     snapshot = fit._snapshot
     return {
         "model": fit.fitted_model,

@@ -12,6 +12,7 @@ from jax import Array
 from jaxlin import inputs
 from jaxlin._base.arrays import cast, typed_data
 from jaxlin._base.data import Data
+from jaxlin._base.devices import follows_data
 from jaxlin._base.float64 import computed_in
 from jaxlin._base.labels import as_labels, find_classes
 from jaxlin._base.mesh import on_host
@@ -204,6 +205,7 @@ def _resumed(last: Solution | None, solver: Any, batch_size: int | None, data: D
     return online.replace(solver=solver or online.solver, batch_size=size, rows=rows)
 
 
+@follows_data
 def partial_fit(
     fit_or_model: Any,
     X: Any,

@@ -1,0 +1,120 @@
+"""A kernel machine's dual in few, large steps, for a device where each turn of a loop is dear."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin._base.precision import inner_precision
+from jaxlin._base.products import matmul
+from jaxlin._base.pytree import in_any_fit, masked
+from jaxlin.solvers.base import ratio
+from jaxlin.solvers.dual_problem import DualProblem
+from jaxlin.solvers.dual_variables import Variables, project
+from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin.solvers.smo import small_sets
+from jaxlin.solvers.splitting import Penalty, admm_round
+from jaxlin.solvers.working_sets import Plan, Work, WorkingSets
+
+_LEAST_SET, _MOST_SET = 2048, 4096
+_BLOCK_COPIES, _INDEFINITE = 6, 0.02
+
+
+class _Memory(NamedTuple):
+    penalty: Penalty
+    rounds: Array
+
+
+def _luck(n: int, rounds: Array) -> Array:
+    """The inverses of exponential numbers, from a fixed sequence so that a fit needs no key."""
+    return 1 / jax.random.exponential(jax.random.key(rounds), (n,), jnp.float32)
+
+
+def _drawn(at: Variables, level: Array, size: int, rounds: Array) -> Array:
+    """Rows with chances in proportion to their violation: the worst lie too close together."""
+    rising, falling = at.pressures()
+    violation = jnp.maximum(rising - level, level - falling)
+    violation = ratio(violation, violation.max()).astype(jnp.float32)
+    # Free rows are what lets the others move, so they count even where they are in balance.
+    urgency = violation + masked(at.free, violation.mean(where=violation > 0))
+    priority = jnp.where(urgency > 0, urgency * _luck(len(urgency), rounds), urgency)
+    worst_pair = jnp.stack([rising.argmax(), falling.argmin()])
+    return lax.top_k(jnp.nan_to_num(priority).at[worst_pair].set(jnp.inf), size)[1]
+
+
+def _as_box(at: Variables, level: Array) -> tuple[Array, Array, Array]:
+    """The pull on each coefficient, and its bounds on the side of the kink that it leans to."""
+    pull = at.residual - level
+    if at.epsilon is None:
+        return pull, at.low, at.high
+    up = jnp.where(at.beta == 0, pull, at.beta) > 0
+    return pull - jnp.where(up, at.epsilon, -at.epsilon), masked(~up, at.low), masked(up, at.high)
+
+
+def _round(
+    K: Array, part: Variables, level: Array, total: Array, penalty: Penalty
+) -> tuple[Array, Penalty]:
+    """New coefficients for a working set, which add up to `total`."""
+    (pull, low, high), old = _as_box(part, level), part.beta
+    movable = low < high
+    held = ~movable | ((old == low) & (pull <= 0)) | ((old == high) & (pull >= 0))
+    curvature = abs(jnp.diagonal(K)).mean(where=movable)
+    rho = penalty.each((low < old) & (old < high), held) * jnp.where(curvature > 0, curvature, 1)
+    found = admm_round(
+        masked(movable[:, None] & movable[None], K),
+        masked(movable, pull),
+        lambda v: jnp.clip(v, low - old, high - old),
+        masked(held & movable, pull),
+        rho,
+        summed=movable,
+    )
+    # The sum is made exact by the coefficients that are free, or press least on their bounds.
+    new = project(old + found.move + found.multipliers / rho.min(), low, high, total)
+    gain, bend = jnp.vdot(pull, new - old), jnp.vdot(new - old, matmul(K, new - old))
+    whole = 2 * gain > bend
+    new = jnp.where(whole, new, old + jnp.clip(ratio(gain, abs(bend)), 0, 1) * (new - old))
+    return new, penalty.updated(found, ~whole)
+
+
+def _improve(
+    problem: DualProblem, matrix: Whole | Computed, size: int, work: Work, floor: Array
+) -> Work:
+    at, (penalty, rounds), n = work.at, work.memory, len(work.at.beta)
+    level = at.intercept()
+    rows = jnp.arange(n) if n <= size else _drawn(at, level, size, rounds)
+    part: Variables = jax.tree.map(lambda array: array[rows], at)
+    K = matrix.entries if n <= size and isinstance(matrix, Whole) else matrix.block(rows)
+    drift = at.beta.sum() - (0 if problem.total is None else problem.total)
+    new, penalty = _round(K, part, level, part.beta.sum() - drift, penalty)
+    if not problem.is_convex:
+        # The penalty that makes up for negative curvature would leave ADMM crawling.
+        crawls, aim = penalty.floor > _INDEFINITE, jnp.maximum(part.violation() / 10, floor)
+        by_pairs = lax.cond(in_any_fit(crawls), lambda: small_sets(K, part, aim), lambda: new)
+        new = jnp.where(crawls, by_pairs, new)
+    with inner_precision(K.dtype):
+        change = matrix.combine(rows, new - part.beta, None)[0]
+    at = at._replace(beta=at.beta.at[rows].set(new), residual=at.residual - change)
+    return Work(at, _Memory(penalty, rounds + 1), None)
+
+
+class admm(WorkingSets):
+    """ADMM on working sets of thousands of rows, for the dual of a kernel machine.
+
+    It is the default on a GPU or TPU. Each step factorises one block of the kernel matrix, and then
+    takes a fixed number of matrix-vector products. The tolerance is that of `smo`, whose steps it
+    takes on a kernel that turns out to be indefinite.
+    """
+
+    def plan(self, problem: DualProblem, memory: int) -> Plan:
+        n, dtype = len(problem.start), problem.start.dtype
+        size = min(max(n // 4, _LEAST_SET), _MOST_SET, n)
+        size = min(size, int((memory / 2 / _BLOCK_COPIES / dtype.itemsize) ** 0.5))
+        matrix, first = problem.matrix.whole_if_it_fits(), Penalty.first(size, dtype)
+        return Plan(
+            matrix,
+            lambda _: _Memory(first, jnp.int32(0)),
+            partial(_improve, problem, matrix, size),
+            500 + 500 * n // size,
+        )
