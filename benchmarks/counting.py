@@ -47,7 +47,7 @@ def evaluate(closed, inputs, tally):
         if primitive.name in CALLS:
             outputs, tally = evaluate(params[CALLS[primitive.name]], given, tally)
         elif primitive.name in CONTROL:
-            outputs, tally = CONTROL[primitive.name](given, tally, **params)
+            outputs, tally = CONTROL[primitive.name](given, tally, equation=equation, **params)
         else:
             outputs = primitive.bind(*given, **primitive.get_bind_params(params))
             outputs = outputs if primitive.multiple_results else [outputs]
@@ -60,7 +60,7 @@ def added(tally, turns=0, steps=0, flops=0):
     return Counts(tally.turns + turns, tally.steps + steps, tally.flops + flops)
 
 
-def counted_while(given, tally, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconsts):
+def counted_while(given, tally, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconsts, **_):
     split = cond_nconsts + body_nconsts
 
     def holds(values):
@@ -83,8 +83,14 @@ def counted_cond(given, tally, branches, **_):
     return lax.switch(given[0], each, added(tally, turns=1))
 
 
-def counted_scan(given, tally, jaxpr, length, reverse, unroll, num_consts, num_carry, **_):
-    split = num_consts + num_carry
+def counted_scan(given, tally, equation, jaxpr, length, reverse, **_):
+    def unscanned(outer, inner):
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    inside = getattr(jaxpr, "jaxpr", jaxpr)
+    split = unscanned(equation.invars, inside.invars)
+    num_carry = unscanned(equation.outvars, inside.outvars)
+    num_consts = split - num_carry
 
     def body(carry, some):
         outputs, tally = evaluate(jaxpr, [*given[:num_consts], *carry[0], *some], carry[1])

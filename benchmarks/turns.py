@@ -9,7 +9,8 @@ import numpy as np
 
 import jaxlin as jl
 from benchmarks.counting import Counts, counted
-from jaxlin import kernels, losses, penalties, solvers
+from jaxlin import inputs, kernels, losses, penalties, solvers
+from jaxlin._base.arrays import cast
 
 
 class Job(NamedTuple):
@@ -65,14 +66,17 @@ class Result(NamedTuple):
 def measure(name, platform, scale=1):
     job = JOBS[name]
 
-    def outcome(X, y):
-        fit = jl.fit(job.model, X, y, solver=job.solver)
-        return fit.status, fit.objective
+    X, y = dataset(job.rows * scale, job.features, job.classes)
+
+    def outcome(data):
+        """A direct call's program. A traced `fit` holds derivatives, which XLA would drop."""
+        solution = model.fitted(data, inputs.settings(job.solver)).solution
+        return solution.status, solution.objective
 
     with mock.patch.object(jax, "default_backend", lambda: platform):
-        (status, objective), counts = counted(
-            outcome, *dataset(job.rows * scale, job.features, job.classes)
-        )
+        given = inputs.read(job.model, X, y, None, None)
+        model = cast(given.bound(job.model), given.dtype)
+        (status, objective), counts = counted(outcome, given.data)
     return Result(jl.Status(int(status)), float(objective), counts)
 
 

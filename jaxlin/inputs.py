@@ -125,6 +125,7 @@ def _read_classes(
     labels = _require_rows("y", as_labels(y, in_place), n)
     if is_traced(labels):
         return labels, None
+    index: Any
     if known is not None:
         own, index = find_classes(labels, used, None)
         place = {label: k for k, label in enumerate(known.tolist())}

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxlin import inputs, penalties
 from jaxlin._base.data import Data
-from jaxlin._base.devices import follows_data
+from jaxlin._base.devices import follows_data, on_accelerator
 from jaxlin._base.float64 import readable
 from jaxlin._base.precision import full_precision
 from jaxlin._base.programs import program
@@ -17,6 +17,7 @@ from jaxlin._base.pytree import PyTree, as_number, static
 from jaxlin._base.resident import is_resident
 from jaxlin.design import Linear
 from jaxlin.fitting import assembled, fitted_to
+from jaxlin.models.held_out import entry
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.predictor import Fitted, Scorer
 from jaxlin.models.wrapper import Wrapper
@@ -25,7 +26,7 @@ from jaxlin.solvers.base import Options, Solution, Status
 from jaxlin.solvers.kinks import Kinks
 from jaxlin.solvers.linear_problem import LinearProblem
 
-_LOG_ENDLESS = 60
+_LOG_ENDLESS, _MOST_ABREAST = 60, 20
 
 
 class Path(NamedTuple):
@@ -83,6 +84,11 @@ def _scaled(model: LinearModel, strength: Array) -> LinearModel:
     return model.replace(penalty=penalties.Sum(penalties.terms(model.penalty)) * strength)
 
 
+def _abreast(model: LinearModel, data: Data, count: int, options: Options) -> int:
+    room = options.memory // model.footprint(len(data), data).bytes
+    return max(min(_MOST_ABREAST, count, room), 1) if on_accelerator() else 1
+
+
 @program
 def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     with full_precision():
@@ -102,25 +108,34 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
 
         def step(carry: tuple[Linear, Array], relative: Array) -> Any:
             start, top = carry
-            live = _scaled(path.inner, top * relative)
-            solution = solve(live, start)
-            params, found = lax.stop_gradient(solution.params), top
-            if sparse and kinks:
-                found = lax.cond(
-                    relative > 1, lambda: _zeroing_strength(problem, kinks, params), lambda: top
-                )
-            return (params, found), (top * relative, solution, live)
 
-        # Each fit starts from the one with the next stronger penalty.
-        order = jnp.argsort(-strengths)
-        outputs = lax.scan(
-            step, (zeros, jnp.ones((), data.X.dtype)), jnp.asarray(strengths)[order]
-        )[1]
-        if path.multipliers is not None:
-            outputs = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], outputs)
-        strengths, each, models = (
-            jax.tree.map(lambda leaf: leaf[1:], outputs) if sparse else outputs
+            def at(strength: Array) -> tuple[Array, Solution, LinearModel]:
+                live = _scaled(path.inner, strength)
+                return strength, solve(live, start), live
+
+            outputs = (at if width == 1 else jax.vmap(at))(top * relative)
+            params, found = lax.stop_gradient(outputs[1].params), top
+            params = params if width == 1 else entry(params, -1)
+            if sparse and kinks:
+                endless = relative.max() > 1
+                found = lax.cond(
+                    endless, lambda: _zeroing_strength(problem, kinks, params), lambda: top
+                )
+            return (params, found), outputs
+
+        # Each fit starts from one with a stronger penalty: on an accelerator, several at once.
+        order, count = jnp.argsort(-strengths), len(strengths) - bool(sparse)
+        width = _abreast(model, data, count, options)
+        places = np.minimum(np.arange(-(-count // width) * width), count - 1)
+        places = np.append(np.zeros(width, int), 1 + places) if sparse else places
+        runs = jnp.asarray(strengths)[order][places if width == 1 else places.reshape(-1, width)]
+        outputs = lax.scan(step, (zeros, jnp.ones((), data.X.dtype)), runs)[1]
+        first = width * bool(sparse)
+        strengths, each, models = jax.tree.map(
+            lambda leaf: lax.collapse(leaf, 0, runs.ndim)[first : first + count], outputs
         )
+        if path.multipliers is not None:
+            strengths, each, models = entry((strengths, each, models), jnp.argsort(order))
     worst = jnp.argmax(jnp.where(each.status == Status.CONVERGED, 0, each.status))
     summary = jax.tree.map(lambda leaf: leaf[worst], each)
     return summary._replace(fragile=each.fragile.any(), details=(strengths, each, models))

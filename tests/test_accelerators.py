@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 from jax import lax
 from numpy.testing import assert_allclose
 
@@ -82,19 +83,70 @@ def test_float64_goes_to_the_cpu_or_is_refused_on_a_tpu(monkeypatch):
         jax.jit(lambda a: jl.fit(jl.ridge(a), X, y))(0.1)
 
 
-@pytest.mark.parametrize("name", variants("logistic", "lasso", "RBF SVM"))
+@pytest.mark.parametrize("name", variants("logistic", "sparse softmax", "RBF SVM"))
 def test_a_users_precision_reaches_the_steps_and_not_the_proof(name, accelerator):
-    """The products that ask for less must not bear on a fit that takes no step."""
-    case = CASES[name]
-    X, y = (a.astype("f4") for a in problem(case.kind, 5000, 40))
+    model, (X, y) = CASES[name].build(1.0), problem(CASES[name].kind, 600, 10)
 
-    def outcome(X, y):
-        return jl.fit(case.build(1.0), X, y).optimality
+    def run(X):
+        return jl.fit(model, X, y, memory=2**21)
 
-    with jax.default_matmul_precision("bfloat16"):
-        text = lowered(outcome, "cuda", X, y)
-    lines, rough = products(text), rough_products(text)
-    assert bool(rough) == (name != "lasso") and len(rough) < len(lines) / 4
+    X, exact = X.astype("f4"), run(X)
+    with jax.default_matmul_precision("BF16_BF16_F32"):
+        assert "bf16" in lowered(run, "cuda", X)
+        fit = jax.jit(run)(X)
+    # Products in bfloat16 are wrong in their third digit.
+    assert fit.converged
+    assert_allclose(fit.objective, exact.objective, rtol=1e-5)
+    assert_allclose(model(fit.params, X.astype(float), y), exact.objective, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kernel", variants(kernels.sigmoid(0.1, -1.0), kernels.polynomial(3, 0.3, -1.0)), ids=repr
+)
+def test_admm_reaches_a_stationary_point_of_an_indefinite_kernel(kernel):
+    X, y = problem(2, 300, seed=1)
+    fit = jl.fit(jl.kernel_svm(kernel, 10.0), X, y, solver=jl.solvers.admm())
+    margins, alpha = (2 * y - 1) * fit.decision_function(X), fit.params.alpha
+    assert fit.converged and fit.steps < 50
+    assert margins[alpha < 10].min() > 1 - 2e-3 and margins[alpha > 0].max() < 1 + 2e-3
+
+
+@pytest.mark.parametrize("model", variants("RBF SVM", "SVR", "one-class SVM", "linear SVM"))
+def test_admm_on_working_sets_agrees_with_smo(model):
+    case = CASES[model]
+    X, y = problem("real" if case.kind == "none" else case.kind, 700)
+    few, pairs = (
+        jl.fit(case.build(2.0), X, y, solver=solver, tol=1e-6, memory=2**22)
+        for solver in (jl.solvers.admm(), jl.solvers.smo())
+    )
+    assert few.converged
+    assert_allclose(few.objective, pairs.objective, rtol=1e-6)
+    assert_allclose(few.decision_function(X), pairs.decision_function(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("build", variants(jl.lasso, CASES["RBF SVM"].build))
+def test_a_search_in_one_batch_agrees_with_one_in_turn(build, monkeypatch):
+    X, y = problem("real" if build is jl.lasso else 2)
+
+    def scores():
+        grid = {"a": [0.03, 0.3, 3.0]}
+        return jl.grid_search(lambda a: build(a), X, y, grid, 3, tol=1e-8).scores
+
+    with jax.default_device("cpu"):
+        in_turn = scores()
+    take_for("gpu", monkeypatch)
+    assert_allclose(scores(), in_turn, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", variants("softmax", "lasso", "RBF SVM"))
+def test_sparse_rows_agree_with_dense_ones(name, accelerator):
+    X, y = problem(CASES[name].kind, 200, 30)
+    X = X * (X > 1)
+    dense, sparse = (
+        jl.fit(CASES[name].build(1.0), rows, y, tol=1e-8).decision_function(rows)
+        for rows in (X, scipy.sparse.csr_array(X))
+    )
+    assert_allclose(sparse, dense, atol=1e-5)
 
 
 def test_the_default_memory_is_the_devices(accelerator, monkeypatch):

@@ -108,7 +108,7 @@ def class_sizes(y: Any, weights: Any, *, count: int) -> Any:
 
 
 @program
-def taken(values: Array, index: Array) -> Array:
+def taken(values: Any, index: Array) -> Array:
     return values[index]
 
 

@@ -21,12 +21,11 @@ from jaxlin.models.base import Model
 from jaxlin.models.expansion import Expansion
 from jaxlin.models.predictor import Predictor
 from jaxlin.models.sparse_kernel import by_index
-from jaxlin.solvers.admm import admm
+from jaxlin.solvers.admm import block_entries, dual_solver
 from jaxlin.solvers.base import Options, Solution, Solver
 from jaxlin.solvers.dual_problem import DualProblem, Witness
 from jaxlin.solvers.executor import Footprint
 from jaxlin.solvers.kernel_matrix import Computed, Whole
-from jaxlin.solvers.smo import smo
 
 _ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
 _ROW = "row of the shared matrix"
@@ -205,7 +204,7 @@ class KernelMachine(Model):
         return details and support.with_support(details, data.X)
 
     def default_solver(self, problem: DualProblem) -> Solver:
-        return admm() if on_accelerator() else smo()
+        return dual_solver()
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
         code = _ONE_MACHINE if self.target.has_classes else None
@@ -228,6 +227,7 @@ class KernelMachine(Model):
 
     def footprint(self, rows: int, data: Data) -> Footprint:
         entries = 2 * rows * min(rows, 4096) + 3 * rows * data.X.shape[1]
+        entries = max(entries, block_entries(rows)) if on_accelerator() else entries
         return Footprint(entries * data.X.dtype.itemsize, ragged=True)
 
     def shared(self, data: Data, options: Options, rows: int, count: int) -> tuple[Self, Data]:

@@ -16,10 +16,11 @@ from jaxlin.models import support
 from jaxlin.models.kernel_machine import scalar
 from jaxlin.models.kernel_svm import KernelSVM
 from jaxlin.models.linear import LinearModel
+from jaxlin.solvers.admm import dual_solver
 from jaxlin.solvers.base import Options, Solution, Solver, Status
 from jaxlin.solvers.dual_problem import DualProblem, Witness
 from jaxlin.solvers.dual_variables import Variables
-from jaxlin.solvers.smo import smo
+from jaxlin.solvers.working_sets import WorkingSets
 
 _MOST_ROWS_TO_ROTATE = 1024
 
@@ -51,7 +52,8 @@ class LinearSVM(LinearModel):
         n, d = data.X.shape
         too_large = 4 * (min(n, d) + 1) ** 2 * data.X.dtype.itemsize > options.memory
         chosen = options.solver is None and (too_large or d > n > _MOST_ROWS_TO_ROTATE)
-        return self.intercept and not is_sparse(data.X) and (chosen or options.solver == smo())
+        asked = isinstance(options.solver, WorkingSets)
+        return self.intercept and not is_sparse(data.X) and (chosen or asked)
 
     def takes_centred(self, data: Data, options: Options) -> bool:
         n, d = data.X.shape
@@ -85,7 +87,8 @@ class LinearSVM(LinearModel):
         )
 
     def default_solver(self, problem: Any) -> Solver:
-        return smo() if isinstance(problem, DualProblem) else super().default_solver(problem)
+        is_dual = isinstance(problem, DualProblem)
+        return dual_solver() if is_dual else super().default_solver(problem)
 
     def details(self, problem: Any, params: Linear, witness: Any) -> support.SVMDetails | None:
         if witness is None:

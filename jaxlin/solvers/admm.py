@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.precision import inner_precision
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import in_any_fit, masked
@@ -14,7 +15,7 @@ from jaxlin.solvers.base import ratio
 from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.dual_variables import Variables, project
 from jaxlin.solvers.kernel_matrix import Computed, Whole
-from jaxlin.solvers.smo import small_sets
+from jaxlin.solvers.smo import small_sets, smo
 from jaxlin.solvers.splitting import Penalty, admm_round
 from jaxlin.solvers.working_sets import Plan, Work, WorkingSets
 
@@ -25,6 +26,15 @@ _BLOCK_COPIES, _INDEFINITE = 6, 0.02
 class _Memory(NamedTuple):
     penalty: Penalty
     rounds: Array
+
+
+def _set_size(rows: int) -> int:
+    return min(max(rows // 4, _LEAST_SET), _MOST_SET, rows)
+
+
+def block_entries(rows: int) -> int:
+    """The room for a working set of full size, in a budget that is rounded to a power of two."""
+    return 4 * _BLOCK_COPIES * _set_size(rows) ** 2
 
 
 def _luck(n: int, rounds: Array) -> Array:
@@ -109,8 +119,7 @@ class admm(WorkingSets):
 
     def plan(self, problem: DualProblem, memory: int) -> Plan:
         n, dtype = len(problem.start), problem.start.dtype
-        size = min(max(n // 4, _LEAST_SET), _MOST_SET, n)
-        size = min(size, int((memory / 2 / _BLOCK_COPIES / dtype.itemsize) ** 0.5))
+        size = min(_set_size(n), int((memory / 2 / _BLOCK_COPIES / dtype.itemsize) ** 0.5))
         matrix, first = problem.matrix.whole_if_it_fits(), Penalty.first(size, dtype)
         return Plan(
             matrix,
@@ -118,3 +127,8 @@ class admm(WorkingSets):
             partial(_improve, problem, matrix, size),
             500 + 500 * n // size,
         )
+
+
+def dual_solver() -> WorkingSets:
+    """The method that suits the device."""
+    return admm() if on_accelerator() else smo()

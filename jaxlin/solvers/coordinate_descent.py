@@ -36,9 +36,9 @@ def _working_size(problem: LinearProblem, kinks: Kinks) -> int:
     # The Hessian of a working set is there a few times over.
     weights = min(weights, max(int((problem.memory / 64) ** 0.5), _WORKING_WEIGHTS))
     size = max(weights // problem.start[0].size, _LEAST_FEATURES)
-    size = max(
-        min(size, padded(len(problem.mass) + 32)), 4 * kinks.groups.largest if kinks.groups else 0
-    )
+    # No more weights than rows are free. Room beyond them saves steps, where those are dear.
+    size = min(size, padded((len(problem.mass) + 32) * (4 if on_accelerator() else 1)))
+    size = max(size, 4 * kinks.groups.largest if kinks.groups else 0)
     return features if problem.is_quadratic or features <= 1.5 * size else size
 
 

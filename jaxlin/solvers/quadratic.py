@@ -23,7 +23,7 @@ from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
 from jaxlin.solvers.splitting import Penalty, admm_round
 
-_SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS = 3, 16, 30
+_SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS, _MOST_ROUNDS = 3, 16, 30, 8
 _FEW, _CG_STEPS, _CG_CYCLES = 64, 20, 4
 
 
@@ -140,7 +140,8 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
     begin = at(start, jnp.int32(0)), jnp.int32(0)
 
     def unfinished(carry: tuple[Any, ...]) -> Array:
-        return unsettled(carry[0]) & (carry[1] < _MOST_NEWTON_STEPS)
+        most = _MOST_ROUNDS if on_accelerator() else _MOST_NEWTON_STEPS
+        return unsettled(carry[0]) & (carry[1] < most)
 
     if on_accelerator():
         return lax.while_loop(unfinished, split_cycle, (*begin, Penalty.first(size, H.dtype)))[0].w
