@@ -13,8 +13,8 @@ import numpy as np
 from jaxlin import inputs
 from jaxlin._base.arrays import all_finite, cast, typed_data, without_gaps
 from jaxlin._base.data import Data
-from jaxlin._base.devices import follows_data, on_accelerator
-from jaxlin._base.float64 import computed_in
+from jaxlin._base.devices import follows_data, on_accelerator, platform
+from jaxlin._base.float64 import computed_in, require_float64
 from jaxlin._base.functions import holds_users
 from jaxlin._base.interrupts import halting
 from jaxlin._base.labels import Classes
@@ -24,7 +24,7 @@ from jaxlin._base.padding import padded
 from jaxlin._base.programs import program
 from jaxlin._base.progress import Clock
 from jaxlin._base.pytree import PyTree, is_traced, is_transforming
-from jaxlin._base.resident import is_resident, measured
+from jaxlin._base.resident import is_resident, measured, settled
 from jaxlin.models.bare import as_model
 from jaxlin.models.base import Model
 from jaxlin.models.expansion import trimmed
@@ -113,12 +113,16 @@ def fitted_to(
         return run(given.dtype, start)
     has_bar = model.counts_progress or isinstance(options.solver, Descent)
     devices = max(jax.sharding.get_abstract_mesh().size, 1 + is_split(given.data.X))
+    # Work on a mesh of TPUs cannot move to the CPU for its float64.
+    widens = devices == 1 or platform() != "tpu"
+    if given.dtype == np.float64 and not widens:
+        require_float64()
     with halting(devices) as halt, Clock(model, False if has_bar else progress):
         options = options.replace(halt=halt)
         result = run(given.dtype, start)
         if result.solution.status == Status.INVALID:
             given.require_finite_features()
-        if given.dtype == np.float32 and _is_unsettled(result.solution, options):
+        if widens and given.dtype == np.float32 and _is_unsettled(result.solution, options):
             params = result.solution.params
             result = run(np.dtype(np.float64), params if measured(all_finite, params) else start)
     report(result.solution, options)
@@ -178,7 +182,8 @@ def _fit(
     if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):
         model = typed
     if options.in_place:
-        solution, predictor = fetched(solution, options), trimmed(predictor)
+        solution = fetched(solution, options)._replace(details=settled(solution.details))
+        predictor = trimmed(predictor)
     elif direct:
         model, predictor, solution = on_host((model, predictor, solution))
     if pads:

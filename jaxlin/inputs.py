@@ -24,7 +24,7 @@ from jaxlin._base.arrays import (
 from jaxlin._base.columns import Columns, find_columns, read_features
 from jaxlin._base.data import Data
 from jaxlin._base.functions import holds_users
-from jaxlin._base.labels import as_labels, distinct_in_place, find_classes, taken
+from jaxlin._base.labels import as_labels, class_sizes, find_classes
 from jaxlin._base.mesh import spans_hosts
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import PyTree, as_real, is_traced
@@ -125,7 +125,6 @@ def _read_classes(
     labels = _require_rows("y", as_labels(y, in_place), n)
     if is_traced(labels):
         return labels, None
-    index: Any
     if known is not None:
         own, index = find_classes(labels, used, None)
         place = {label: k for k, label in enumerate(known.tolist())}
@@ -136,16 +135,12 @@ def _read_classes(
             )
         return np.array([place[label] for label in own.tolist()], np.int32)[index], known
     n_classes = model.target.n_classes if whole else None
-    if isinstance(labels, np.ndarray):
-        used = None if used is None else np.asarray(used)
-        classes, index = find_classes(labels, used, n_classes)
-        seen = index if used is None else index[used]
-    else:
-        own, index = distinct_in_place(labels, used)
-        classes, seen = find_classes(own, None, n_classes)
-        index = index if len(own) == len(classes) else taken(seen, index)
-    if whole and seen.min() == seen.max():
-        only = classes[seen[:1]].tolist()[0]
+    classes, index = find_classes(labels, used, n_classes)
+    present = classes
+    if n_classes is not None:
+        present = classes[measured(class_sizes, index, used, count=n_classes) > 0]
+    if whole and len(present) == 1:
+        only = present.tolist()[0]
         raise ValueError(f"y has only one class, {only!r}, among the rows in use; it needs two")
     return index, classes
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxlin._base.arrays import as_floats, without_gaps
 from jaxlin._base.data import finite_rows, per_row
+from jaxlin._base.devices import brought
 from jaxlin._base.functions import is_function
 from jaxlin._base.labels import to_labels
 from jaxlin._base.mesh import on_mesh, spans_hosts
@@ -121,7 +122,7 @@ class FlatRule(NamedTuple):
         leaves, structure = jax.tree.flatten(rule, is_function)
         if not is_transforming():
             with jax.set_mesh(None):
-                leaves = jax.device_put(leaves)
+                leaves = brought(jax.device_put(leaves))
         scores = np.size(rule.status) * rule.model.target.size
         return cls(structure, leaves, np.ndim(rule.status), scores)
 

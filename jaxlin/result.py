@@ -17,7 +17,7 @@ from jaxlin._base.arrays import (
     without_gaps,
 )
 from jaxlin._base.columns import Columns, read_features
-from jaxlin._base.devices import follows_data, platform
+from jaxlin._base.devices import default_device, follows_data
 from jaxlin._base.float64 import computed_in, readable, remainders, restored
 from jaxlin._base.functions import holds_users
 from jaxlin._base.labels import Classes, to_labels
@@ -31,7 +31,7 @@ from jaxlin.prediction import FlatRule, Output, Rule, applied
 from jaxlin.snapshots import Snapshot
 from jaxlin.solvers.base import Solution, Status
 
-_READY: WeakKeyDictionary["Fit", dict[tuple[np.dtype, str], FlatRule]] = WeakKeyDictionary()
+_READY: WeakKeyDictionary["Fit", dict[tuple[np.dtype, Any], FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
 
 
@@ -200,6 +200,8 @@ class Fit(Module):
         """One fit, or some, of a batch."""
         if not np.ndim(self._solution.status):
             raise TypeError("only a batch of fits can be indexed")
+        if not is_traced(index):
+            np.empty(np.shape(self._solution.status))[index]  # JAX would clamp a bad index.
         return jax.tree.map(
             lambda leaf: (
                 leaf if is_traced((leaf, index)) or is_resident(leaf) else np.asarray(leaf)
@@ -259,14 +261,7 @@ class Fit(Module):
         # The jaxprs of the user's functions are for the dtype of training.
         dtype = self._dtype if self._snapshot else max(float_dtype(X), self._dtype)
         scope = np.dtype(np.float64) if self._snapshot and self._snapshot.has_float64 else dtype
-        narrow = is_resident(X) and not jax.config.jax_enable_x64
-
-        def run() -> tuple[Any, Any]:
-            result, finite = applied(self._ready(dtype), output, X, dtype)
-            # With x64 off, float64 could be read only on the host.
-            return cast(result, np.dtype(np.float32)) if narrow else result, finite
-
-        result, finite = computed_in(scope, run)
+        result, finite = computed_in(scope, lambda: applied(self._ready(dtype), output, X, dtype))
         if is_traced(finite) or not finite:
             require_finite("X", without_gaps(X, self.fitted_model.gaps), columns=columns.names)
         return result if isinstance(result, np.ndarray) else readable(result)
@@ -278,7 +273,7 @@ class Fit(Module):
         return Rule(self.fitted_model, self._predictor, status, classes, self._snapshot)
 
     def _ready(self, dtype: np.dtype) -> FlatRule:
-        ready, key = _READY.setdefault(self, {}), (dtype, platform())
+        ready, key = _READY.setdefault(self, {}), (dtype, default_device())
         if key in ready and not is_transforming():
             return ready[key]
         rule = self._rule if self._remainders is None else restored(self._rule, self._remainders)

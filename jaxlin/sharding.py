@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlin._base.arrays import as_array, as_numbers, float_dtype
+from jaxlin._base.float64 import require_float64
 from jaxlin._base.labels import fit_32_bits
 from jaxlin._base.padding import lengthened
 
@@ -43,6 +44,9 @@ def shard(X: Any, y: Any = None, weights: Any = None, *, mesh: Any = None) -> Sh
     each = np.int32(-(-len(X) // devices))
     rows = devices * int(process_allgather(each).max() if mesh.is_multi_process else each)
     sharding, dtype = NamedSharding(mesh, PartitionSpec(mesh.axis_names)), float_dtype(X)
+
+    if dtype == np.float64:
+        require_float64()
 
     def placed(array: np.ndarray) -> jax.Array:
         with jax.enable_x64(dtype == np.float64):

@@ -61,6 +61,21 @@ def jobs():
     assert "manual_computation" in program
 
 
+def accelerators():
+    """Arrays that lie on several of them, in any mix."""
+    jl._base.devices.platform = lambda: "gpu"
+    (X, y), model, (a, b) = problem(2, 92), jl.logistic(l2=0.1), jax.devices()[:2]
+    X, put = X.astype(np.float32), jax.device_put
+    fit, sharded = jl.fit(model, put(X, b), y), jl.shard(X, y)
+    assert fit.params.w.devices() == {b} and fit.predict(put(X, a)).devices() == {a}
+    for other in [
+        jl.fit(model, put(X, b), put(y, a), weights=put(np.ones(len(X)), a)),
+        jl.fit(model, put(X, a), y, init=fit.params),
+        jl.fit(model, sharded.X, sharded.y, init=fit.params),
+    ]:
+        assert_allclose(other.decision_function(X), fit.decision_function(sharded.X), atol=1e-4)
+
+
 def hosts(port, rank):
     jax.distributed.initialize(
         f"127.0.0.1:{port}", 2, int(rank), coordinator_bind_address=f"127.0.0.1:{port}"
@@ -81,4 +96,6 @@ if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", 2 if sys.argv[1] == "hosts" else 4)
     checks = {"auto": lambda: rows(AxisType.Auto), "explicit": lambda: rows(AxisType.Explicit)}
-    (checks | {"jobs": jobs, "hosts": hosts})[sys.argv[1]](*sys.argv[2:])
+    (checks | {"jobs": jobs, "accelerators": accelerators, "hosts": hosts})[sys.argv[1]](
+        *sys.argv[2:]
+    )

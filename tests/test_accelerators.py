@@ -14,7 +14,7 @@ import jaxlin as jl
 from benchmarks import turns
 from benchmarks.counting import counted
 from jaxlin import kernels
-from jaxlin._base import devices
+from jaxlin._base import devices, programs
 from tests.helpers import problem, variants
 from tests.test_contract import CASES
 
@@ -73,12 +73,20 @@ def test_float64_goes_to_the_cpu_or_is_refused_on_a_tpu(monkeypatch):
     X, y = problem("real")
     X, expected = X + 1e9, jl.fit(jl.ridge(0.1), X, y).predict(X)
     take_for("tpu", monkeypatch)
-    platforms, train = [], jl.models.training.train
-    monkeypatch.setattr(
-        jl.models.training, "train", lambda *a: platforms.append(devices.platform()) or train(*a)
-    )
+    platforms, bring = [], programs.brought
+
+    def watched(arrays):
+        if any(getattr(array, "dtype", None) == np.float64 for array in arrays):
+            platforms.append(devices.platform())
+        return bring(arrays)
+
+    monkeypatch.setattr(programs, "brought", watched)
     assert_allclose(jl.fit(jl.ridge(0.1), X, y).predict(X), expected, atol=1e-5)
-    assert platforms == ["cpu"]
+    single = np.float32(X - 1e9), np.float32(y)
+    jl.summary(jl.fit(jl.least_squares(), *single), *single)
+    jl.vif(single[0])
+    jl.fit_stream(jl.ridge(0.1), [single])
+    assert set(platforms) == {"cpu"}
     with pytest.raises(TypeError, match="a TPU has no float64"):
         jax.jit(lambda a: jl.fit(jl.ridge(a), X, y))(0.1)
 

@@ -27,7 +27,7 @@ def run_together(*commands):
             process.kill()
 
 
-@pytest.mark.parametrize("check", ["auto", "explicit", "jobs"])
+@pytest.mark.parametrize("check", ["auto", "explicit", "jobs", "accelerators"])
 @pytest.mark.slow
 def test_four_devices_agree_with_one(check):
     run_together([check])

@@ -100,6 +100,7 @@ def test_a_sparse_matrix_and_a_path_stay():
         fits = jl.path(jl.lasso(1.0), rows, values, 5).fits
         results = fits.predict(rows), fits[2].params.w
     assert all(isinstance(result, jax.Array) for result in results)
+    assert len(list(fits)) == 5
     expected = jl.path(jl.lasso(1.0), X * (X > 0), y, 5).fits.predict(X * (X > 0))
     assert_allclose(results[0], expected, atol=1e-3)
 
@@ -112,18 +113,18 @@ def test_support_vectors_are_read_pickled_and_stored(tmp_path):
         assert_array_equal(each.details.support, on_host.details.support)
         assert_array_equal(each.details.support_vectors, X[on_host.details.support])
         assert_array_equal(each.predict(X), on_host.predict(X))
+    assert_array_equal(jax.jit(lambda fit: fit.details.support)(fit), on_host.details.support)
+    assert fit.predict(jnp.asarray(X[:0])).shape == (0,)
 
 
 @pytest.mark.slow
-def test_a_fit_that_needs_float64_stays_until_its_parameters_are_read():
+def test_a_fit_that_needs_float64_stays_until_its_numbers_are_read():
     X, y = rows_for("real")
     X = np.column_stack([X, X[:, 0]])
     rows, values = jax.device_put((X, y))
     with no_copies():
         fit = jl.fit(jl.least_squares(), rows, values)
-        predicted = fit.predict(rows)
-    assert isinstance(predicted, jax.Array) and fit.params.w.dtype == np.float64
-    assert_allclose(predicted, X @ fit.params.w + fit.params.b, atol=1e-5)
+    assert_allclose(fit.predict(rows), X @ fit.params.w + fit.params.b, atol=1e-12)
     assert_allclose(fit.params.w, jl.fit(jl.least_squares(), X, y).params.w, atol=1e-9)
 
 
@@ -138,6 +139,16 @@ def test_labels_are_found_as_on_the_host(labels):
     on_host, fit = jl.fit(model, X, labels), jl.fit(model, *jax.device_put((X, labels)))
     assert_array_equal(fit.classes, on_host.classes)
     assert_array_equal(fit.predict(jnp.asarray(X)), on_host.predict(X))
+
+
+@pytest.mark.slow
+def test_a_loss_is_evaluated_in_place():
+    (X, y), model = rows_for(3), jl.logistic(l2=0.1)
+    params = jl.fit(model, X, y).params
+    resident = jax.device_put((params, X, y))
+    with no_copies():
+        value = model(*resident)
+    assert_allclose(value, model(params, X, y), rtol=1e-6)
 
 
 def spoilt(array, value):

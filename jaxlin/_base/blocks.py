@@ -15,18 +15,17 @@ from jaxlin._base.data import per_row
 from jaxlin._base.devices import on_accelerator
 from jaxlin._base.mesh import by_shard, count_shards
 from jaxlin._base.pytree import PyTree
-from jaxlin._base.room import default_memory
 from jaxlin._base.sparse import is_sparse
 
 _MOST_DENSE_ENTRIES = 2**24
-ACCELERATOR_ENTRIES = 2**28
-"""In one block. An accelerator is slowed by many small steps, and has no small cache to stay in."""
+_ACCELERATOR_ENTRIES = 2**23
+MOST_KERNEL_ENTRIES = 2**28
+"""In one block on an accelerator, if the memory budget allows."""
 
 
 def rows_at_once(cpu_rows: int, width: int) -> int:
-    """For a block of rows with `width` entries each, that a CPU keeps in its cache."""
-    entries = min(ACCELERATOR_ENTRIES, default_memory() // 32)
-    return max(cpu_rows, entries // max(width, 1)) if on_accelerator() else cpu_rows
+    """An accelerator is slowed by many small steps, and has no small cache to stay in."""
+    return max(cpu_rows, _ACCELERATOR_ENTRIES // max(width, 1)) if on_accelerator() else cpu_rows
 
 
 def _split(arrays: PyTree, most: int) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,7 +25,7 @@ def on_accelerator() -> bool:
     return platform() != "cpu"
 
 
-def _default_device() -> Any:
+def default_device() -> Any:
     chosen = jax.config.jax_default_device
     return chosen if hasattr(chosen, "platform") else _first_device(chosen)
 
@@ -41,30 +42,40 @@ def _capacity(device: Any) -> int | None:
 
 def accelerator_bytes() -> int | None:
     """What JAX may allocate on the accelerator; `None` on a CPU."""
-    return _capacity(_default_device()) if on_accelerator() else None
+    return _capacity(default_device()) if on_accelerator() else None
 
 
 def devices_of(array: Any) -> set[Any]:
     """Those that hold a concrete JAX array, or the arrays of a sparse matrix."""
+    if type(array) is np.ndarray:
+        return set()
     first = jax.tree.leaves(array)[0] if hasattr(array, "ndim") else None
     concrete = isinstance(first, jax.Array) and not isinstance(first, jax.core.Tracer)
     return first.sharding.device_set if concrete else set()  # type: ignore[union-attr]
 
 
-def _foreign_device(array: Any) -> Any:
-    """The device that holds the array, if it is of another kind than the default one."""
-    for device in devices_of(array):
-        is_local = device.process_index == jax.process_index()
-        if is_local and device.platform != _default_device().platform:
-            return device
-    return None
+def _home(array: Any) -> Any:
+    """The device to make the default for this array, if that is another than now."""
+    devices, default = devices_of(array), default_device()
+    if not devices or default in devices:
+        return None
+    own = min((d for d in devices if d.process_index == jax.process_index()), key=lambda d: d.id)
+    return own if own.platform != default.platform or on_accelerator() else None
 
 
 def brought(arrays: list[Any]) -> list[Any]:
-    """On the kind of device that has been chosen, for which their program is shaped."""
-    if jax.config.jax_default_device is None:
+    """For a direct call: where its program runs, if they were left on one other device."""
+    if not on_accelerator() and jax.config.jax_default_device is None:
         return arrays
-    return [jax.device_put(a, _default_device()) if _foreign_device(a) else a for a in arrays]
+    homes, default = [*map(devices_of, arrays)], {default_device()}
+    on_mesh = any(len(home) > 1 for home in homes) or jax.sharding.get_abstract_mesh().size > 1
+
+    def bring(array: Any, home: set[Any]) -> Any:
+        if len(home) != 1 or not array.committed or (home == default and not on_mesh):
+            return array
+        return jax.device_get(array) if on_mesh else jax.device_put(array, default_device())
+
+    return [*map(bring, arrays, homes)]
 
 
 def follows_data(function: Callable[P, R]) -> Callable[P, R]:
@@ -73,7 +84,7 @@ def follows_data(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def following(*args: P.args, **kwargs: P.kwargs) -> R:
-        device = _foreign_device(args[position] if len(args) > position else kwargs.get("X"))
+        device = _home(args[position] if len(args) > position else kwargs.get("X"))
         if device is None:
             return function(*args, **kwargs)
         with jax.default_device(device):

@@ -5,7 +5,8 @@
 the traced function and enters the block again in each of its rules.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import compress
 from typing import Any
 
@@ -43,21 +44,31 @@ def in_float64(function: Callable[[], Any]) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
+def require_float64() -> None:
+    """For work that cannot move to the CPU, as under a transformation or on a mesh."""
+    if platform() == "tpu":
+        raise TypeError(
+            "a TPU has no float64, and the data or the fit is in it (as is a fit that float32 "
+            'could not settle): use float32, or run this under jax.default_device("cpu")'
+        )
+
+
+@contextmanager
+def x64(enabled: bool = True) -> Iterator[None]:
+    """`jax.enable_x64` for a direct call, which moves it from a TPU to the CPU."""
+    moves = enabled and platform() == "tpu"
+    with jax.enable_x64(enabled), jax.default_device("cpu") if moves else nullcontext():
+        yield
+
+
 def computed_in(dtype: np.dtype, function: Callable[[], Any]) -> Any:
     """`function()`, able to compute in `dtype` whether or not JAX's x64 flag is on."""
-    if dtype == np.float64 and platform() == "tpu":
-        if is_transforming():
-            raise TypeError(
-                "a TPU has no float64: convert the data to float32, or run this under "
-                'jax.default_device("cpu")'
-            )
-        with jax.default_device("cpu"):
-            return computed_in(dtype, function)
-    if dtype != np.float64 or jax.config.jax_enable_x64:
+    if dtype != np.float64:
         return function()
     if is_transforming():
-        return in_float64(function)
-    with jax.enable_x64(True):
+        require_float64()
+        return function() if jax.config.jax_enable_x64 else in_float64(function)
+    with x64():
         return function()
 
 

@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxlin._base.blocks import reduce_blocks
 from jaxlin._base.data import Data
+from jaxlin._base.devices import on_accelerator
 from jaxlin._base.products import in_row_order, matmul
 from jaxlin._base.pytree import masked
 
@@ -42,7 +43,8 @@ def shared_gram(Z: Array, weights: Array) -> Array:
 @shared_gram.def_vmap
 def _share_gram(size: int, batched: list[bool], Z: Array, weights: Array) -> tuple[Array, bool]:
     width = Z.shape[-1]
-    if batched[0] or size < 16 or width > 64:
+    # An accelerator's blocks are long, and their squares must be no larger than the batch's copies.
+    if batched[0] or size < 16 or width > (min(size, 64) if on_accelerator() else 64):
         return jax.vmap(gram, [0 if flag else None for flag in batched])(Z, weights), True
     squares = (Z[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
     return matmul(weights, squares).reshape(size, width, width), True

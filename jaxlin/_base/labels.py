@@ -41,10 +41,13 @@ def _plain(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.array(values)
 
 
-def find_classes(
-    labels: np.ndarray, used: np.ndarray | None, n_classes: int | None
-) -> tuple[np.ndarray, np.ndarray]:
+def find_classes(labels: Any, used: Any, n_classes: int | None) -> tuple[np.ndarray, Any]:
     """The sorted classes of the rows in use, and each row's index among them."""
+    if is_resident(labels):
+        own, order = _distinct_in_place(labels, used)
+        classes, places = find_classes(own, None, n_classes)
+        return classes, order if len(own) == len(classes) else _taken(places, order)
+    used = None if used is None else np.asarray(used)
     rows = np.arange(len(labels)) if used is None else np.flatnonzero(used)
     if labels.dtype.kind == "f":
         require_finite("y", labels, used)
@@ -84,7 +87,7 @@ def _distinct(labels: Array, used: Array | None, *, most: int) -> tuple[Array, A
     return classes.astype(labels.dtype), rank[-1] + 1, masked(True if used is None else used, index)
 
 
-def distinct_in_place(labels: Array, used: Any) -> tuple[np.ndarray, Array]:
+def _distinct_in_place(labels: Array, used: Any) -> tuple[np.ndarray, Array]:
     """The sorted labels of the rows in use, and each row's index among them, left on its device."""
     if jnp.issubdtype(labels.dtype, jnp.floating):
         require_finite("y", labels, used)
@@ -101,14 +104,14 @@ def class_sizes(y: Any, weights: Any, *, count: int) -> Any:
     """The rows in use of each class, from class indices."""
     xp = namespace(y, weights)
     y = xp.asarray(y).astype("int32")
-    used = y >= 0 if weights is None else (y >= 0) & (weights > 0)
+    used = y >= 0 if weights is None else (y >= 0) & (weights > weights.dtype.type(0))
     if xp is np:
         return np.bincount(y[used], minlength=count).astype("int32")
     return (used[None] & (y[None] == jnp.arange(count, dtype="int32")[:, None])).sum(1, "int32")
 
 
 @program
-def taken(values: Any, index: Array) -> Array:
+def _taken(values: Any, index: Array) -> Array:
     return values[index]
 
 
@@ -142,8 +145,8 @@ def to_labels(index: Any, classes: Any) -> Any:
     """`classes[index]`. An index of -1, from an invalid fit, gives a value outside the classes."""
     numeric = classes.dtype.kind in "biuf"
     stays = numeric and is_resident(index) and fit_32_bits(classes)
-    if stays and scalars(index.min()) >= 0:
-        return taken(classes, index)
+    if stays and scalars(index.min(initial=0)) >= 0:
+        return _taken(classes, index)
     if not is_traced((index, classes)) and not stays:
         index, classes = np.asarray(index), np.asarray(classes)
         if (index >= 0).all():

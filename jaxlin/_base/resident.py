@@ -6,16 +6,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._base.devices import devices_of, on_accelerator
+from jaxlin._base.devices import default_device, devices_of, on_accelerator
 from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming
+from jaxlin._base.pytree import Module, PyTree, Static, is_transforming
 
 
 def is_resident(array: Any) -> bool:
-    """Whether a direct call has it on one accelerator, from which a copy to the host is dear."""
+    """Whether a direct call has it on its accelerator, from which a copy to the host is dear."""
     if type(array) is np.ndarray or not on_accelerator() or is_transforming():
         return False
-    return len(devices_of(array)) == 1 and jax.sharding.get_abstract_mesh().size < 2
+    return devices_of(array) == {default_device()} and jax.sharding.get_abstract_mesh().size < 2
 
 
 def scalars(few: PyTree) -> PyTree:
@@ -39,17 +39,39 @@ class Prefix(Module):
     """The first `length` entries. They are cut when read, as each length compiles a program."""
 
     entries: Array
-    length: Array
+    length: Any
+    """An array inside a program, and `Static` once it is settled."""
+
+
+def _is_prefix(node: Any) -> bool:
+    return type(node) is Prefix
+
+
+def power_of_two(least: Any) -> int:
+    return 1 << int(max(least - 1, 0)).bit_length()
+
+
+@program
+def first_rows(arrays: PyTree, *, count: int) -> PyTree:
+    return jax.tree.map(lambda array: array[:count], arrays)
+
+
+def settled(tree: PyTree) -> PyTree:
+    """With the length of each `Prefix` known, and most of its spare entries freed."""
+
+    def settle(node: Any) -> Any:
+        if not _is_prefix(node):
+            return node
+        length = int(scalars(node.length))
+        return Prefix(first_rows(node.entries, count=power_of_two(length)), Static(length))
+
+    return jax.tree.map(settle, tree, is_leaf=_is_prefix)
 
 
 def cut(tree: PyTree) -> PyTree:
-    """With an array in place of each `Prefix`, or `None` if it is traced or batched."""
-
-    def one(node: Any) -> Any:
-        if type(node) is not Prefix:
-            return node
-        if is_traced(node) or np.ndim(node.length):
-            return None
-        return node.entries[: int(scalars(node.length))]
-
-    return jax.tree.map(one, tree, is_leaf=lambda node: type(node) is Prefix)
+    """With an array in place of each settled `Prefix`."""
+    return jax.tree.map(
+        lambda node: node.entries[: node.length.value] if _is_prefix(node) else node,
+        tree,
+        is_leaf=_is_prefix,
+    )

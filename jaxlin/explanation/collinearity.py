@@ -9,6 +9,7 @@ from jaxlin import inputs
 from jaxlin._base.arrays import typed_data
 from jaxlin._base.data import Data
 from jaxlin._base.devices import follows_data
+from jaxlin._base.float64 import x64
 from jaxlin._base.programs import program
 from jaxlin._base.table import Table, feature_names
 from jaxlin.design import Design
@@ -33,7 +34,7 @@ def vif(X: Any, *, weights: Any = None) -> Table:
     given.require_finite_features()
     if (columns := given.data.X.shape[1]) > MOST_COEFFICIENTS:
         raise ValueError(f"{columns} columns are past vif's limit of {MOST_COEFFICIENTS}")
-    with jax.enable_x64(True):
+    with x64():
         gram = np.asarray(_gram(typed_data(given.data, np.dtype(np.float64), False)))
     scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
     inverse, determined, _ = pseudo_inverse(scatter, np.eye(columns))

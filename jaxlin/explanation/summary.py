@@ -10,6 +10,7 @@ from jaxlin import inputs, losses, penalties
 from jaxlin._base.arrays import cast, require_aligned, typed_data
 from jaxlin._base.data import Data
 from jaxlin._base.devices import follows_data
+from jaxlin._base.float64 import x64
 from jaxlin._base.pytree import acts_as
 from jaxlin._base.table import Table
 from jaxlin.explanation.inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
@@ -252,7 +253,7 @@ def summary(
         errors == "sandwich" or not (errors or declared),
         weight_kind == "precisions",
     )
-    with jax.enable_x64(True):
+    with x64():
         typed, data, params = cast(
             (model, typed_data(given.data, _FLOAT64, given.real_y), units.own_params), _FLOAT64
         )

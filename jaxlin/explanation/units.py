@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin._base.arrays import as_matrix, cast
+from jaxlin._base.float64 import x64
 from jaxlin._base.sparse import dense
 from jaxlin._base.table import feature_names
 from jaxlin.design import Linear
@@ -60,7 +61,7 @@ class Units(NamedTuple):
             if not vars(fit.fitted_model.last)["intercept"]:
                 raise ValueError("original units need a model with an intercept")
             chain: Any = fit._predictor
-            with jax.enable_x64(True):
+            with x64():
                 rest = cast(chain.replace(maps=chain.maps[kept:]), np.dtype(np.float64))
                 origin, along = jax.linearize(rest.features, np.zeros((1, len(names))))
                 slopes = jax.vmap(along)(np.eye(len(names))[:, None])[:, 0]

@@ -121,7 +121,7 @@ class Model(Module):
         X, classes = read_features(X, columns)[0], np.arange(n_classes or 2)
         if not self.target.has_classes:
             y = None if self.target.kind == "none" else as_numbers("y", y)
-        elif not is_traced(y := as_labels(y)):
+        elif not is_traced(y := as_labels(y, is_resident(X))):
             classes, y = find_classes(y, None, n_classes)
             if strict:
                 require_stable(classes)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.blocks import ACCELERATOR_ENTRIES, map_blocks
+from jaxlin._base.blocks import MOST_KERNEL_ENTRIES, map_blocks
 from jaxlin._base.devices import on_accelerator
 from jaxlin._base.products import matmul
 from jaxlin._base.programs import program
 from jaxlin._base.pytree import is_transforming, masked, static
-from jaxlin._base.resident import measured
+from jaxlin._base.resident import first_rows, measured, power_of_two
 from jaxlin.kernels import Kernel
 from jaxlin.models.predictor import Predictor
 
@@ -63,7 +63,7 @@ class Expansion(Predictor):
             kept[None, :] & (group[None, :] == xp.arange(groups, dtype=group.dtype)[:, None])
         ).sum(1)
         tiles = -(-sizes // _TILE)
-        count = len(X) // _TILE + groups if xp is jnp else _kept_tiles(tiles.sum())
+        count = len(X) // _TILE + groups if xp is jnp else power_of_two(tiles.sum())
         tile = xp.arange(count)
         owner = (tile[:, None] >= xp.cumsum(tiles)[None, :]).sum(1)
         known = xp.minimum(owner, groups - 1)
@@ -89,7 +89,7 @@ class Expansion(Predictor):
         def at_once(rows: Array) -> Array:
             new = self.kernel.embed_new(rows, origin)
             vectors = jax.tree.map(lambda array: lax.collapse(array, 0, 2), embedded)
-            entries = self.kernel.pairwise(vectors, new).reshape(-1, _TILE, len(rows))
+            entries = self.kernel.pairwise(vectors, new).reshape(len(self.group), _TILE, len(rows))
             scores = masked((self.group >= 0)[:, None, None], matmul(self.coefficients, entries))
             start = jnp.zeros((*machines.shape, len(rows)), X.dtype)
             return by_machine(start.at[self.group].add(scores)).T
@@ -116,24 +116,15 @@ class Expansion(Predictor):
         room = self.memory // (4 * X.dtype.itemsize)
         if on_accelerator():
             width = len(self.group) * (_TILE + machines.shape[1]) + machines.size
-            scores = map_blocks(at_once, X, min(room, ACCELERATOR_ENTRIES) // width)
+            scores = map_blocks(at_once, X, min(room, MOST_KERNEL_ENTRIES) // width)
         else:
             scores = map_blocks(tile_by_tile, X, min(_BLOCK_ROWS, room // (_TILE + machines.size)))
         return (scores + b[None, :]).reshape(len(X), *self.b.shape)
 
 
-def _kept_tiles(used: Any) -> int:
-    return 1 << int(max(used - 1, 0)).bit_length()
-
-
 @program
 def _used_tiles(group: Array) -> Array:
     return (group >= 0).sum()
-
-
-@program
-def _first(arrays: tuple[Array, ...], *, count: int) -> tuple[Array, ...]:
-    return tuple(array[:count] for array in arrays)
 
 
 def trimmed(predictor: Predictor) -> Predictor:
@@ -142,8 +133,8 @@ def trimmed(predictor: Predictor) -> Predictor:
     def trim(node: Any) -> Any:
         if not isinstance(node, Expansion) or node.group.ndim > 1:
             return node
-        count = _kept_tiles(measured(_used_tiles, node.group))
-        vectors, coefficients, group = _first(
+        count = power_of_two(measured(_used_tiles, node.group))
+        vectors, coefficients, group = first_rows(
             (node.vectors, node.coefficients, node.group), count=count
         )
         return node.replace(vectors=vectors, coefficients=coefficients, group=group)

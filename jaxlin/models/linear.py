@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
+from jaxlin._base.blocks import rows_at_once
 from jaxlin._base.data import Data
 from jaxlin._base.functions import holds_users, interface, is_users, taken
 from jaxlin._base.products import matmul
@@ -233,7 +234,9 @@ class LinearModel(Model):
             return Footprint(
                 data.X.dtype.itemsize * (24 * rows + 24 * d + data.X.size // 2 + square)
             )
-        own_rows = 3 * rows if rows < len(data) or d > rows else 2 * min(rows, 4096)
+        own_rows = (
+            3 * rows if rows < len(data) or d > rows else 2 * min(rows, rows_at_once(4096, d))
+        )
         return Footprint(data.X.dtype.itemsize * (24 * rows + own_rows * d + 4 * min(d, rows) ** 2))
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from jaxlin import inputs
 from jaxlin._base.arrays import as_floats, cast
 from jaxlin._base.data import Data
 from jaxlin._base.devices import follows_data
+from jaxlin._base.float64 import x64
 from jaxlin._base.functions import interface
 from jaxlin._base.interrupts import compile_interruptibly, halting
 from jaxlin._base.mesh import on_host
@@ -142,7 +143,7 @@ def tune(
 
     trail: list[Any] = []
     devices = jax.sharding.get_abstract_mesh().size
-    with jax.enable_x64(given.dtype == np.float64), halting(devices) as halt:
+    with x64(given.dtype == np.float64), halting(devices) as halt:
         rows = jax.device_put(as_floats(given.data.X, given.dtype))
         free = cast(
             {name: np.where(x > 0, np.log(np.where(x > 0, x, 1)), x) for name, x in start.items()},

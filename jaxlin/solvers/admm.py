@@ -16,15 +16,15 @@ from jaxlin.solvers.dual_problem import DualProblem
 from jaxlin.solvers.dual_variables import Variables, project
 from jaxlin.solvers.kernel_matrix import Computed, Whole
 from jaxlin.solvers.smo import small_sets, smo
-from jaxlin.solvers.splitting import Penalty, admm_round
+from jaxlin.solvers.splitting import Rho, admm_round
 from jaxlin.solvers.working_sets import Plan, Work, WorkingSets
 
 _LEAST_SET, _MOST_SET = 2048, 4096
 _BLOCK_COPIES, _INDEFINITE = 6, 0.02
 
 
-class _Memory(NamedTuple):
-    penalty: Penalty
+class _Carried(NamedTuple):
+    penalty: Rho
     rounds: Array
 
 
@@ -64,8 +64,8 @@ def _as_box(at: Variables, level: Array) -> tuple[Array, Array, Array]:
 
 
 def _round(
-    K: Array, part: Variables, level: Array, total: Array, penalty: Penalty
-) -> tuple[Array, Penalty]:
+    K: Array, part: Variables, level: Array, total: Array, penalty: Rho
+) -> tuple[Array, Rho]:
     """New coefficients for a working set, which add up to `total`."""
     (pull, low, high), old = _as_box(part, level), part.beta
     movable = low < high
@@ -91,7 +91,7 @@ def _round(
 def _improve(
     problem: DualProblem, matrix: Whole | Computed, size: int, work: Work, floor: Array
 ) -> Work:
-    at, (penalty, rounds), n = work.at, work.memory, len(work.at.beta)
+    at, (penalty, rounds), n = work.at, work.carried, len(work.at.beta)
     level = at.intercept()
     rows = jnp.arange(n) if n <= size else _drawn(at, level, size, rounds)
     part: Variables = jax.tree.map(lambda array: array[rows], at)
@@ -106,7 +106,7 @@ def _improve(
     with inner_precision(K.dtype):
         change = matrix.combine(rows, new - part.beta, None)[0]
     at = at._replace(beta=at.beta.at[rows].set(new), residual=at.residual - change)
-    return Work(at, _Memory(penalty, rounds + 1), None)
+    return Work(at, _Carried(penalty, rounds + 1), None)
 
 
 class admm(WorkingSets):
@@ -120,10 +120,10 @@ class admm(WorkingSets):
     def plan(self, problem: DualProblem, memory: int) -> Plan:
         n, dtype = len(problem.start), problem.start.dtype
         size = min(_set_size(n), int((memory / 2 / _BLOCK_COPIES / dtype.itemsize) ** 0.5))
-        matrix, first = problem.matrix.whole_if_it_fits(), Penalty.first(size, dtype)
+        matrix, first = problem.matrix.whole_if_it_fits(), Rho.first(size, dtype)
         return Plan(
             matrix,
-            lambda _: _Memory(first, jnp.int32(0)),
+            lambda _: _Carried(first, jnp.int32(0)),
             partial(_improve, problem, matrix, size),
             500 + 500 * n // size,
         )

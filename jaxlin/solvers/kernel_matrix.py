@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.blocks import ACCELERATOR_ENTRIES, map_blocks
+from jaxlin._base.blocks import MOST_KERNEL_ENTRIES, map_blocks
 from jaxlin._base.devices import on_accelerator
 from jaxlin._base.products import matmul
 from jaxlin._base.pytree import Module, in_any_fit, masked, static
@@ -124,7 +124,7 @@ class Computed(Module):
 
     @property
     def _tile_entries(self) -> int:
-        most = ACCELERATOR_ENTRIES if on_accelerator() else _TILE_ENTRIES
+        most = MOST_KERNEL_ENTRIES if on_accelerator() else _TILE_ENTRIES
         return min(most, self.memory // (8 * self._leaf.dtype.itemsize))
 
     def diagonal(self) -> Array:

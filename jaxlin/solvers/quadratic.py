@@ -21,7 +21,7 @@ from jaxlin._base.pytree import in_any_fit, masked
 from jaxlin.solvers.cholesky import factorise
 from jaxlin.solvers.conjugate_gradient import conjugate_gradient
 from jaxlin.solvers.kinks import Kinks, best_trial
-from jaxlin.solvers.splitting import Penalty, admm_round
+from jaxlin.solvers.splitting import Rho, admm_round
 
 _SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS, _MOST_ROUNDS = 3, 16, 30, 8
 _FEW, _CG_STEPS, _CG_CYCLES = 64, 20, 4
@@ -104,10 +104,11 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
 
         return best_trial(jax.vmap(value)(tried))
 
-    def split_cycle(carry: tuple[_State, Array, Penalty]) -> tuple[_State, Array, Penalty]:
+    def split_cycle(carry: tuple[_State, Array, Rho]) -> tuple[_State, Array, Rho]:
         (state, count, penalty), (low, high) = carry, kinks.face(carry[0].w)
         moves = kinks.pooled(abs(state.residual)) > 0
         shares = penalty.each(low < high, ~(low < high) & ~moves)
+        # A group has one step, and takes the least penalty of its weights.
         rho = -kinks.pooled(-shares) * kinks.pooled(diagonal.reshape(shape))
 
         def reached(v: Array) -> Array:
@@ -144,7 +145,7 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
         return unsettled(carry[0]) & (carry[1] < most)
 
     if on_accelerator():
-        return lax.while_loop(unfinished, split_cycle, (*begin, Penalty.first(size, H.dtype)))[0].w
+        return lax.while_loop(unfinished, split_cycle, (*begin, Rho.first(size, H.dtype)))[0].w
     return lax.while_loop(unfinished, cycle, begin)[0].w
 
 

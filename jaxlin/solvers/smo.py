@@ -65,7 +65,7 @@ def _first_kept(size: int, at: Variables) -> Array:
 
 def _improve(matrix: Whole | Computed, size: int, work: Work, floor: Array) -> Work:
     """The newer half of each working set stays for the next (Wen and others 2018)."""
-    at, kept, n = work.at, work.memory, len(work.at.beta)
+    at, kept, n = work.at, work.carried, len(work.at.beta)
     fresh = kept if n <= size else _worst(at, kept, size // 2)
     rows = jnp.arange(n) if n <= size else jnp.concatenate([kept, fresh])
     part: Variables = jax.tree.map(lambda array: array[rows], at)

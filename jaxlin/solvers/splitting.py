@@ -18,31 +18,33 @@ from jaxlin.solvers.cholesky import Factor
 
 _STEPS, _RELAXATION = 48, 1.7
 _SPLIT = 32
-"""The penalty of a free variable is this many times under `rho`, and of a held one over it."""
+"""The penalty of a free variable is this many times under the level, and of a held one over it."""
 
 
-class Penalty(NamedTuple):
-    """Relative to the quadratic's curvature."""
+class Rho(NamedTuple):
+    """ADMM's penalty, relative to the quadratic's curvature."""
 
-    rho: Array
+    level: Array
     floor: Array
     """The least that a variable gets, which rises whenever the factorisation fails."""
 
     @classmethod
-    def first(cls, size: int, dtype: jnp.dtype) -> "Penalty":
+    def first(cls, size: int, dtype: jnp.dtype) -> "Rho":
         return cls(jnp.asarray(0.2, dtype), jnp.asarray(size * jnp.finfo(dtype).eps, dtype))
 
     def each(self, free: Array, held: Array) -> Array:
         """For each variable. One that is neither free nor held is about to leave its kink."""
-        share = jnp.where(held, _SPLIT, jnp.where(free, 1 / _SPLIT, 1)).astype(self.rho.dtype)
-        return jnp.maximum(self.rho * share, self.floor)
+        share = jnp.where(held, _SPLIT, jnp.where(free, 1 / _SPLIT, 1)).astype(self.level.dtype)
+        return jnp.maximum(self.level * share, self.floor)
 
-    def updated(self, found: "Round", overshot: Array) -> "Penalty":
+    def updated(self, found: "Round", overshot: Array) -> "Rho":
         """A move that overshot calls for a larger penalty, which makes ADMM more cautious."""
         factor = jnp.where(found.failed, 2, jnp.clip(found.balance, 0.2, 5))
         factor = jnp.where(overshot, jnp.maximum(factor, 3), factor)
-        floor = jnp.where(found.failed, 10 * jnp.maximum(self.floor, self.rho / _SPLIT), self.floor)
-        return Penalty(jnp.maximum(factor * self.rho, floor), floor)
+        floor = jnp.where(
+            found.failed, 10 * jnp.maximum(self.floor, self.level / _SPLIT), self.floor
+        )
+        return Rho(jnp.maximum(factor * self.level, floor), floor)
 
 
 class Round(NamedTuple):

@@ -18,7 +18,7 @@ from jaxlin.solvers.loop import iterate
 
 class Work(NamedTuple):
     at: Variables
-    memory: PyTree
+    carried: PyTree
     """What the method carries from one working set to the next."""
     cache: Any
 
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 
     matrix: Whole | Computed
     begin: Callable[[Variables], PyTree]
-    """The first `Work.memory`."""
+    """The first `Work.carried`."""
     improve: Callable[[Work, Array], Work]
     """Solves one working set, at best to the given violation, and updates the residuals."""
     max_steps: int
@@ -104,7 +104,7 @@ class WorkingSets(Solver):
 
         def prove(state: _State) -> tuple[_State, Array]:
             at, cache = recomputed(state.work.at.beta, state.work.cache)
-            state = described(Work(at, state.work.memory, cache), problem.objective(at))
+            state = described(Work(at, state.work.carried, cache), problem.objective(at))
             return state, problem.optimality(at, diagonal)
 
         limit = options.step_limit(plan.max_steps)

@@ -11,6 +11,7 @@ from jaxlin import inputs, losses
 from jaxlin._base.arrays import cast
 from jaxlin._base.columns import Columns
 from jaxlin._base.data import Data
+from jaxlin._base.float64 import x64
 from jaxlin._base.mesh import on_host
 from jaxlin.fitting import assembled, report
 from jaxlin.models.base import Model
@@ -128,7 +129,7 @@ class _Stream:
         )
         *steps, last = _parts(model)
         fits: list[Any] = []
-        with jax.enable_x64(True):
+        with x64():
             for step in steps:
                 fits.append(self._by_totals(step, rows, not fits, options.exact()))
                 rows = rows and rows.replace(X=mapped(fits[-1].predictor, rows.X))
