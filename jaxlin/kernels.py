@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks
+from jaxlin._base.blocks import map_blocks, rows_at_once
 from jaxlin._base.data import Data
 from jaxlin._base.functions import is_users
 from jaxlin._base.products import matmul
@@ -150,7 +150,8 @@ def _over_pairs(function: Callable[[Array, Array], Array], A: Array, B: Array) -
     widest = max(getattr(var.aval, "size", 0) for equation in equations for var in equation.outvars)
     if widest <= max(len(A) * len(B), A.size, B.size):
         return pairs(A, B)
-    return map_blocks(lambda some: pairs(some, B), A, _SCRATCH_ENTRIES * len(A) // widest)
+    most = rows_at_once(_SCRATCH_ENTRIES * len(A) // widest, widest // len(A))
+    return map_blocks(lambda some: pairs(some, B), A, most)
 
 
 class _Plain(Kernel):
@@ -272,6 +273,19 @@ class _Radial(Kernel):
         return jnp.asarray(self.gamma, X.dtype).reshape(1, -1)
 
 
+@jax.custom_jvp
+def _gaps(a: Array, b: Array) -> Array:
+    return abs(a - b)
+
+
+@_gaps.defjvp
+def _gaps_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The slope is 0 at equal entries, between which a fused multiply-add can leave rounding."""
+    (a, b), gaps = primals, _gaps(*primals)
+    slope = jnp.where(gaps > jnp.finfo(a.dtype).eps * abs(a), jnp.sign(a - b), 0)
+    return gaps, slope * (tangents[0] - tangents[1])
+
+
 class laplacian(_Radial):
     """`exp(-sum(gamma * abs(a - b)))`.
 
@@ -285,7 +299,7 @@ class laplacian(_Radial):
         return (X - origin[None]) * self._gamma(X)
 
     def pairwise(self, A: Array, B: Array) -> Array:
-        return jnp.exp(-_over_pairs(lambda a, b: ((a - b) * jnp.sign(a - b)).sum(), A, B))
+        return jnp.exp(-_over_pairs(lambda a, b: _gaps(a, b).sum(), A, B))
 
 
 class _Scaled(NamedTuple):
