@@ -76,7 +76,8 @@ class Kernel(Module):
         return features
 
     def diagonal(self, embedded: Any) -> Array:
-        return map_blocks(lambda some: jnp.diagonal(self.pairwise(some, some)), embedded, 32)
+        most = rows_at_once(32, 4096)
+        return map_blocks(lambda some: jnp.diagonal(self.pairwise(some, some)), embedded, most)
 
     def across(self, X: Sparse, B: Array) -> Array:
         """`kernel(X, B)` for a sparse `X`."""

@@ -47,7 +47,7 @@ class Indexed(Kernel):
             each = self.kernel.embed(rows, Data(self.matrix, None).centre())
             return jnp.diagonal(self.kernel.pairwise(each, each))
 
-        return map_blocks(own, embedded, min(rows_at_once(4, self.matrix.shape[1]), 1024))
+        return map_blocks(own, embedded, rows_at_once(4, max(self.matrix.shape[1], 4096)))
 
     def pairwise(self, A: Array, B: Any) -> Array:
         if isinstance(B, _New):
