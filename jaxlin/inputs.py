@@ -170,7 +170,9 @@ def _without_column_axis(values: Any) -> Any:
 def _require_domain(model: Model, y: Any, extras: dict[str, Any], used: Any) -> None:
     rows = Data(typing.cast(Any, None), y, None, extras)
     defined, condition = model.in_domain(rows if is_resident(y) else jax.tree.map(np.asarray, rows))
-    if not (scalars(defined.all()) if is_resident(defined) else np.all(defined)):
+    if defined is not True and not (
+        scalars(defined.all()) if is_resident(defined) else np.all(defined)
+    ):
         undefined = ~np.reshape(defined, (len(y), -1)).all(1) & (True if used is None else used)
         for row in np.flatnonzero(undefined)[:1]:
             raise ValueError(f"the loss needs {condition}, which row {row} breaks")

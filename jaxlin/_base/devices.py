@@ -56,8 +56,7 @@ def devices_of(array: Any) -> set[Any]:
 
 def _home(array: Any) -> Any:
     """The device to make the default for this array, if that is another than now."""
-    devices, default = devices_of(array), default_device()
-    if not devices or default in devices:
+    if not (devices := devices_of(array)) or (default := default_device()) in devices:
         return None
     own = min((d for d in devices if d.process_index == jax.process_index()), key=lambda d: d.id)
     return own if own.platform != default.platform or on_accelerator() else None

@@ -147,7 +147,7 @@ def to_labels(index: Any, classes: Any) -> Any:
     stays = numeric and is_resident(index) and fit_32_bits(classes)
     if stays and scalars(index.min(initial=0)) >= 0:
         return _taken(classes, index)
-    if not is_traced((index, classes)) and not stays:
+    if not (is_traced(index) or is_traced(classes) or stays):
         index, classes = np.asarray(index), np.asarray(classes)
         if (index >= 0).all():
             return classes.take(index)

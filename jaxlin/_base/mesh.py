@@ -45,7 +45,7 @@ def on_host(tree: PyTree) -> PyTree:
         if (
             type(leaf) is np.ndarray
             or not isinstance(leaf, jax.Array)
-            or (spans_hosts(leaf) and not leaf.is_fully_replicated)
+            or (not leaf.is_fully_replicated and spans_hosts(leaf))
         ):
             return leaf
         if not isinstance(leaf.dtype, np.dtype):
