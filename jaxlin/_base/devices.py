@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
+from jaxlin._base.pytree import is_transforming
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -64,7 +66,7 @@ def _home(array: Any) -> Any:
 
 def brought(arrays: list[Any]) -> list[Any]:
     """For a direct call: where its program runs, if they were left on one other device."""
-    if not on_accelerator() and jax.config.jax_default_device is None:
+    if (not on_accelerator() and jax.config.jax_default_device is None) or is_transforming():
         return arrays
     homes, default = [*map(devices_of, arrays)], {default_device()}
     on_mesh = any(len(home) > 1 for home in homes) or jax.sharding.get_abstract_mesh().size > 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_ALIGNMENT = 64
+_ALIGNMENT, _BYTES_WORTH_ALIGNING = 64, 2**13
 _BYTES_A_THREAD = 2**23
 
 
@@ -43,9 +43,11 @@ def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
 
 
 def lengthened(array: Any, rows: int, dtype: Any = None) -> np.ndarray:
-    """An aligned copy in `dtype`, filled up to `rows` with the first row."""
+    """A copy in `dtype`, filled up to `rows` with the first row."""
     array = np.asarray(array)
-    result = aligned((rows, *array.shape[1:]), dtype or array.dtype)
+    # XLA copies a small array in less time than aligning it takes.
+    empty = aligned if array.nbytes > _BYTES_WORTH_ALIGNING else np.empty
+    result = empty((rows, *array.shape[1:]), dtype or array.dtype)
     in_parts(lambda part: np.copyto(result[part], array[part], "unsafe"), array)
     result[len(array) :] = result[0]
     return result

@@ -149,8 +149,7 @@ class program(Generic[P, R]):
         compiled = _CACHE.get(key) or _CACHE.add(key, _Compiled(self.body, arguments), 1)
         token = _RUNNING.set((functions, stages))
         try:
-            arrays = arrays if is_transforming() else brought(arrays)
-            result = compiled(key, arrays, [stage.constants for stage in stages.values()])
+            result = compiled(key, brought(arrays), [stage.constants for stage in stages.values()])
         finally:
             _RUNNING.reset(token)
         if not functions:
