@@ -99,15 +99,15 @@ class Kernel(Module):
         return kernel.pairwise(kernel.embed(A, origin), kernel.embed(B, origin))
 
     def __add__(self, other: Any) -> "Kernel":
-        return _Combined("+", self, as_kernel(other) if callable(other) else _Constant(other))
+        return Combined("+", self, as_kernel(other) if callable(other) else Constant(other))
 
     def __mul__(self, other: Any) -> "Kernel":
-        return _Combined("*", self, as_kernel(other) if callable(other) else _Constant(other))
+        return Combined("*", self, as_kernel(other) if callable(other) else Constant(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
 
-class _Constant(Kernel):
+class Constant(Kernel):
     factor: Any = number("finite and non-negative")
 
     def pairwise(self, A: Array, B: Array) -> Array:
@@ -117,7 +117,7 @@ class _Constant(Kernel):
         return str(self.factor)
 
 
-class _Combined(Kernel):
+class Combined(Kernel):
     symbol: str = static()
     left: Kernel
     right: Kernel
@@ -155,7 +155,7 @@ def _over_pairs(function: Callable[[Array, Array], Array], A: Array, B: Array) -
     return map_blocks(lambda some: pairs(some, B), A, most)
 
 
-class _Plain(Kernel):
+class Pairwise(Kernel):
     function: Callable[[Array, Array], Array] = part()
 
     def pairwise(self, A: Array, B: Array) -> Array:
@@ -171,7 +171,7 @@ class _Plain(Kernel):
 
 
 def as_kernel(kernel: Any) -> Kernel:
-    return kernel if isinstance(kernel, Kernel) else _Plain(as_part("kernel", kernel))
+    return kernel if isinstance(kernel, Kernel) else Pairwise(as_part("kernel", kernel))
 
 
 class _OfProducts(Kernel):
@@ -188,10 +188,10 @@ class linear(_OfProducts):
         return matmul(A, B.T)
 
     def for_zero_sum(self) -> Kernel:
-        return _CentredLinear()
+        return CentredLinear()
 
 
-class _CentredLinear(linear):
+class CentredLinear(linear):
     def embed(self, X: Array, origin: Array) -> Array:
         return X - origin[None]
 
@@ -236,13 +236,13 @@ class precomputed(Kernel):
             )
         xp, X = namespace(data), densified(data.X) if is_sparse(data.X) else data.X
         numbered = xp.column_stack([X, xp.arange(len(data), dtype=data.X.dtype)])
-        return _Numbered(), data.replace(X=numbered)
+        return Numbered(), data.replace(X=numbered)
 
     def pairwise(self, A: Array, B: Array) -> Array:
         raise TypeError("a precomputed kernel has no formula: X itself is its matrix")
 
 
-class _Numbered(Kernel):
+class Numbered(Kernel):
     def pairwise(self, A: Array, B: Array) -> Array:
         return B[:, A[:, -1].astype(jnp.int32)].T
 

@@ -27,7 +27,36 @@ def own_kernel(a, b):
     return 1 / (1 + 0.5 * ((a - b) ** 2).sum())
 
 
+def own_ridge(w):
+    return (w * w).sum()
+
+
+class own_penalty(penalties.l1):
+    def __call__(self, w):
+        return super().__call__(w)
+
+
+class own_model:
+    def init(self, X, y):
+        return {"w": np.zeros(X.shape[1])}
+
+    def decision_function(self, params, X):
+        return X @ params["w"]
+
+    def __call__(self, params, X, y):
+        return ((X @ params["w"] - y) ** 2).mean()
+
+
+OWN_CODE = {
+    "own_loss": {"own_loss": own_loss},
+    "own_kernel": {"own_kernel": own_kernel},
+    "own_penalty": {"own_penalty": own_penalty(1.0), "own_ridge": own_ridge},
+    "own_model": {"model": own_model()},
+}
+
+
 def fits():
+    scaled = 0.1 * (own_penalty(0.2) + own_ridge)
     rough = penalties.group_lasso(0.01, [0, 0]) + penalties.non_negative() + penalties.l1(0.01)
     svm, ridge = jl.kernel_svm(kernels.rbf() + 0.5 * kernels.polynomial(2)), jl.logistic(l2=0.1)
     steps = jl.one_hot(), jl.impute(), jl.standardize(), jl.polynomial(), jl.pca(3), jl.smote(2)
@@ -61,12 +90,23 @@ def fits():
         "online": jl.partial_fit(jl.one_vs_rest(jl.linear_svm()), X, LABELS),
         "recursive": jl.partial_fit(jl.ridge(0.1), X, REAL),
         "own_kernel": jl.fit(jl.kernel_ridge(own_kernel, 0.1), X, REAL),
+        "own_penalty": jl.fit(jl.linear_model(losses.squared_hinge(), scaled), X, BINARY),
+        "own_model": jl.fit(own_model(), X, REAL),
+        "quantile": jl.fit(jl.linear_model(losses.quantile(0.3)), X, REAL),
+        "tube": jl.fit(jl.linear_model(losses.epsilon_insensitive(0.2)), X, REAL),
+        "poisson": jl.fit(jl.linear_model(losses.poisson()), X, abs(REAL)),
+        "gamma": jl.fit(jl.linear_model(losses.gamma()), X, abs(REAL)),
+        "precomputed": jl.fit(jl.kernel_svm(kernels.precomputed()), X @ X.T, BINARY),
+        "components": jl.fit(jl.pca(1), X),
+        "steps": jl.partial_fit(jl.linear_model(losses.huber()), X, REAL),
         "stream": jl.fit_stream(jl.pipeline(jl.standardize(), jl.lda()), [(X, LABELS)]),
     }
 
 
 def outputs(name, fit):
-    rows = (FRAME if name == "pipeline" else X)[:4]
+    rows = {"pipeline": FRAME, "precomputed": X @ X.T}.get(name, X)[:4]
+    if name == "components":
+        return {"scores": fit.transform(rows).tolist(), "labels": fit.details.mean.tolist()}
     return {"scores": fit.decision_function(rows).tolist(), "labels": fit.predict(rows).tolist()}
 
 

@@ -1,7 +1,9 @@
 """Stored files keep opening, and bad ones are refused. The contract suite has the round trips."""
 
+import dataclasses
 import json
 import os
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,8 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
-from tests.stored_models import FOLDER, FRAME, LABELS, REAL, X, outputs, own_kernel, own_loss
+from jaxlin.storage import schema
+from tests.stored_models import FOLDER, FRAME, LABELS, OWN_CODE, REAL, X, outputs
 
 FILES = sorted(FOLDER.glob("*/*.safetensors"))
 PIPELINE = FOLDER / "1" / "pipeline.safetensors"
@@ -19,14 +22,30 @@ PIPELINE = FOLDER / "1" / "pipeline.safetensors"
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_stored_model_predicts_as_it_did(path):
-    fit = jl.load(
-        path, **{f.__name__: f for f in (own_loss, own_kernel) if f.__name__ == path.stem}
-    )
+    fit = jl.load(path, **OWN_CODE.get(path.stem, {}))
     found = outputs(path.stem, fit)
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     assert_allclose(found["scores"], expected["scores"], rtol=1e-6)
     numeric = np.asarray(found["labels"]).dtype.kind == "f"
     (assert_allclose if numeric else assert_array_equal)(found["labels"], expected["labels"])
+
+
+def test_the_table_has_each_types_fields_and_the_files_have_each_tag():
+    for kind in schema.TAGS:
+        own = (
+            [f.name for f in dataclasses.fields(kind)] if hasattr(kind, "replace") else kind._fields
+        )
+        assert set(schema.attributes(kind).values()) == set(own), kind
+    structures = (safetensors.safe_open(path, "numpy").metadata()["structure"] for path in FILES)
+    assert set(re.findall(r'"type":"(\w+)"', "".join(structures))) == {"Fit", *schema.TYPES}
+
+
+def test_the_table_has_every_public_loss_penalty_kernel_and_metric():
+    stored = {*schema.TAGS, *schema.FUNCTIONS.values()}
+    bases = {"Loss", "PiecewiseLinear", "Penalty", "NonSmooth", "Kernel", "Metric"}
+    builders = {"metric", "elastic_net", "group_lasso"}
+    for module in (jl.losses, jl.penalties, jl.kernels, jl.metrics, jl.codes):
+        assert {getattr(module, name) for name in {*module.__all__} - bases - builders} <= stored
 
 
 @pytest.mark.parametrize("version", ["1", "2"])

@@ -139,7 +139,7 @@ class Calibrated(Composite):
         solution = solution if is_transforming() else fetched(solution, options)
         present = present_classes(self.inner.target, data) if self._is_pairwise else None
         _, slope, offset = solution.params
-        predictor = _Probable(self, whole.predictor, slope, offset, present)
+        predictor = Probable(self, whole.predictor, slope, offset, present)
         return Fitted(self.replace(inner=whole.model), solution, predictor)
 
     def __repr__(self) -> str:
@@ -204,7 +204,7 @@ def _scaled(
     )
 
 
-class _Probable(Predictor):
+class Probable(Predictor):
     """Its scores are log-odds or log-probabilities, so that labels agree with probabilities."""
 
     model: Calibrated

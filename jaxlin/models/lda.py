@@ -173,7 +173,7 @@ class _Problem(EigenProblem):
         return self._finished(v), -values[:count].sum(), error, fragile
 
 
-class _Discriminant(Projection):
+class Discriminant(Projection):
     means: Array
     priors: Array
     n_components: int | None = static()
@@ -266,7 +266,7 @@ class LDA(Model):
     def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
         means, priors = solution.details.means, solution.details.priors
         origin = (priors[..., None] * means).sum(-2)
-        return _Discriminant(origin, solution.params.w, means, priors, self.n_components)
+        return Discriminant(origin, solution.params.w, means, priors, self.n_components)
 
     def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Any:
         return Stacked(self.predictor(solution, data, options))

@@ -123,7 +123,7 @@ class Multiclass(Machines):
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         columns = self.inner.predictors(solution, data, options, self._code)
-        return _Decoded(self, columns, present_classes(self.target, data))
+        return Decoded(self, columns, present_classes(self.target, data))
 
     def __repr__(self) -> str:
         return f"{self.name}({self.inner!r})"
@@ -143,7 +143,7 @@ def _present(target: Target, data: Data) -> Array:
     return target.class_totals(target.weighted(target.indexed(data))) > 0
 
 
-class _Decoded(Predictor):
+class Decoded(Predictor):
     model: Multiclass
     columns: Predictor
     present: Array

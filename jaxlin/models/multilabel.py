@@ -25,7 +25,7 @@ class Multilabel(Machines):
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         columns = self.inner.predictors(solution, data, options, None)
-        return _Columns(columns, _certain(data.y, data.weights))
+        return LabelScores(columns, _certain(data.y, data.weights))
 
     def __repr__(self) -> str:
         return f"multilabel({self.inner!r})"
@@ -39,7 +39,7 @@ def _certain(y: Array, weights: Array | None) -> Array:
     return jnp.where(((y > 0) | unused).all(0), jnp.inf, never).astype(y.dtype)
 
 
-class _Columns(Predictor):
+class LabelScores(Predictor):
     columns: Predictor
     certain: Array
 

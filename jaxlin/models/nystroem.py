@@ -25,7 +25,7 @@ from jaxlin.solvers.eigen import EigenProblem, eigen, oriented, whitening
 _BLOCK_ENTRIES = 2**21
 
 
-class _Features(Projection):
+class Landmarks(Projection):
     kernel: Kernel
     landmarks: Array
 
@@ -61,7 +61,7 @@ class _Problem(EigenProblem):
         self.kernel, self.landmarks = model.kernel, start
 
     def closed_form(self) -> tuple[Array, Array, Array, Array]:
-        features = _Features.of(self.kernel, self.landmarks)
+        features = Landmarks.of(self.kernel, self.landmarks)
         own, exact = features.transform(self.landmarks), self.kernel(self.landmarks, self.landmarks)
         error = ratio(jnp.linalg.norm(matmul(own, own.T) - exact), jnp.linalg.norm(exact))
         return self.landmarks, features.missed(self.data), error, jnp.array(False)
@@ -89,7 +89,7 @@ class Nystroem(Model):
         return self.count
 
     def transform(self, params: Array, X: Array) -> Array:
-        return _Features.of(self.kernel.adapted(Data(X, None)), params).transform(X)
+        return Landmarks.of(self.kernel.adapted(Data(X, None)), params).transform(X)
 
     def zeros(self, data: Data, key: Any = None) -> Array:
         rows = shuffled_rows(data.counts > 0, key)[: self.count]
@@ -99,7 +99,7 @@ class Nystroem(Model):
         return self.zeros(data, options.key)
 
     def objective(self, params: Array, data: Data) -> Array:
-        return _Features.of(self.kernel, params).missed(data)
+        return Landmarks.of(self.kernel, params).missed(data)
 
     def problem(self, data: Data, start: Array, options: Options) -> _Problem:
         return _Problem(self, data, start)
@@ -120,8 +120,8 @@ class Nystroem(Model):
 
 
 @program
-def _features(kernel: Kernel, landmarks: Array) -> _Features:
-    return _Features.of(kernel, landmarks)
+def _features(kernel: Kernel, landmarks: Array) -> Landmarks:
+    return Landmarks.of(kernel, landmarks)
 
 
 def nystroem(kernel: Any, n: int = 100) -> Nystroem:

@@ -91,7 +91,7 @@ class Thresholded(Composite):
         )
         solution = _moved(self, data, whole.solution._replace(details=None), folds, options)
         solution = solution._replace(details=whole.solution.details)
-        predictor = _Shifted(self, whole.predictor, solution.params.shift)
+        predictor = Shifted(self, whole.predictor, solution.params.shift)
         return Fitted(self.replace(inner=whole.model), solution, predictor)
 
     def __repr__(self) -> str:
@@ -151,7 +151,7 @@ def _moved(
     return invalidated(whole._replace(params=Moved(whole.params, shift)), valid)
 
 
-class _Shifted(Predictor):
+class Shifted(Predictor):
     model: Thresholded
     inner: Predictor
     shift: Array

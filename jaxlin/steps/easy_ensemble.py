@@ -24,7 +24,7 @@ from jaxlin.solvers.shuffle import permuted
 from jaxlin.steps.samplers import ByClass, any_weights, fewest, known_sizes
 
 
-class _Mean(Stacked):
+class Averaged(Stacked):
     def __call__(self, X: Array) -> Array:
         return super().__call__(X).mean(1)
 
@@ -116,7 +116,7 @@ class EasyEnsemble(Composite):
         outline, seeds = self._outline(data), draws(options.key, np.arange(self.count))
         footprint = self.inner.footprint(len(outline), outline)._replace(independent=True)
         each, predictors = execute(members, (seeds, start), options, footprint)
-        return Fitted(self, _combined(self, data, each), _Mean(predictors))
+        return Fitted(self, _combined(self, data, each), Averaged(predictors))
 
     def __repr__(self) -> str:
         return f"easy_ensemble({self.inner!r}, {self.count})"

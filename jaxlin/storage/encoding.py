@@ -1,15 +1,12 @@
 """A fit as JSON and named arrays, and back. Reading builds only this package's own data types."""
 
-import dataclasses
 import itertools
-import sys
-from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlin import codes, metrics
+from jaxlin import codes
 from jaxlin._base.functions import Bound, Function
 from jaxlin._base.labels import Classes
 from jaxlin._base.mesh import on_host
@@ -18,38 +15,10 @@ from jaxlin._base.resident import cut
 from jaxlin.models.predictor import Fitted
 from jaxlin.result import Fit
 from jaxlin.solvers.optimizer import Optimizer
+from jaxlin.storage.schema import FUNCTIONS, TAGS, TYPES, attributes
 from jaxlin.streaming.online import NOT_SAVED
 
-_PLACES = "_base design kernels losses metrics.calling models moments penalties result solvers.base"
-_STORED = tuple(f"jaxlin.{place}" for place in (*_PLACES.split(), "steps", "streaming"))
-_INPUT_FIELDS = ("_classes", "_columns", "_row_shape")
 _VAGUE_FIELDS = ("function", "terms", "inner", "left", "right")
-
-
-def _field_names(kind: type) -> list[str] | None:
-    if issubclass(kind, Module):
-        return [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return list(getattr(kind, "_fields", ())) or None
-
-
-@cache
-def _types() -> dict[str, type]:
-    """By their bare names, so that a type can move between modules."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_STORED)]
-    return {
-        kind.__name__: kind
-        for module in modules
-        for kind in vars(module).values()
-        if isinstance(kind, type) and kind.__module__ == module.__name__ and kind is not Module
-        if _field_names(kind) is not None
-    }
-
-
-@cache
-def _functions() -> dict[str, Any]:
-    return {
-        f"{m.__name__}.{name}": getattr(m, name) for m in (codes, metrics) for name in m.__all__
-    }
 
 
 def _fit_fields(fit: Fit) -> dict[str, Any]:
@@ -59,7 +28,11 @@ def _fit_fields(fit: Fit) -> dict[str, Any]:
     return {
         "model": fit.fitted_model,
         "given": fit._given,
-        **{name: getattr(fit, name) for name in ("_solution", "_predictor", *_INPUT_FIELDS)},
+        "_solution": fit._solution,
+        "_predictor": fit._predictor,
+        "_classes": fit._classes,
+        "_columns": fit._columns,
+        "_row_shape": fit._row_shape,
         "outline": snapshot.outline if snapshot else [],
         "constants": snapshot.constants if snapshot else [],
     }
@@ -67,23 +40,17 @@ def _fit_fields(fit: Fit) -> dict[str, Any]:
 
 def _fit(fields: dict[str, Any]) -> Fit:
     fitted = Fitted(fields["model"], fields["_solution"], fields["_predictor"])
-    fit = Fit.of(fields["given"], fitted, *(fields[name] for name in _INPUT_FIELDS))
+    fit = Fit.of(
+        fields["given"], fitted, fields["_classes"], fields["_columns"], fields["_row_shape"]
+    )
     return fit.with_constants(fields["outline"], fields["constants"])
 
 
-def _saved_fields(value: Module) -> dict[str, Any]:
-    """Of a user's subclass. Its own static fields may hold anything, and so come from the user."""
-    ours = {
-        field.name
-        for base in type(value).__mro__
-        if _types().get(base.__name__) is base
-        for field in dataclasses.fields(base)
-    }
-    return {
-        field.name: held
-        for field, held in value._fields()
-        if field.name in ours or not field.metadata.get("static")
-    }
+def _subclass_fields(value: Module) -> dict[str, str]:
+    """Attributes by stored name, without the user's static ones, which may hold anything."""
+    ours = attributes(type(value))
+    own = (field.name for field, _ in value._fields() if not field.metadata.get("static"))
+    return ours | {name: name for name in own if name not in ours.values()}
 
 
 class Encoder:
@@ -147,14 +114,15 @@ class Encoder:
                 else value.matrix
             )
             return {kind.__name__: self(held, role)}
-        if _types().get(kind.__name__) is kind:
-            fields = {name: getattr(value, name) for name in _field_names(kind) or ()}
-            return {"type": kind.__name__, "fields": self._fields(fields, role)}
-        for name in (name for name, known in _functions().items() if known is value):
+        if kind in TAGS:
+            fields = {stored: getattr(value, name) for stored, name in attributes(kind).items()}
+            return {"type": TAGS[kind], "fields": self._fields(fields, role)}
+        for name in (name for name, known in FUNCTIONS.items() if known is value):
             return {"function": name}
         if isinstance(value, Module):
-            fields = _saved_fields(value)
-            own = [held for field, held in value._fields() if field.name not in fields]
+            names = _subclass_fields(value)
+            fields = {stored: getattr(value, name) for stored, name in names.items()}
+            own = [held for field, held in value._fields() if field.name not in names.values()]
             name = self._named((kind, *own), kind.__name__, role)
             return {"subclass": name, "fields": self._fields(fields, role)}
         if not jax.tree_util.all_leaves([value]):
@@ -193,18 +161,19 @@ def decoded(node: Any, arrays: dict[str, np.ndarray], users: dict[str, Any]) -> 
             case {"unsaved": "optimizer"}:
                 return NOT_SAVED
             case {"function": name}:
-                return _functions()[name]
+                return FUNCTIONS[name]
             case {"user": name}:
                 return users[name]
             case {"pytree": name, "leaves": leaves}:
                 return jax.tree.unflatten(jax.tree.structure(users[name]), read(leaves))
             case {"subclass": name, "fields": fields}:
-                return users[name].replace(**{key: read(each) for key, each in fields.items()})
+                names = attributes(type(users[name]))
+                return users[name].replace(**{names.get(k, k): read(v) for k, v in fields.items()})
             case {"type": "Fit", "fields": fields}:
                 return _fit({key: read(each) for key, each in fields.items()})
             case {"type": name, "fields": fields}:
-                kind: Any = _types()[name]
-                values = {field: read(fields[field]) for field in _field_names(kind) or ()}
+                kind: Any = TYPES[name][0]
+                values = {own: read(fields[stored]) for stored, own in attributes(kind).items()}
                 return (
                     object.__new__(kind).replace(**values)
                     if issubclass(kind, Module)
