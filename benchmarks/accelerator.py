@@ -17,7 +17,7 @@ import jaxlin as jl
 from benchmarks import turns
 from benchmarks.harness import timed
 
-SUITE = ["tests/test_contract.py", "tests/test_resident.py"]
+SUITE = ["tests/test_contract.py", "tests/host/test_resident.py"]
 MOST_CPU_ROWS = 20_000
 
 

@@ -9,8 +9,10 @@ import numpy as np
 
 import jaxlin as jl
 from benchmarks.counting import Counts, counted
-from jaxlin import inputs, kernels, losses, penalties, solvers
-from jaxlin._base.arrays import cast
+from jaxlin import kernels, losses, penalties, solvers
+from jaxlin.host import inputs
+from jaxlin.interfaces.trainable import TRACED
+from jaxlin.reading.dtypes import cast
 
 
 class Job(NamedTuple):
@@ -70,7 +72,7 @@ def measure(name, platform, scale=1):
 
     def outcome(data):
         """A direct call's program. A traced `fit` holds derivatives, which XLA would drop."""
-        solution = model.fitted(data, inputs.settings(job.solver)).solution
+        solution = TRACED.fit(model, data, inputs.settings(job.solver)).solution
         return solution.status, solution.objective
 
     with mock.patch.object(jax, "default_backend", lambda: platform):

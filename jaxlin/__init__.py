@@ -4,37 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxlin import codes, kernels, losses, metrics, penalties, solvers
-from jaxlin._base.arrays import sparse
-from jaxlin.design import Linear
+from jaxlin._jax.module import number, static
+from jaxlin.data.dataset import Data
+from jaxlin.data.target import Target
 from jaxlin.explanation.collinearity import vif
 from jaxlin.explanation.risk import risk_bands, risk_scores
 from jaxlin.explanation.summary import summary
-from jaxlin.fitting import ConvergenceWarning, fit
-from jaxlin.leave_one_out import ridge_loo
-from jaxlin.models.calibrated import calibrated
+from jaxlin.host.fitting import ConvergenceWarning, fit
+from jaxlin.host.result import Fit
+from jaxlin.host.sharding import shard
+from jaxlin.interfaces.batchable import Batchable
+from jaxlin.interfaces.component import Traits
+from jaxlin.interfaces.estimator import Estimator
+from jaxlin.interfaces.model import Model
+from jaxlin.interfaces.transform import Sampler, Transform
+from jaxlin.linalg.design import Linear
 from jaxlin.models.kernel_machine import Dual
 from jaxlin.models.kernel_svm import kernel_ridge, kernel_svm, kernel_svr, one_class_svm
 from jaxlin.models.lda import lda
 from jaxlin.models.linear import lasso, least_squares, linear_model, logistic, ridge
 from jaxlin.models.linear_svm import linear_svm
-from jaxlin.models.multiclass import ecoc, one_vs_one, one_vs_rest
-from jaxlin.models.multilabel import multilabel
 from jaxlin.models.nystroem import nystroem
 from jaxlin.models.pca import pca
-from jaxlin.models.thresholded import move_threshold
-from jaxlin.paths import path
-from jaxlin.result import Fit
+from jaxlin.problems.solution import Status
+from jaxlin.reading.arrays import sparse
 from jaxlin.selection.cross_validation import cross_validate
+from jaxlin.selection.leave_one_out import ridge_loo
+from jaxlin.selection.paths import path
 from jaxlin.selection.resampling import resample
 from jaxlin.selection.search import grid_search
 from jaxlin.selection.splitting import train_test_split
 from jaxlin.selection.tuning import tune
-from jaxlin.sharding import shard
-from jaxlin.solvers.base import Status
-from jaxlin.steps.easy_ensemble import easy_ensemble
+from jaxlin.solvers.base import Solver
 from jaxlin.steps.impute import impute
 from jaxlin.steps.one_hot import one_hot
-from jaxlin.steps.pipeline import pipeline
 from jaxlin.steps.polynomial import polynomial
 from jaxlin.steps.samplers import oversample, undersample
 from jaxlin.steps.scalers import min_max, standardize
@@ -43,17 +46,32 @@ from jaxlin.storage.files import load, save
 from jaxlin.streaming.exact import fit_stream
 from jaxlin.streaming.online import partial_fit
 from jaxlin.streaming.source import BatchError
+from jaxlin.wrappers.calibrated import calibrated
+from jaxlin.wrappers.easy_ensemble import easy_ensemble
+from jaxlin.wrappers.multiclass import ecoc, one_vs_one, one_vs_rest
+from jaxlin.wrappers.multilabel import multilabel
+from jaxlin.wrappers.pipeline import pipeline
+from jaxlin.wrappers.thresholded import move_threshold
 
 if TYPE_CHECKING:
     from jaxlin import plots
 
 __all__ = [
     "BatchError",
+    "Batchable",
     "ConvergenceWarning",
+    "Data",
     "Dual",
+    "Estimator",
     "Fit",
     "Linear",
+    "Model",
+    "Sampler",
+    "Solver",
     "Status",
+    "Target",
+    "Traits",
+    "Transform",
     "calibrated",
     "codes",
     "cross_validate",
@@ -79,6 +97,7 @@ __all__ = [
     "min_max",
     "move_threshold",
     "multilabel",
+    "number",
     "nystroem",
     "one_class_svm",
     "one_hot",
@@ -103,6 +122,7 @@ __all__ = [
     "solvers",
     "sparse",
     "standardize",
+    "static",
     "summary",
     "train_test_split",
     "tune",

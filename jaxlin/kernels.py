@@ -5,29 +5,20 @@ rows.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks, rows_at_once
-from jaxlin._base.data import Data
-from jaxlin._base.functions import is_users
-from jaxlin._base.products import matmul
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import (
-    Module,
-    as_part,
-    as_real,
-    in_any_fit,
-    namespace,
-    number,
-    part,
-    static,
-)
-from jaxlin._base.sparse import Sparse, densified, is_sparse
-from jaxlin.design import Design
+from jaxlin._jax.module import Module, as_part, as_real, number, part, static
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import in_any_fit, namespace
+from jaxlin.data.blocks import map_blocks, rows_at_once
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.sparse import Sparse, densified, is_sparse
+from jaxlin.linalg.design import Design
 
 __all__ = ["Kernel", "laplacian", "linear", "polynomial", "precomputed", "rbf", "sigmoid"]
 
@@ -40,13 +31,12 @@ class Kernel(Module):
     __array_ufunc__ = None
     formula = ("pairwise", "embed")
     staged = (*formula, "adapted", "diagonal")
+    shortcuts = "is_positive_semidefinite", "is_linear", "across", "for_zero_sum"
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if any(is_users(vars(cls).get(name)) for name in cls.formula):
-            # A parent's shortcuts hold for its own formula only.
-            for name in {"across", "for_zero_sum"} - set(vars(cls)):
-                setattr(cls, name, vars(Kernel)[name])
+    is_positive_semidefinite: ClassVar[bool] = False
+    """Whether that is known for all values of its fields."""
+    is_linear: ClassVar[bool] = False
+    """Whether it is `a @ b`, so that a machine has weights."""
 
     def pairwise(self, A: Any, B: Any) -> Array:
         """The (len(A), len(B)) matrix between two results of `embed`."""
@@ -174,15 +164,16 @@ def as_kernel(kernel: Any) -> Kernel:
     return kernel if isinstance(kernel, Kernel) else Pairwise(as_part("kernel", kernel))
 
 
-class _OfProducts(Kernel):
-    """Its `pairwise` reads `A` only through a product, which a sparse matrix has too."""
-
-    def across(self, X: Any, B: Array) -> Array:
-        return self.pairwise(X, B)
+def _by_products(kernel: Kernel, X: Any, B: Array) -> Array:
+    """`across` for a `pairwise` that reads `A` only through a product, as sparse rows allow."""
+    return kernel.pairwise(X, B)
 
 
-class linear(_OfProducts):
+class linear(Kernel):
     """`a @ b`."""
+
+    is_positive_semidefinite = is_linear = True
+    across = _by_products
 
     def pairwise(self, A: Array, B: Array) -> Array:
         return matmul(A, B.T)
@@ -199,12 +190,13 @@ class CentredLinear(linear):
         return matmul(embedded, origin)
 
 
-class polynomial(_OfProducts):
+class polynomial(Kernel):
     """`(gamma * a @ b + coef0) ** degree`."""
 
     degree: int = static(default=3)
     gamma: Any = number("finite and positive", default=1.0)
     coef0: Any = number("finite", default=1.0)
+    across = _by_products
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,11 +207,12 @@ class polynomial(_OfProducts):
         return (self.gamma * matmul(A, B.T) + self.coef0) ** int(self.degree)
 
 
-class sigmoid(_OfProducts):
+class sigmoid(Kernel):
     """`tanh(gamma * a @ b + coef0)`. It is indefinite, so a fit is a local optimum."""
 
     gamma: Any = number("finite and positive", default=1.0)
     coef0: Any = number("finite", default=0.0)
+    across = _by_products
 
     def pairwise(self, A: Array, B: Array) -> Array:
         return jnp.tanh(self.gamma * matmul(A, B.T) + self.coef0)
@@ -293,6 +286,8 @@ class laplacian(_Radial):
     `gamma` is one number, one a feature, or by default 1 over the sum of the standard deviations.
     """
 
+    is_positive_semidefinite = True
+
     def spread(self, variances: Array) -> Array:
         return jnp.where(variances > 0, jnp.sqrt(jnp.where(variances > 0, variances, 1)), 0)
 
@@ -324,6 +319,8 @@ class rbf(_Radial):
 
     `gamma` is one number, one a feature, or by default 1 over the sum of the features' variances.
     """
+
+    is_positive_semidefinite = True
 
     def spread(self, variances: Array) -> Array:
         return variances

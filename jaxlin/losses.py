@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
 
-from jaxlin._base.data import per_row
-from jaxlin._base.pytree import Module, definer, number
+from jaxlin._jax.module import Module, definer, number
+from jaxlin.data.rows import per_row
 
 __all__ = [
     "Loss",
@@ -33,17 +33,21 @@ class Loss(Module):
     """Base class of losses that declare structure. Fields of a subclass are pytree leaves."""
 
     formula, staged = ("__call__",), ("__call__", "link", "pieces", "in_domain")
+    shortcuts = "dispersion", "is_squared", "is_log_odds", "is_steep", "is_robust"
 
     target: ClassVar[str] = "real"
     domain: ClassVar[str] = ""
     """What `in_domain` requires, in words."""
     dispersion: ClassVar[str | None] = None
     """`"fixed"` or `"estimated"` if the loss is half a deviance, which `normaliser` completes."""
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if "__call__" in vars(cls) and "dispersion" not in vars(cls):
-            cls.dispersion = None  # Another formula is not its parent's likelihood.
+    is_squared: ClassVar[bool] = False
+    """Whether it is `(y - score)**2 / 2`."""
+    is_log_odds: ClassVar[bool] = False
+    """Whether it is the cross-entropy of scores that are log-odds."""
+    is_steep: ClassVar[bool] = False
+    """Whether it is convex, and an outlier in `y` can give it any slope."""
+    is_robust: ClassVar[bool] = True
+    """Whether an outlier in `y` may add far more to its value than to its slope."""
 
     def in_domain(self, y: Array, **extras: Array) -> Array | bool:
         """Which entries of `y` the loss is defined for."""
@@ -57,8 +61,13 @@ class Loss(Module):
         raise NotImplementedError
 
 
+_UNDECLARED = Loss()
+
+
 class PiecewiseLinear(Loss):
     """A loss of the form `sum(max(0, offset - slope * score))` over a few pieces."""
+
+    is_robust = False  # Its solvers judge each row by its own pieces.
 
     def pieces(self, y: Array) -> tuple[Array, Array]:
         """The offsets and the slopes, each of shape (pieces, rows)."""
@@ -67,6 +76,11 @@ class PiecewiseLinear(Loss):
     def __call__(self, scores: Array, y: Array) -> Array:
         offset, slope = self.pieces(jnp.asarray(y, jnp.result_type(scores)))
         return jax.nn.relu(offset - slope * jnp.asarray(scores)[None]).sum(0)
+
+
+def declared(loss: Any) -> Loss:
+    """What a loss declares. A plain function declares nothing."""
+    return loss if isinstance(loss, Loss) else _UNDECLARED
 
 
 def has_pieces(loss: Any) -> bool:
@@ -92,7 +106,7 @@ def _signed(scores: Array, y: Array) -> Array:
 class squared(Loss):
     """`(y - score)**2 / 2`, for one target or many."""
 
-    dispersion = "estimated"
+    dispersion, is_squared, is_steep, is_robust = "estimated", True, True, False
 
     def __call__(self, scores: Array, y: Array) -> Array:
         return (scores - y) ** 2 / 2
@@ -137,6 +151,7 @@ class poisson(Loss):
     """`mean - y + y * log(y / mean)`, for `mean = exposure * exp(score)`. It predicts the rate."""
 
     domain, dispersion = "y >= 0 and exposure > 0", "fixed"
+    is_steep, is_robust = True, False
 
     def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
         log_ratio = scores + jnp.log(_exposure(exposure, scores) / jnp.where(y > 0, y, 1))
@@ -158,6 +173,7 @@ class gamma(poisson):
     """`y / mean - log(y / mean) - 1`, for `mean = exposure * exp(score)`. It predicts the rate."""
 
     domain, dispersion = "y > 0 and exposure > 0", "estimated"
+    is_steep, is_robust = True, False
 
     def __call__(self, scores: Array, y: Array, exposure: Any = 1) -> Array:
         log_ratio = jnp.log(y / _exposure(exposure, scores)) - scores
@@ -197,7 +213,7 @@ class cross_entropy(Loss):
     `logsumexp(scores) - scores[y]` does not.
     """
 
-    target, dispersion = "logit", "fixed"
+    target, dispersion, is_log_odds, is_robust = "logit", "fixed", True, False
 
     def __call__(self, scores: Array, y: Array) -> Array:
         if jnp.ndim(scores) == jnp.ndim(y):

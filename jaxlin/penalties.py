@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.data import per_row
-from jaxlin._base.functions import is_users
-from jaxlin._base.pytree import Module, acts_as, as_part, is_traced, number, static
+from jaxlin._jax.functions import is_users
+from jaxlin._jax.module import Module, as_part, number, static
+from jaxlin._jax.tracing import is_traced
+from jaxlin.data.rows import per_row
 
 __all__ = [
     "NonSmooth",
@@ -33,6 +34,10 @@ class Penalty(Module):
 
     __array_ufunc__ = None
     formula, staged = ("__call__",), ("__call__", "prox", "face")
+    shortcuts = ("is_ridge",)
+
+    is_ridge: ClassVar[bool] = False
+    """Whether it is `sum(self.strength * w**2) / 2`."""
 
     def __call__(self, w: Array) -> Array:
         raise NotImplementedError
@@ -132,12 +137,13 @@ class l2(Penalty):
     """`strength / 2 * |w|**2`. The strength is one number, or one a feature."""
 
     strength: Any = number("finite and non-negative")
+    is_ridge = True
 
     def __call__(self, w: Array) -> Array:
         return (_per_feature(self.strength, w) * w * w).sum() / 2
 
     def __mul__(self, factor: Any) -> Penalty:
-        return l2(factor * self.strength) if acts_as(self, l2) else super().__mul__(factor)
+        return l2(factor * self.strength) if self.is_ridge else super().__mul__(factor)
 
 
 class l1(NonSmooth):

@@ -63,7 +63,7 @@ def jobs():
 
 def accelerators():
     """Arrays that lie on several of them, in any mix."""
-    jl._base.devices.platform = lambda: "gpu"
+    jl._jax.devices.platform = lambda: "gpu"
     (X, y), model, (a, b) = problem(2, 92), jl.logistic(l2=0.1), jax.devices()[:2]
     X, put = X.astype(np.float32), jax.device_put
     fit, sharded = jl.fit(model, put(X, b), y), jl.shard(X, y)

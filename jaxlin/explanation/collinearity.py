@@ -5,16 +5,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import inputs
-from jaxlin._base.arrays import typed_data
-from jaxlin._base.data import Data
-from jaxlin._base.devices import follows_data
-from jaxlin._base.float64 import x64
-from jaxlin._base.programs import program
-from jaxlin._base.table import Table, feature_names
-from jaxlin.design import Design
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.float64 import x64
+from jaxlin._jax.programs import program
+from jaxlin.data.dataset import Data
 from jaxlin.explanation.inference import MOST_COEFFICIENTS, pseudo_inverse
+from jaxlin.host import inputs
+from jaxlin.linalg.design import Design
 from jaxlin.models.pca import pca
+from jaxlin.reading.columns import feature_names
+from jaxlin.reading.dtypes import typed_data
+from jaxlin.tables import Table
 
 HIGH_INFLATION = 10
 

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.data import Data
-from jaxlin._base.programs import program
-from jaxlin.design import Linear
+from jaxlin import losses
+from jaxlin._jax.programs import program
+from jaxlin.data.dataset import Data
+from jaxlin.interfaces.component import prepared
+from jaxlin.linalg.design import Linear
 from jaxlin.models.linear import LinearModel
-from jaxlin.solvers.base import Options
-from jaxlin.solvers.linear_problem import total_loss
+from jaxlin.problems.linear_objective import total_loss
+from jaxlin.problems.solution import Options
 
 MOST_COEFFICIENTS = 5000
 
@@ -39,22 +41,24 @@ def sums(
     sandwich: bool,
     precisions: bool,
 ) -> Sums:
-    data = model.prepared(model.target.weighted(raw))
-    posed = model.plain_problem(data, params, Options())
+    data = prepared(model, model.target.weighted(raw))
+    posed = model.primal(data, params, Options())
     problem = posed.penalised(None, params)
     problem.mass, design = data.counts, posed.design
-    point = problem.evaluate(problem.start, problem.image(problem.start))
+    point = problem.evaluate(problem.start, problem.matvec(problem.start))
     pearson = jnp.zeros_like(point.value)
-    if getattr(model.loss, "dispersion", None) == "estimated":
+    if losses.declared(model.loss).dispersion == "estimated":
         # Slope and curvature are linear in y, and Fisher's information is where the slope is 0.
         def derivatives(y: float) -> tuple[Array, Array]:
             flat = data.replace(y=jnp.full_like(data.y, y))
             slope = jax.grad(lambda scores: total_loss(model.loss, scores, flat, data.counts))
             return jax.jvp(slope, (point.scores,), (jnp.ones_like(point.scores),))
 
-        (slope, bend), (next_slope, next_bend) = derivatives(1), derivatives(2)
-        rate = jnp.where(next_bend == bend, 0, (next_bend - bend) / (next_slope - slope))
-        expected = bend - slope * rate
+        (slope, curvature), (next_slope, next_curvature) = derivatives(1), derivatives(2)
+        rate = jnp.where(
+            next_curvature == curvature, 0, (next_curvature - curvature) / (next_slope - slope)
+        )
+        expected = curvature - slope * rate
         information = design.gram(expected)
         pearson = jnp.where(expected > 0, point.slopes**2 / expected, 0).sum()
     else:
@@ -67,7 +71,7 @@ def sums(
             lambda r: jax.vmap(design.gram, 1)(r[:, None] * slopes / divisor), slopes.T
         )
         spread = blocks.transpose(2, 0, 3, 1).reshape(information.shape)
-    penalty = posed.penalty(posed.start) + posed.rough(posed.start)
+    penalty = posed.penalty(posed.start) + posed.non_smooth_value(posed.start)
     objective = posed.misfit(point.scores) + penalty
     return Sums(
         objective,

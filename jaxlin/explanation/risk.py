@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._base.arrays import as_numbers, float_dtype, require_aligned
-from jaxlin._base.labels import to_labels
-from jaxlin._base.pytree import is_traced, namespace
-from jaxlin._base.table import Table
+from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.component import is_rebalanced
 from jaxlin.metrics._averages import chosen_class, positive_index
 from jaxlin.metrics._classes import with_scores
 from jaxlin.metrics._rows import Given, as_rows, ratio
-from jaxlin.result import Fit
+from jaxlin.reading.arrays import as_numbers, require_aligned
+from jaxlin.reading.dtypes import float_dtype
+from jaxlin.reading.labels import to_labels
+from jaxlin.tables import Table
 
 TOP_SCORE = 100
 BANDS = MappingProxyType({"pass": 30, "review": 70, "reject": TOP_SCORE})
@@ -35,7 +37,7 @@ def _of_class(probabilities: Any, classes: Any, positive: Any) -> Any:
 def _predicted(fit: Fit, X: Any, positive: Any, allow_rebalanced: bool) -> Any:
     if X is None:
         raise TypeError("X is missing: risk_scores(fit, X)")
-    if fit.fitted_model.is_rebalanced and not allow_rebalanced:
+    if is_rebalanced(fit.fitted_model) and not allow_rebalanced:
         raise ValueError(
             "the model was trained on another class ratio than the data's, so its outputs are "
             "not real probabilities: wrap it in calibrated, or pass allow_rebalanced=True for "

@@ -6,18 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import inputs, losses, penalties
-from jaxlin._base.arrays import cast, require_aligned, typed_data
-from jaxlin._base.data import Data
-from jaxlin._base.devices import follows_data
-from jaxlin._base.float64 import x64
-from jaxlin._base.pytree import acts_as
-from jaxlin._base.table import Table
+from jaxlin import losses, penalties
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.float64 import x64
+from jaxlin.data.dataset import Data
 from jaxlin.explanation.inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
 from jaxlin.explanation.units import Units
-from jaxlin.models.lda import LDA
+from jaxlin.host import inputs
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.transform import FeatureMap
 from jaxlin.models.linear import LinearModel
-from jaxlin.result import Fit
+from jaxlin.reading.arrays import require_aligned
+from jaxlin.reading.dtypes import cast, typed_data
+from jaxlin.tables import Table
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -61,7 +62,7 @@ class Summary:
 
     @property
     def odds_ratio(self) -> np.ndarray:
-        if not acts_as(getattr(self.fit.fitted_model.last, "loss", None), losses.cross_entropy):
+        if not losses.declared(self.fit.fitted_model.traits.loss).is_log_odds:
             raise AttributeError("only a logistic fit has odds ratios")
         with np.errstate(over="ignore"):
             return np.exp(self.coef)
@@ -117,17 +118,20 @@ class Summary:
 
 
 def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
-    if fit.fitted_model is not model and fit.fitted_model.is_rebalanced and not model.is_rebalanced:
+    if fit.fitted_model.traits.rebalances and not model.target.is_weighted:
         return "resampling makes the fit describe another population than the data's"
-    if any(isinstance(step, LDA) for step in getattr(fit.fitted_model, "steps", ())):
-        return "lda chose the features with the same labels"
+    if any(
+        isinstance(step, FeatureMap) and step.target.kind != "none"
+        for step in fit.fitted_model.parts
+    ):
+        return "a step, such as lda, chose the features with the same labels"
     if any(isinstance(term, penalties.NonSmooth) for term in penalties.terms(model.penalty)):
         return (
             "the penalty selected or bounded the coefficients, so their distribution is not normal"
         )
     if penalty != 0:
         return "the penalty biases the coefficients toward zero"
-    if model.target.balanced or model.target.class_weight is not None:
+    if model.target.is_weighted:
         return "class weights make the fit describe another population than the data's"
     if losses.has_pieces(model.loss):
         return "the loss has no curvature to estimate them from; bootstrap with vmap over weights"
@@ -159,7 +163,7 @@ def _infer(
     contrasts = _contrasts(model, result._units, np.asarray(found.centre), scores)
     inverse, determined, rank = pseudo_inverse(np.asarray(found.information), contrasts)
     rank, rows = rank * max(scores - 1, 1) // scores, result.statistics["rows"]
-    estimated = getattr(model.loss, "dispersion", None) == "estimated"
+    estimated = losses.declared(model.loss).dispersion == "estimated"
     if rows <= rank:
         result.refusal = f"{rank} coefficients leave no degrees of freedom in {rows:g} rows"
         return
@@ -172,7 +176,7 @@ def _infer(
     drift, extent = abs(bread @ found.gradient), np.append([1] * model.intercept, extent)
     extent = np.repeat(extent, len(bread) // len(extent))
     runaway = (drift * extent > 0.05) & (drift > abs(result.coef.ravel()) / 200)
-    determined &= ~runaway | acts_as(model.loss, losses.squared)
+    determined &= ~runaway | losses.declared(model.loss).is_squared
     stderr = np.where(determined & contrasts.any(1), np.sqrt(abs(variance)), np.nan)
     law, coef = (
         stats.t(rows - rank) if estimated and not sandwich else stats.norm(),
@@ -192,18 +196,16 @@ def _infer(
     )
     if estimated:
         result.statistics["dispersion"] = dispersion
-    declared = getattr(model.loss, "dispersion", None) is not None
+    declared = losses.declared(model.loss).dispersion is not None
     if (declared or not sandwich) and dispersion > 0:
         # As in statsmodels, a normal model's likelihood is at the maximum in its variance too.
-        scale = 2 * float(found.loss) / rows if acts_as(model.loss, losses.squared) else dispersion
+        scale = (
+            2 * float(found.loss) / rows if losses.declared(model.loss).is_squared else dispersion
+        )
         weights, y = np.asarray(data.counts), np.asarray(data.y, float)
         weights, y = weights[weights > 0], y[weights > 0]
         each: Any = scale / (weights if precisions and estimated else np.ones_like(weights))
-        constant = (
-            model.loss.normaliser(jax.numpy.asarray(y), each)
-            if isinstance(model.loss, losses.Loss)
-            else 0 * y
-        )
+        constant = losses.declared(model.loss).normaliser(jax.numpy.asarray(y), each)
         constant = np.sum(np.asarray(constant) * (1 if precisions and estimated else weights))
         result.statistics["aic"] = float(2 * (found.loss / scale + constant + rank))
 
@@ -232,7 +234,7 @@ def summary(
         original_units: undoes a pipeline's last scalers and projections, so that coefficients are
             for the columns that went into those.
     """
-    model = fit.fitted_model.last
+    model = fit.fitted_model.parts[-1]
     if not isinstance(model, LinearModel) or np.ndim(fit.objective):
         raise TypeError(f"summary explains one fit of one linear model, not {fit!r}")
     units = Units.of(fit, original_units)
@@ -248,7 +250,7 @@ def summary(
     require_aligned({"X": X, "y": y, "weights": weights, **(extras or {})})
     given = inputs.read(model, units.features(X), y, weights, extras)
     given.require_finite_features()
-    declared = getattr(model.loss, "dispersion", None) is not None
+    declared = losses.declared(model.loss).dispersion is not None
     sandwich, precisions = (
         errors == "sandwich" or not (errors or declared),
         weight_kind == "precisions",
@@ -263,7 +265,7 @@ def summary(
         about_mean = np.average(
             (y - model.intercept * np.average(y, weights=counts)) ** 2, weights=counts
         )
-        resampled = fit.fitted_model.is_rebalanced and fit.fitted_model is not model
+        resampled = fit.fitted_model.traits.rebalances
         if not resampled and not np.isclose(
             found.objective, fit.objective, rtol=1e-3, atol=1e-6 * about_mean
         ):
@@ -277,7 +279,7 @@ def summary(
         mean = mass @ columns / mass.sum()
         result = Summary(fit, units, ["intercept"] * model.intercept + units.names, coef, mean)
         result.statistics["rows"] = float((counts > 0).sum() if precisions else counts.sum())
-        if acts_as(model.loss, losses.squared) and about_mean > 0:
+        if losses.declared(model.loss).is_squared and about_mean > 0:
             result.statistics["r_squared"] = float(1 - 2 * found.loss / counts.sum() / about_mean)
         elif declared:
             result.statistics["deviance"] = 2 * float(found.loss)

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin._base.arrays import as_matrix, cast
-from jaxlin._base.float64 import x64
-from jaxlin._base.sparse import dense
-from jaxlin._base.table import feature_names
-from jaxlin.design import Linear
-from jaxlin.models.lda import LDA
-from jaxlin.models.pca import PCA
-from jaxlin.result import Fit
-from jaxlin.steps.pipeline import Pipeline
-from jaxlin.steps.samplers import Sampler
+from jaxlin._jax.float64 import x64
+from jaxlin.data.sparse import dense
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.component import Component
+from jaxlin.interfaces.transform import FeatureMap, names_after
+from jaxlin.linalg.design import Linear
+from jaxlin.reading.arrays import as_matrix
+from jaxlin.reading.columns import feature_names
+from jaxlin.reading.dtypes import cast
 from jaxlin.steps.scalers import Scaler
+from jaxlin.wrappers.pipeline import Pipeline
 
 
 def _after(fit: Fit, count: int, X: Any) -> Any:
@@ -32,6 +32,10 @@ def _after(fit: Fit, count: int, X: Any) -> Any:
     return dense(shorter.transform(X))
 
 
+def _can_be_undone(step: Component) -> bool:
+    return not isinstance(step, FeatureMap) or step.is_affine
+
+
 class Units(NamedTuple):
     fit: Fit
     kept: int
@@ -43,22 +47,18 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, original: bool) -> "Units":
-        steps, names = (
-            getattr(fit.fitted_model, "steps", ()),
-            feature_names(fit.feature_names, fit._row_shape[0]),
-        )
+        *steps, last = fit.fitted_model.parts
         params = fit.params[-1] if isinstance(fit.fitted_model, Pipeline) else fit.params
         kept, undoing = len(steps), None
-        while original and kept and isinstance(steps[kept - 1], Scaler | PCA | LDA | Sampler):
+        while original and kept and _can_be_undone(steps[kept - 1]):
             kept -= 1
         if original and any(isinstance(step, Scaler) for step in steps[:kept]):
             raise ValueError(
                 f"{steps[kept - 1]!r} follows a scaler, so there are no original units"
             )
-        for step in steps[:kept]:
-            names = step.names(names)
+        names = names_after(steps[:kept], feature_names(fit.feature_names, fit._row_shape[0]))
         if kept < len(steps):
-            if not vars(fit.fitted_model.last)["intercept"]:
+            if not vars(last)["intercept"]:
                 raise ValueError("original units need a model with an intercept")
             chain: Any = fit._predictor
             with x64():
@@ -80,4 +80,4 @@ class Units(NamedTuple):
 
     def features(self, X: Any) -> Any:
         """What the linear model itself sees."""
-        return _after(self.fit, len(getattr(self.fit.fitted_model, "steps", ())), X)
+        return _after(self.fit, len(self.fit.fitted_model.parts) - 1, X)

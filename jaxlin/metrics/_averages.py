@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._base.pytree import namespace
+from jaxlin._jax.tracing import namespace
 from jaxlin.metrics._classes import Classified
 from jaxlin.metrics._rows import ratio
 

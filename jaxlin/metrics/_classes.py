@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.arrays import as_numbers
-from jaxlin._base.float64 import computed_in
-from jaxlin._base.labels import fit_32_bits
-from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.tracing import is_traced, namespace
 from jaxlin.metrics._concrete_labels import INVALID, Labels, read_classes, settle_classes
 from jaxlin.metrics._rows import Given, Rows, as_real, whole_rows
+from jaxlin.reading.arrays import as_numbers
+from jaxlin.reading.labels import fit_32_bits
 
 
 class Classified(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin._base.arrays import as_array, is_missing
-from jaxlin._base.pytree import is_traced
+from jaxlin._jax.tracing import is_traced
 from jaxlin.metrics._rows import Given
+from jaxlin.reading.arrays import as_array, is_missing
 
 INVALID = int(np.iinfo(np.int32).min)
 """What an invalid fit predicts in place of an integer label."""

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.arrays import as_array, as_floats, as_numbers, require_aligned, require_finite
-from jaxlin._base.data import is_plausible, per_row
-from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.data.dataset import is_plausible
+from jaxlin.data.rows import per_row
+from jaxlin.reading.arrays import as_array, as_numbers, require_aligned, require_finite
+from jaxlin.reading.dtypes import as_floats
 
 MOST_COMPARED = 32
 """Up to this many classes, comparing each row with each class beats a scatter."""

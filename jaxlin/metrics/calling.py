@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 import jaxlin.metrics
-from jaxlin._base.functions import interface, is_users
-from jaxlin._base.pytree import Module, part, static
+from jaxlin._jax.functions import interface, is_users
+from jaxlin._jax.module import Module, part, static
 
 _LOSS_ENDINGS = ("_error", "_loss", "_deviance")
 _NEEDS_BY_ARGUMENT = {"y_score": "score", "pred_decision": "score", "y_proba": "probability"}

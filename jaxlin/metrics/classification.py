@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.pytree import is_traced
+from jaxlin._jax.tracing import is_traced
 from jaxlin.metrics._averages import averaged, chosen_class
 from jaxlin.metrics._classes import Classified, with_predictions, with_scores
 from jaxlin.metrics._rows import MOST_COMPARED, Given, as_real, ratio, whole_rows

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlin._base.data import per_row
+from jaxlin.data.rows import per_row
 from jaxlin.metrics._averages import averaged, chosen_class
 from jaxlin.metrics._classes import Classified, with_scores
 from jaxlin.metrics._rows import Given, Rows, ratio

@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._base.arrays import require_finite
-from jaxlin._base.pytree import is_traced, namespace
+from jaxlin._jax.tracing import is_traced, namespace
 from jaxlin.metrics._rows import Given, Rows, as_real, ratio, whole_rows
 from jaxlin.metrics.marking import metric
+from jaxlin.reading.arrays import require_finite
 
 
 def _measure(

@@ -1,1 +1,1 @@
-"""What is fitted. Each model says which problem it poses and which solver suits it."""
+"""The models. Each poses one problem."""

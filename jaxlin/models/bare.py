@@ -7,22 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.data import Data
-from jaxlin._base.functions import Bound, Function, interface, taken
-from jaxlin._base.pytree import PyTree, part
-from jaxlin._base.sparse import dense
-from jaxlin._base.target import Target
-from jaxlin.models.base import Model
-from jaxlin.solvers.base import Options
+from jaxlin._jax.functions import Bound, Function, interface, taken
+from jaxlin._jax.module import part
+from jaxlin._jax.tracing import PyTree
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import dense
+from jaxlin.data.target import Target
+from jaxlin.interfaces.component import Component, Traits
+from jaxlin.interfaces.model import Model
+from jaxlin.interfaces.transform import Sampler
+from jaxlin.problems.solution import Options
 
 
 class Bare(Model):
     function: Callable[..., Array] = part()
 
-    @property
-    def as_given(self) -> Any:
-        function = self.function
-        return function.function if isinstance(function, Function | Bound) else function
+    is_opaque = True
 
     def _method(self, name: str, lack: str) -> Callable[..., Any]:
         if name not in interface(self.function).methods:
@@ -34,18 +34,17 @@ class Bare(Model):
             else getattr(function, name)
         )
 
-    def takes(self, extra: str) -> bool:
-        return interface(self.function).takes(extra)
+    @property
+    def traits(self) -> Traits:
+        return Traits(takes=lambda extra: interface(self.function).takes(extra))
 
     def problem(self, data: Data, start: PyTree, options: Options) -> Any:
-        # Nothing is known of the function, so steps far from here could overflow on an idle row.
-        data = data if data.idle is None else data.replace(idle=None).cleaned()
-        return super().problem(data, start, options)
-
-    def plain_problem(self, data: Data, start: PyTree, options: Options) -> Any:
-        if data.idle is not None:
+        if data.idle is not None and options.for_derivatives:
             bearable = jnp.isfinite(lax.stop_gradient(self.objective(start, data)))
             data = data.replace(idle=data.idle & bearable).cleaned()
+        elif data.idle is not None:
+            # Nothing is known of the function, so far steps could overflow on an idle row.
+            data = data.replace(idle=None).cleaned()
         return super().problem(data, start, options)
 
     def zeros(self, data: Data) -> PyTree:
@@ -66,21 +65,32 @@ class Bare(Model):
             params, dense(X)
         )
 
-    def held_out_loss(self, predictor: Any, data: Data, mass: Array) -> Array:
+    def _held_out_loss(self, predictor: Any, data: Data, mass: Array) -> Array:
         if self.target.has_classes:
-            return super().held_out_loss(predictor, data, mass)
+            return super()._held_out_loss(predictor, data, mass)
         return self.objective(predictor.params, data.replace(weights=mass)) * mass.sum()
 
     def __repr__(self) -> str:
         return repr(self.function)
 
 
-def as_model(model: Any, default_target: str = "real") -> Model:
-    if isinstance(model, Model):
+def as_model(model: Any, default_target: str = "real") -> Any:
+    """A component as it is, and a function as a model."""
+    if isinstance(model, Sampler):
+        raise TypeError(f"{model!r} has nothing to fit: put it in a pipeline, or call resample")
+    if isinstance(model, Component):
         return model
     if not callable(model) or getattr(model, "__module__", "").startswith("jaxlin."):
         raise TypeError(
             f"model must be a model, such as logistic(), or a loss(params, X, y); got {model!r}"
         )
     target = Target.of(getattr(model, "target", default_target), getattr(model, "n_classes", None))
-    return Bare(target, model)
+    return Bare(model, target=target)
+
+
+def as_given(model: Component) -> Any:
+    """The inverse of `as_model`."""
+    if not isinstance(model, Bare):
+        return model
+    function = model.function
+    return function.function if isinstance(function, Function | Bound) else function

@@ -4,17 +4,17 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.blocks import MOST_KERNEL_ENTRIES, map_blocks
-from jaxlin._base.devices import on_accelerator
-from jaxlin._base.products import matmul
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import is_transforming, masked, static
-from jaxlin._base.resident import first_rows, measured, power_of_two
+from jaxlin._jax.devices import on_accelerator
+from jaxlin._jax.module import static
+from jaxlin._jax.programs import program
+from jaxlin._jax.resident import first_rows, measured, power_of_two
+from jaxlin._jax.tracing import masked
+from jaxlin.data.blocks import MOST_KERNEL_ENTRIES, map_blocks
+from jaxlin.data.products import matmul
+from jaxlin.interfaces.predictor import Predictor
 from jaxlin.kernels import Kernel
-from jaxlin.models.predictor import Predictor
 
 _TILE, _BLOCK_ROWS = 128, 1024
 
@@ -52,10 +52,10 @@ class Expansion(Predictor):
     ) -> Self:
         """From coefficients `beta` (slots, rows), the rows to keep, and each row's group.
 
-        Outside a transformation the shapes can follow the values, so only the support vectors are
+        For NumPy coefficients the shapes can follow the values, so only the support vectors are
         kept, in a power of two of tiles.
         """
-        xp: Any = jnp if is_transforming() else np
+        xp = beta.__array_namespace__()
         X, beta, kept, group = map(xp.asarray, (X, beta, kept, group))
         groups = len(machines)
         order = xp.argsort(xp.where(kept, group, groups), stable=True)

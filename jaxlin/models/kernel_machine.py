@@ -1,31 +1,33 @@
 """What the kernel machines share: the dual quadratic program, and support vectors."""
 
+import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.data import Data
-from jaxlin._base.devices import on_accelerator
-from jaxlin._base.precision import full_precision
-from jaxlin._base.products import matmul
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import PyTree, acts_as, is_transforming, masked
-from jaxlin._base.room import default_memory
-from jaxlin._base.sparse import is_sparse
+from jaxlin._jax.devices import on_accelerator
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import masked
+from jaxlin.batch.executor import Footprint
 from jaxlin.codes import Code
-from jaxlin.kernels import Kernel, laplacian, linear, precomputed, rbf
-from jaxlin.models import support
-from jaxlin.models.base import Model
+from jaxlin.data.dataset import Data
+from jaxlin.data.room import default_memory
+from jaxlin.data.sparse import is_sparse
+from jaxlin.interfaces.batchable import Batchable
+from jaxlin.interfaces.component import Layout, Traits
+from jaxlin.interfaces.model import Model
+from jaxlin.interfaces.predictor import Predictor
+from jaxlin.kernels import Kernel, precomputed
 from jaxlin.models.expansion import Expansion
-from jaxlin.models.predictor import Predictor
 from jaxlin.models.sparse_kernel import by_index
-from jaxlin.solvers.admm import block_entries, dual_solver
-from jaxlin.solvers.base import Options, Solution, Solver
-from jaxlin.solvers.dual_problem import DualProblem, Witness
-from jaxlin.solvers.executor import Footprint
-from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Witness
+from jaxlin.problems.kernel_matrix import Computed, Whole
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.admm import block_entries
 
 _ONE_MACHINE = Code(np.array([[-1], [1]], np.int8))
 _ROW = "row of the shared matrix"
@@ -42,6 +44,9 @@ class Dual(NamedTuple):
 
     alpha: Array
     b: Array
+
+
+_ROW_PARAMS = Dual(True, False)  # type: ignore[arg-type]
 
 
 class Terms(NamedTuple):
@@ -85,12 +90,23 @@ class _Scored(Predictor):
         return self.scores
 
 
-class KernelMachine(Model):
+class KernelMachine(Model, Batchable):
     kernel: Kernel
-    gram: tuple[Whole, Array] | None
+    gram: tuple[Whole, Array] | None = dataclasses.field(default=None, kw_only=True, repr=False)
     """The kernel matrix and shifts of all rows, while several machines are trained on them."""
 
     shares_matrix: ClassVar[bool] = True
+    strengths: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            many_targets=False,
+            kernel_matrix=isinstance(self.kernel, precomputed),
+            row_params=_ROW_PARAMS,
+            has_support=True,
+            strengths=self.strengths,
+        )
 
     def terms(self, data: Data) -> Terms:
         raise NotImplementedError
@@ -108,16 +124,8 @@ class KernelMachine(Model):
             kernel, data = by_index(kernel, data)
         return self.replace(kernel=kernel), data
 
-    @property
-    def takes_many_targets(self) -> bool:
-        return False
-
-    @property
-    def takes_kernel_matrix(self) -> bool:
-        return isinstance(self.kernel, precomputed)
-
-    def pads(self, data: Data) -> bool:
-        return not self.takes_kernel_matrix
+    def layout(self, X: Any, options: Options) -> Layout:
+        return Layout.AS_GIVEN if self.traits.kernel_matrix else Layout.PADDED
 
     def allowance(self, problem: DualProblem, witness: Witness) -> Any:
         """What is added to the intercept for the error that the tolerance leaves in the scores."""
@@ -150,17 +158,19 @@ class KernelMachine(Model):
         )
         excess = beta.sum() - (0 if terms.total is None else terms.total)
         stiffness = _STIFFNESS * masked(used, matrix.diagonal()).sum() / rows
-        value = jnp.vdot(beta, matrix.times(beta) / 2 - terms.target)
+        value = jnp.vdot(beta, matrix.matvec(beta) / 2 - terms.target)
         value += 0 if terms.epsilon is None else terms.epsilon * jnp.vdot(beta, jnp.sign(beta))
         return value + stiffness * ((outside**2).sum() + excess**2 / rows**0.5) / 2
 
-    def plain_problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
-        return self.replace(gram=None).problem(data, start, options)
-
     def problem(self, data: Data, start: Dual, options: Options) -> DualProblem:
-        terms = self.terms(data)
+        return self.dual(DualProblem, data, start, options)
+
+    def dual(
+        self, kind: type[DualProblem], data: Data, start: Dual, options: Options
+    ) -> DualProblem:
+        terms, gram = self.terms(data), None if options.for_derivatives else self.gram
         matrix: Whole | Computed
-        matrix, shift = self.gram or self._matrix(data, options.memory, terms.nugget)
+        matrix, shift = gram or self._matrix(data, options.memory, terms.nugget)
         if len(shift) > len(data):
             rows = data.extras[_ROW]
             matrix, shift = Whole(matrix.block(rows)), shift[rows]
@@ -171,7 +181,7 @@ class KernelMachine(Model):
             b += lax.stop_gradient(self.allowance(problem, witness))
             return Dual(beta * terms.sign + 0.0, b), witness.objective
 
-        problem = DualProblem(
+        problem = kind(
             matrix,
             terms.target,
             terms.low,
@@ -184,27 +194,11 @@ class KernelMachine(Model):
             terms.nugget,
             idle=data.idle,
             compliance=terms.compliance,
-            is_convex=any(acts_as(self.kernel, kind) for kind in (rbf, laplacian, linear)),
+            is_convex=self.kernel.is_positive_semidefinite,
         )
-        if acts_as(self.kernel, linear):
+        if self.kernel.is_linear:
             problem.rows = self._kernel.embed(data.X, data.centre())
         return problem
-
-    def details(self, problem: DualProblem, params: PyTree, witness: Witness) -> Any:
-        beta = witness.at.beta
-        norm = 2 * (witness.objective - problem.rough(beta) + jnp.vdot(problem.target, beta))
-        return support.svm_details(
-            witness, norm, None if problem.rows is None else matmul(beta, problem.rows)
-        )
-
-    def row_details(self) -> PyTree:
-        return support.BY_ROW
-
-    def reported(self, details: Any, data: Data) -> Any:
-        return details and support.with_support(details, data.X)
-
-    def default_solver(self, problem: DualProblem) -> Solver:
-        return dual_solver()
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Expansion:
         code = _ONE_MACHINE if self.target.has_classes else None
@@ -218,12 +212,9 @@ class KernelMachine(Model):
         beta = alpha * self.terms(self.target.encoded(self.target.indexed(data))).sign
         rows = jnp.arange(len(beta))
         product = (
-            matrix.times(beta) if options.differentiable else matrix.combine(rows, beta, None)[0]
+            matrix.matvec(beta) if options.differentiable else matrix.combine(rows, beta, None)[0]
         )
         return _Scored(product + (b + jnp.vdot(beta, shift)))
-
-    def row_leaves(self) -> Dual:
-        return Dual(True, False)  # type: ignore[arg-type]
 
     def footprint(self, rows: int, data: Data) -> Footprint:
         entries = 2 * rows * min(rows, 4096) + 3 * rows * data.X.shape[1]
@@ -246,8 +237,8 @@ class KernelMachine(Model):
         return self.replace(gram=_whole_matrix(self, data, options)), numbered
 
     def predictors(self, solution: Solution, data: Data, options: Options, code: Any) -> Expansion:
-        xp: Any = jnp if is_transforming() else np
         beta, b = solution.params
+        xp = beta.__array_namespace__()
         group, machines = xp.zeros(len(data), "int32"), np.arange(len(beta), dtype=np.int32)[None]
         if code is not None:
             index = xp.clip(xp.asarray(data.y).astype("int32"), 0, len(code.matrix) - 1)

@@ -5,15 +5,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import PyTree, number
-from jaxlin._base.robust import Bulk
-from jaxlin._base.target import Target
+from jaxlin._jax.module import number
+from jaxlin.data.dataset import Data
+from jaxlin.data.target import Target
 from jaxlin.kernels import Kernel, as_kernel
+from jaxlin.linalg.robust import Bulk
 from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
-from jaxlin.solvers.base import Solver
-from jaxlin.solvers.dual_problem import DualProblem, Witness
-from jaxlin.solvers.kernel_cg import kernel_cg
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Witness
 
 
 def ceiling(C: Any, data: Data) -> Array:
@@ -33,7 +32,7 @@ def _centred_target(data: Data) -> tuple[Array, Array, Array]:
 class KernelSVM(KernelMachine):
     C: Any = number("positive")
 
-    strength_fields = ("C",)
+    strengths = ("C",)
 
     def terms(self, data: Data) -> Terms:
         edge = ceiling(self.C, data)
@@ -49,7 +48,7 @@ class KernelSVR(KernelMachine):
     C: Any = number("finite and positive")
     epsilon: Any = number("finite and non-negative")
 
-    strength_fields = ("C", "epsilon")
+    strengths = ("C", "epsilon")
 
     def terms(self, data: Data) -> Terms:
         (target, mean, spread), edge = _centred_target(data), ceiling(self.C, data)
@@ -110,12 +109,6 @@ class KernelRidge(KernelMachine):
             target, -edge, edge, level=mean, unit=spread, nugget=nugget, compliance=compliance
         )
 
-    def default_solver(self, problem: DualProblem) -> Solver:
-        return kernel_cg()
-
-    def details(self, problem: DualProblem, params: PyTree, witness: Any) -> None:
-        return None
-
     def __repr__(self) -> str:
         return f"kernel_ridge({self.kernel!r}, l2={self.l2})"
 
@@ -133,7 +126,7 @@ def kernel_svm(
         kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
         C: the cost of slack; `inf` for a hard margin.
     """
-    return KernelSVM(Target.of("sign", n_classes, class_weight), as_kernel(kernel), None, C)
+    return KernelSVM(as_kernel(kernel), C, target=Target.of("sign", n_classes, class_weight))
 
 
 def kernel_svr(kernel: Any, C: Any = 1.0, epsilon: Any = 0.1) -> KernelSVR:
@@ -142,7 +135,7 @@ def kernel_svr(kernel: Any, C: Any = 1.0, epsilon: Any = 0.1) -> KernelSVR:
     Minimises `alpha @ K @ alpha / 2 - y @ alpha + epsilon * sum(abs(alpha))` for
     `abs(alpha) <= C * weights` and `sum(alpha) == 0`.
     """
-    return KernelSVR(Target("real"), as_kernel(kernel), None, C, epsilon)
+    return KernelSVR(as_kernel(kernel), C, epsilon, target=Target("real"))
 
 
 def one_class_svm(kernel: Any, nu: Any = 0.5) -> OneClassSVM:
@@ -151,7 +144,7 @@ def one_class_svm(kernel: Any, nu: Any = 0.5) -> OneClassSVM:
     Minimises `alpha @ K @ alpha / 2` for `0 <= alpha <= weights` and
     `sum(alpha) == nu * sum(weights)`. It predicts +1 inside the boundary and -1 outside.
     """
-    return OneClassSVM(Target("none"), as_kernel(kernel), None, nu)
+    return OneClassSVM(as_kernel(kernel), nu, target=Target("none"))
 
 
 def kernel_ridge(kernel: Any, l2: Any) -> KernelRidge:
@@ -160,4 +153,4 @@ def kernel_ridge(kernel: Any, l2: Any) -> KernelRidge:
     Minimises the dual, `alpha @ (K + diag(l2 * sum(weights) / weights)) @ alpha / 2 - y @ alpha`
     for `sum(alpha) == 0`. With a linear kernel it predicts as `ridge(l2)` does.
     """
-    return KernelRidge(Target("real"), as_kernel(kernel), None, l2)
+    return KernelRidge(as_kernel(kernel), l2, target=Target("real"))

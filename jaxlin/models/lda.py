@@ -1,35 +1,29 @@
 """Linear discriminant analysis."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks
-from jaxlin._base.data import Data
-from jaxlin._base.gram import group_means, scatter
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, in_any_fit, masked, number, static
-from jaxlin._base.room import Need
-from jaxlin._base.target import Target
-from jaxlin.design import Linear
+from jaxlin._jax.module import number, static
+from jaxlin._jax.tracing import PyTree, in_any_fit, masked, ratio
+from jaxlin.data.blocks import map_blocks
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.target import Target
+from jaxlin.interfaces.batchable import Batchable
+from jaxlin.interfaces.component import Traits
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Projection, Stacked, first_directions
+from jaxlin.linalg.cholesky import factorise
+from jaxlin.linalg.design import Linear
+from jaxlin.linalg.eigen import descending_eigh, inverse_root, oriented, whitening
+from jaxlin.linalg.gram import group_means, scatter
 from jaxlin.losses import cross_entropy
 from jaxlin.models import shrinking
-from jaxlin.models.base import Model
-from jaxlin.models.pca import covariance_needs, require_count
-from jaxlin.models.predictor import Projection, Stacked, first_directions
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.cholesky import factorise
-from jaxlin.solvers.eigen import (
-    EigenProblem,
-    descending_eigh,
-    eigen,
-    inverse_root,
-    oriented,
-    whitening,
-)
+from jaxlin.models.pca import Subspace, require_count
+from jaxlin.problems.eigen import EigenProblem
+from jaxlin.problems.solution import Options, Solution
 
 
 class LDADetails(NamedTuple):
@@ -149,6 +143,21 @@ class _Problem(EigenProblem):
         apart = matmul(self.between, v)
         return self._finished(matmul(v, descending_eigh(matmul(apart.T, apart))[1]))
 
+    def details(self, params: PyTree, witness: None) -> LDADetails:
+        total, gains = (
+            self.counts.sum(),
+            (matmul(self.between, self._scaled(params.w)) ** 2).sum(0),
+        )
+        return LDADetails(
+            self.means,
+            self.counts,
+            self.priors,
+            self.shrinkage,
+            ratio(gains, gains.sum()),
+            None if self.is_wide else total * self.covariance,
+            jnp.sqrt(total) * self.rows if self.is_wide else None,
+        )
+
     def closed_form(self) -> tuple[Linear, Array, Array, Array]:
         matrix = (1 - self.shrinkage) * self.inner + self.ridge * jnp.eye(
             len(self.inner), dtype=self.inner.dtype
@@ -169,8 +178,8 @@ class _Problem(EigenProblem):
         v = matmul(solved, axes[:, :count])
         pulled = matmul(self.between.T, matmul(self.between, v))
         error = ratio(abs(pulled - self.within(v) * values[None, :count]).max(), abs(pulled).max())
-        fragile = jnp.diagonal(factor.lower).min() ** 2 < 2e3 * self.eps
-        return self._finished(v), -values[:count].sum(), error, fragile
+        ill_conditioned = jnp.diagonal(factor.lower).min() ** 2 < 2e3 * self.eps
+        return self._finished(v), -values[:count].sum(), error, ill_conditioned
 
 
 class Discriminant(Projection):
@@ -189,7 +198,7 @@ class Discriminant(Projection):
         return scores if len(centres) > 2 else scores[:, 1] - scores[:, 0]
 
 
-class LDA(Model):
+class LDA(Subspace, Batchable):
     shrinkage: Any = number("between 0 and 1")
     priors: Any = number("finite and positive")
     ledoit_wolf: bool = static()
@@ -198,34 +207,24 @@ class LDA(Model):
     rows: Any = None
     """How many rows the data stands for, if it is a few that have their moments."""
 
-    def needs(self, classes: int, data: Data) -> Iterator[Need]:
-        yield from covariance_needs(self, data)
-        size = 6 * classes**2 * data.X.dtype.itemsize
-        yield Need(
-            f"lda on {classes:,} classes",
-            size,
+    def bind(self, outline: Outline) -> Self:
+        classes, way_out = (
+            len(outline.classes),
             "check that y holds labels, and merge the rare ones",
         )
-
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        most = min(len(classes) - 1, data.X.shape[1])
+        outline.require(f"lda on {classes:,} classes", 6 * classes**2, way_out)
+        most = min(classes - 1, outline.features)
         if (self.n_components or 0) > most:
             raise ValueError(
                 f"n_components is {self.n_components}, but this data has at most {most}"
             )
-        if self.priors is not None and jnp.shape(self.priors) != (len(classes),):
-            raise ValueError(f"priors needs one entry for each of the {len(classes)} classes")
-        return super().bind(classes, data)
+        if self.priors is not None and jnp.shape(self.priors) != (classes,):
+            raise ValueError(f"priors needs one entry for each of the {classes} classes")
+        return super().bind(outline)
 
     @property
-    def needs_only_moments(self) -> bool:
-        return not self.ledoit_wolf
-
-    def arranged(self, data: Data) -> tuple[Self, Data]:
-        return (self, data) if self.pads(data) else super().arranged(data)
-
-    def pads(self, data: Data) -> bool:
-        return len(data) >= data.X.shape[1]
+    def traits(self) -> Traits:
+        return Traits(moments_suffice=not self.ledoit_wolf)
 
     def width(self, features: int) -> int:
         return self.n_components or min(self.target.size - 1, features)
@@ -244,24 +243,6 @@ class LDA(Model):
 
     def problem(self, data: Data, start: Linear, options: Options) -> _Problem:
         return _Problem(self, data, start)
-
-    def default_solver(self, problem: _Problem) -> Solver:
-        return eigen()
-
-    def details(self, problem: _Problem, params: PyTree, witness: None) -> LDADetails:
-        total, gains = (
-            problem.counts.sum(),
-            (matmul(problem.between, problem._scaled(params.w)) ** 2).sum(0),
-        )
-        return LDADetails(
-            problem.means,
-            problem.counts,
-            problem.priors,
-            problem.shrinkage,
-            ratio(gains, gains.sum()),
-            None if problem.is_wide else total * problem.covariance,
-            jnp.sqrt(total) * problem.rows if problem.is_wide else None,
-        )
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
         means, priors = solution.details.means, solution.details.priors
@@ -305,10 +286,10 @@ def lda(
         raise ValueError(f"shrinkage must be a number or 'ledoit_wolf', got {shrinkage!r}")
     target = Target.of("logit", n_classes, class_weight)
     return LDA(
-        target,
         None if estimated else shrinkage,
         priors,
         estimated,
         require_count(n_components),
         spherical,
+        target=target,
     )

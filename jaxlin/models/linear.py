@@ -1,44 +1,33 @@
 """Linear models: a per-row loss of `X @ w + b`, plus a penalty on `w`."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
-from jaxlin._base.blocks import rows_at_once
-from jaxlin._base.data import Data
-from jaxlin._base.functions import holds_users, interface, is_users, taken
-from jaxlin._base.products import matmul
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import PyTree, acts_as, part, shown_value, static
-from jaxlin._base.resident import scalars
-from jaxlin._base.room import Need
-from jaxlin._base.sparse import is_sparse
-from jaxlin._base.target import Target
-from jaxlin.design import Design, Linear
-from jaxlin.models.base import Model
-from jaxlin.models.predictor import Predictor, Trials
-from jaxlin.models.training import solved, validated
-from jaxlin.solvers.base import Options, Solution, Solver
-from jaxlin.solvers.coordinate_descent import coordinate_descent
-from jaxlin.solvers.descent import Descent
-from jaxlin.solvers.direct import direct
-from jaxlin.solvers.dual_gradient import dual_gradient
-from jaxlin.solvers.executor import Footprint
-from jaxlin.solvers.gram_problem import GramProblem
-from jaxlin.solvers.interior_point import interior_point
-from jaxlin.solvers.kinks import Kinks
-from jaxlin.solvers.lbfgs import lbfgs
-from jaxlin.solvers.linear_problem import (
-    MOST_SPARSE_GRAM_COLUMNS,
-    LinearProblem,
-    hessian_is_cheap,
-    total_loss,
-)
-from jaxlin.solvers.newton import newton
+from jaxlin._jax.functions import holds_users, interface, is_users, taken
+from jaxlin._jax.module import part, shown_value, static
+from jaxlin._jax.tracing import PyTree
+from jaxlin.batch.executor import Footprint
+from jaxlin.data.blocks import rows_at_once
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.sparse import is_sparse
+from jaxlin.data.target import Target
+from jaxlin.interfaces.batchable import Batchable, Trials, with_strengths
+from jaxlin.interfaces.component import Layout, Traits, prepared
+from jaxlin.interfaces.model import Model, solved
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Predictor
+from jaxlin.interfaces.validity import validated
+from jaxlin.linalg.design import Design, Linear
+from jaxlin.problems.gram import GramProblem
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.linear_objective import MOST_SPARSE_GRAM_COLUMNS, hessian_is_cheap, total_loss
+from jaxlin.problems.non_smooth import NonSmoothSum
+from jaxlin.problems.solution import Options, Solution
 
 _PRESETS: dict[Any, str] = {
     (losses.squared, "real"): "least_squares",
@@ -46,20 +35,45 @@ _PRESETS: dict[Any, str] = {
 }
 _PROBE_ROWS = 16
 _MOST_GRAM_FEATURES = 2048
+_COUPLED_ROWS = (
+    "the loss of a row depends on other rows, which linear_model does not allow: "
+    "fit a bare function loss(params, X, y) instead"
+)
+_COUPLED_WEIGHTS = (
+    "the penalty's prox couples weights, and a NonSmooth penalty must be a sum of "
+    "one term for each weight: fit a bare function with an optax optimizer instead"
+)
+_WRONG_PROX = (
+    "the penalty's prox does not minimise penalty(v) + sum((v - w)**2 / step) / 2: "
+    "a subclass that changes __call__ must change prox and face too"
+)
 
 
-class LinearModel(Model):
+class LinearModel(Model, Batchable):
     loss: Callable[..., Array] = part()
     penalty: Callable[[Array], Array] | None = part(default=None)
     inverse_link: Callable[[Array], Array] | None = part(default=None)
     intercept: bool = static(default=True)
-    shares_rows, strength_fields = True, ("penalty",)
+
+    shares_rows = True
+    _problem_type: ClassVar[type[LinearProblem]] = LinearProblem
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            takes=lambda extra: interface(self.loss).takes(extra),
+            many_targets=not losses.has_pieces(self.loss),
+            loss=self.loss,
+            # A user's loss may have several minima, among which a warm start would choose.
+            strengths=() if is_users(self.loss) else ("penalty",),
+            moments_suffice=losses.declared(self.loss).is_squared and self.target.kind == "real",
+        )
 
     def zeros(self, data: Data) -> Linear:
         shape, dtype = self.target.score_shape(data.y), data.X.dtype
         return Linear(jnp.zeros((data.X.shape[1], *shape), dtype), jnp.zeros(shape, dtype))
 
-    def count_classes(self, params: Linear) -> int:
+    def _count_classes(self, params: Linear) -> int:
         return params.w.shape[1] if params.w.ndim > 1 else 2
 
     def decision_function(self, params: Linear, X: Array) -> Array:
@@ -76,17 +90,6 @@ class LinearModel(Model):
         one_sided = self.target.has_classes and linked.ndim == 1
         return jnp.stack([1 - linked, linked], axis=1) if one_sided else linked
 
-    def margin_loss(self, scores: Array, sign: int) -> Array:
-        data = Data(scores, jnp.full(len(scores), sign > 0, jnp.int32))
-        y = (
-            sign * jnp.ones_like(scores)
-            if self.target.kind == "real"
-            else self.target.encoded(data).y
-        )
-        if self.target.kind == "class":
-            scores = jnp.stack([-scores, scores], axis=1) / 2
-        return self.loss(scores, y)
-
     def _mass(self, data: Data) -> Array:
         return data.counts / data.counts.sum()
 
@@ -95,27 +98,11 @@ class LinearModel(Model):
         misfit = total_loss(self.loss, scores, data, self._mass(data))
         return misfit if self.penalty is None else misfit + self.penalty(params.w)
 
-    def held_out_loss(self, predictor: Predictor, data: Data, mass: Array) -> Array:
-        if self.target.has_classes:
-            return super().held_out_loss(predictor, data, mass)
-        return total_loss(self.loss, predictor(data.X), data, mass)
-
     def arranged(self, data: Data) -> tuple[Self, Data]:
         return self, data
 
-    def pads(self, data: Data) -> bool:
-        return True
-
-    def takes_centred(self, data: Data, options: Options) -> bool:
-        return self.intercept
-
-    @property
-    def needs_only_moments(self) -> bool:
-        return acts_as(self.loss, losses.squared) and self.target.kind == "real"
-
-    def strengths(self) -> PyTree:
-        # A user's loss may have several minima, among which a warm start would choose.
-        return {} if is_users(self.loss) else super().strengths()
+    def layout(self, X: Any, options: Options) -> Layout:
+        return Layout.CENTRED if self.intercept else Layout.PADDED
 
     def reusable(
         self, raw: Data, options: Options
@@ -123,7 +110,7 @@ class LinearModel(Model):
         """The problem, and `solve(model, start)` for this model under any penalty."""
         model, data = lax.stop_gradient((self, raw.replace(idle=None)))
         data, valid = validated(model.replace(penalty=None), data)
-        data = model.prepared(data)
+        data = prepared(model, data)
         problem = model.for_reuse(model.problem(data, model.zeros(data), options))
 
         def solve(live: LinearModel, start: Linear) -> Solution:
@@ -133,99 +120,72 @@ class LinearModel(Model):
         return problem, solve
 
     def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
-        if count == 1 or "penalty" not in self.strengths() or options.solver is not None:
+        if count == 1 or "penalty" not in self.traits.strengths or options.solver is not None:
             return super().trials(data, X, options, count)
         solve = self.reusable(data, options)[1]
 
         def run(strengths: PyTree, start: Linear) -> tuple[Solution, Predictor]:
-            solution = solve(self.with_strengths(strengths), start)
+            solution = solve(with_strengths(self, strengths), start)
             return solution, self.predictor(solution, data, options)
 
         return Trials(run, self.zeros(data), data.X if X is None else X)
 
-    def check(self, data: Data, options: Options) -> None:
-        if is_users(self.loss) and scalars(_couples_rows(self, data)):
-            raise ValueError(
-                "the loss of a row depends on other rows, which linear_model does not allow: "
-                "fit a bare function loss(params, X, y) instead"
-            )
+    def faults(self, data: Data) -> dict[str, Array]:
+        found, non_smooth = {}, NonSmoothSum.of(penalties.terms(self.penalty))
+        if is_users(self.loss):
+            found[_COUPLED_ROWS] = _couples_rows(self, data)
+        if non_smooth and holds_users(non_smooth):
+            separable, consistent = non_smooth.probed(self.zeros(data).w)
+            found |= {_COUPLED_WEIGHTS: ~separable, _WRONG_PROX: separable & ~consistent}
+        return found
 
-        kinks = Kinks.of(penalties.terms(self.penalty))
-        shape = data.X.shape[1], *self.target.score_shape(data.y)
-        if holds_users(kinks):
-            separable, consistent = scalars(_probed(kinks, np.zeros(shape, data.X.dtype)))
-            if not separable:
-                raise ValueError(
-                    "the penalty's prox couples weights, and a NonSmooth penalty must be a sum of "
-                    "one term for each weight: fit a bare function with an optax optimizer instead"
-                )
-            if not consistent:
-                raise ValueError(
-                    "the penalty's prox does not minimise penalty(v) + sum((v - w)**2 / step) / 2: "
-                    "a subclass that changes __call__ must change prox and face too"
-                )
+    def bind(self, outline: Outline) -> Self:
+        self.require_room(outline)
+        return super().bind(outline)
 
-    def takes(self, extra: str) -> bool:
-        return interface(self.loss).takes(extra)
-
-    @property
-    def takes_many_targets(self) -> bool:
-        return not losses.has_pieces(self.loss)
-
-    def needs(self, classes: int, data: Data) -> Iterator[Need]:
-        if self.target.kind in ("class", "logit") and classes > 2:
-            yield Need(
-                f"scores for {len(data):,} rows and {classes:,} classes",
-                classes * (8 * len(data) + 16 * data.X.shape[1]) * data.X.dtype.itemsize,
+    def require_room(self, outline: Outline) -> None:
+        if self.target.kind in ("class", "logit") and (classes := len(outline.classes)) > 2:
+            outline.require(
+                f"scores for {outline.rows:,} rows and {classes:,} classes",
+                classes * (8 * outline.rows + 16 * outline.features),
                 "check that y holds labels, and merge the rare ones",
             )
 
-    def in_domain(self, data: Data) -> tuple[Any, str]:
-        if isinstance(self.loss, losses.Loss):
-            return self.loss.in_domain(data.y, **data.extras), self.loss.domain
-        return True, ""
-
-    def plain_problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
-        return self._posed(Design.of(data, self.intercept), data, start, options)
-
-    def _posed(self, design: Design, data: Data, start: Linear, options: Options) -> LinearProblem:
-        mass, classifier = self._mass(data), self.target.has_classes
-        return LinearProblem(
-            design, data, mass, self.loss, self.penalty, start, classifier, options.memory
+    def primal(
+        self, data: Data, start: Linear, options: Options, design: Design | None = None
+    ) -> LinearProblem:
+        """The problem over the weights, with no shortcut."""
+        design, mass = design or Design.of(data, self.intercept), self._mass(data)
+        return self._problem_type(
+            design,
+            data,
+            mass,
+            self.loss,
+            self.penalty,
+            start,
+            self.target.has_classes,
+            options.memory,
         )
 
     def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
         """In fewer features or rows, where that leaves the solution as it is."""
-        problem, (n, d) = (
-            self._posed(Design.of(data, self.intercept), data, start, options),
-            data.X.shape,
-        )
-        if isinstance(options.solver, Descent):
+        problem, (n, d) = self.primal(data, start, options), data.X.shape
+        if options.is_descent or options.for_derivatives:
             return problem
         factorises = problem.is_least_squares or problem.piecewise
         factorises |= hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
         if d > n and problem.is_uniform and factorises and not problem.design.is_sparse:
-            return self._posed(
-                problem.design.in_row_space().about_mean(data.counts), data, start, options
+            return self.primal(
+                data, start, options, problem.design.in_row_space().about_mean(data.counts)
             )
-        return self.for_reuse(problem) if problem.kinks else problem
+        return self.for_reuse(problem) if problem.non_smooth else problem
 
     def for_reuse(self, problem: LinearProblem) -> LinearProblem:
         """The problem in the form that suits many steps or many penalties."""
         rows, columns = problem.design.shape
-        simple = acts_as(self.loss, losses.squared) and problem.start.ndim == 1
+        simple = losses.declared(self.loss).is_squared and problem.start.ndim == 1
         small = problem.gram_fits and columns <= min(rows + 1, _MOST_GRAM_FEATURES)
         return GramProblem(problem) if simple and small and not problem.is_quadratic else problem
-
-    def default_solver(self, problem: LinearProblem) -> Solver:
-        if problem.piecewise:
-            return interior_point() if problem.gram_fits else dual_gradient()
-        if problem.kinks:
-            return coordinate_descent()
-        if direct().refusal(problem) is None:
-            return direct()
-        cheap = problem.is_quadratic or problem.hessian_is_cheap
-        return newton() if cheap else lbfgs()
 
     def footprint(self, rows: int, data: Data) -> Footprint:
         d = data.X.shape[1] + 1
@@ -256,7 +216,6 @@ class LinearModel(Model):
         return f"linear_model({self.loss!r}{shown}{'' if self.intercept else ', intercept=False'})"
 
 
-@program
 def _couples_rows(model: LinearModel, data: Data) -> Array:
     """Whether changing half of some rows changes the losses of the other half."""
     some = data.take(jnp.linspace(0, len(data) - 1, _PROBE_ROWS).astype(jnp.int32))
@@ -270,11 +229,6 @@ def _couples_rows(model: LinearModel, data: Data) -> Array:
     before = model.loss(scores, some.y, **taken(model.loss, some.extras))[::2]
     after = model.loss(scores[rows], changed.y, **taken(model.loss, changed.extras))[::2]
     return (jnp.abs(after - before) > 1e-4 * (1 + jnp.abs(before))).any()
-
-
-@program
-def _probed(kinks: Any, like: Any) -> tuple[Array, Array]:
-    return kinks.probed(like)
 
 
 def linear_model(
@@ -300,8 +254,10 @@ def linear_model(
         n_classes: the number of classes, for traced labels or when a class may be absent.
         class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
     """
-    kind = target or (loss.target if isinstance(loss, losses.Loss) else "real")
-    return LinearModel(Target.of(kind, n_classes, class_weight), loss, penalty, link, intercept)
+    kind = target or losses.declared(loss).target
+    return LinearModel(
+        loss, penalty, link, intercept, target=Target.of(kind, n_classes, class_weight)
+    )
 
 
 def _penalty(l1: Any, l2: Any) -> penalties.Penalty | None:
@@ -341,4 +297,4 @@ def logistic(
     There is no penalty unless `l1` or `l2` is given. scikit-learn's `C` is `1 / (n * l2)`.
     """
     target = Target.of("logit", n_classes, class_weight)
-    return LinearModel(target, losses.cross_entropy(), _penalty(l1, l2), intercept=intercept)
+    return LinearModel(losses.cross_entropy(), _penalty(l1, l2), None, intercept, target=target)

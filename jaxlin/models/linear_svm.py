@@ -6,29 +6,65 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import kernels, losses, penalties
-from jaxlin._base.data import Data
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, in_any_fit, masked, number
-from jaxlin._base.sparse import is_sparse
-from jaxlin._base.target import Target
-from jaxlin.design import Design, Linear
-from jaxlin.models import support
+from jaxlin._jax.module import number
+from jaxlin._jax.tracing import in_any_fit, masked
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.sparse import is_sparse
+from jaxlin.data.target import Target
+from jaxlin.interfaces.component import Layout, Traits
+from jaxlin.linalg.design import Design, Linear
 from jaxlin.models.kernel_machine import scalar
 from jaxlin.models.kernel_svm import KernelSVM
 from jaxlin.models.linear import LinearModel
-from jaxlin.solvers.admm import dual_solver
-from jaxlin.solvers.base import Options, Solution, Solver, Status
-from jaxlin.solvers.dual_problem import DualProblem, Witness
-from jaxlin.solvers.dual_variables import Variables
+from jaxlin.problems.base import Problem
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Variables, Witness
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.problems.support import SVMDetails, svm_details
 from jaxlin.solvers.working_sets import WorkingSets
 
 _MOST_ROWS_TO_ROTATE = 1024
 
 
+class _Margins(Problem):
+    is_hard: Any = False
+
+    def concluded(self, solution: Solution) -> Solution:
+        solution = super().concluded(solution)
+        if solution.details is None:
+            return solution
+        crossed = self.is_hard & (solution.details.slacks.max() > 0.01)
+        crossed &= solution.status != Status.MAX_STEPS
+        return solution._replace(status=jnp.where(crossed, Status.INSEPARABLE, solution.status))
+
+
+class _Primal(_Margins, LinearProblem):
+    def details(self, params: Linear, witness: Any) -> SVMDetails | None:
+        if witness is None:
+            return None
+        (active,), (shortfall,), y = witness.active, witness.shortfall, self.data.y
+        norm, edge, alpha = jnp.vdot(params.w, params.w), self.mass * y, self.mass * active
+        at = Variables(alpha * y, shortfall * y, jnp.minimum(edge, 0), jnp.maximum(edge, 0))
+        return svm_details(
+            Witness(at, jnp.zeros_like(norm), norm / 2 - alpha.sum()), norm, params.w
+        )
+
+
+class _Dual(_Margins, DualProblem):
+    def details(self, params: Linear, witness: Witness) -> SVMDetails:
+        return svm_details(witness, jnp.vdot(params.w, params.w), params.w)
+
+
 class LinearSVM(LinearModel):
     C: Any = number("positive", default=1.0)
 
-    strength_fields = ("C",)
+    _problem_type = _Primal
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(has_support=True, strengths=("C",))
 
     def _mass(self, data: Data) -> Array:
         """A hard margin is a soft one whose `C` no multiplier reaches."""
@@ -55,67 +91,31 @@ class LinearSVM(LinearModel):
         asked = isinstance(options.solver, WorkingSets)
         return self.intercept and not is_sparse(data.X) and (chosen or asked)
 
-    def takes_centred(self, data: Data, options: Options) -> bool:
-        n, d = data.X.shape
-        return self.intercept and options.solver is None and n > d and 64 * d * d < options.memory
+    def layout(self, X: Any, options: Options) -> Layout:
+        n, d = X.shape
+        is_primal = options.solver is None and n > d and 64 * d * d < options.memory
+        return super().layout(X, options) if is_primal else Layout.PADDED
 
     def _dual(self, data: Data, options: Options) -> DualProblem:
         data = data.cleaned()
-        machine = KernelSVM(self.target, kernels.linear(), None, self.C)
-        problem, centre = machine.problem(data, machine.zeros(data), options), data.centre()
+        machine = KernelSVM(kernels.linear(), self.C, target=self.target)
+        problem, centre = machine.dual(_Dual, data, machine.zeros(data), options), data.centre()
 
         def report(witness: Witness) -> tuple[Linear, Array]:
             w = matmul(witness.at.beta, data.X - centre[None])
-            details = support.svm_details(witness, jnp.vdot(w, w), w)
+            details = svm_details(witness, jnp.vdot(w, w), w)
             return Linear(w, witness.intercept - jnp.vdot(centre, w)), details.primal_objective
 
         problem.report = report
         return problem
 
     def problem(self, data: Data, start: Linear, options: Options) -> Any:
-        return (
-            self._dual(data, options)
-            if self._is_dual(data, options)
-            else super().problem(data, start, options)
+        is_dual = self._is_dual(data, options)
+        problem: Any = (
+            self._dual(data, options) if is_dual else super().problem(data, start, options)
         )
-
-    def plain_problem(self, data: Data, start: Linear, options: Options) -> Any:
-        return (
-            self._dual(data, options)
-            if self._is_dual(data, options)
-            else super().plain_problem(data, start, options)
-        )
-
-    def default_solver(self, problem: Any) -> Solver:
-        is_dual = isinstance(problem, DualProblem)
-        return dual_solver() if is_dual else super().default_solver(problem)
-
-    def details(self, problem: Any, params: Linear, witness: Any) -> support.SVMDetails | None:
-        if witness is None:
-            return None
-        norm = jnp.vdot(params.w, params.w)
-        if not isinstance(witness, Witness):
-            (active,), (shortfall,), y = witness.active, witness.shortfall, problem.data.y
-            edge, alpha = problem.mass * y, problem.mass * active
-            at = Variables(alpha * y, shortfall * y, jnp.minimum(edge, 0), jnp.maximum(edge, 0))
-            witness = Witness(at, jnp.zeros_like(norm), norm / 2 - alpha.sum())
-        return support.svm_details(witness, norm, params.w)
-
-    def judged(self, solution: Solution) -> Solution:
-        if solution.details is None:
-            return solution
-        crossed = (
-            jnp.isinf(self.C)
-            & (solution.details.slacks.max() > 0.01)
-            & (solution.status != Status.MAX_STEPS)
-        )
-        return solution._replace(status=jnp.where(crossed, Status.INSEPARABLE, solution.status))
-
-    def row_details(self) -> PyTree:
-        return support.BY_ROW
-
-    def reported(self, details: Any, data: Data) -> Any:
-        return details and support.with_support(details, data.X)
+        problem.is_hard = jnp.isinf(self.C)
+        return problem
 
     def __repr__(self) -> str:
         return f"linear_svm(C={self.C}{'' if self.intercept else ', intercept=False'})"
@@ -129,4 +129,4 @@ def linear_svm(
     `C = inf` is the hard margin.
     """
     target = Target.of("sign", n_classes, class_weight)
-    return LinearSVM(target, losses.hinge(), penalties.l2(1.0), intercept=intercept, C=C)
+    return LinearSVM(losses.hinge(), penalties.l2(1.0), intercept=intercept, C=C, target=target)

@@ -1,26 +1,29 @@
 """Features whose inner products approximate a kernel (Williams and Seeger 2001)."""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks
-from jaxlin._base.data import Data, take_rows
-from jaxlin._base.products import matmul
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import static
-from jaxlin._base.room import Need
-from jaxlin._base.shuffling import shuffled_rows
-from jaxlin._base.target import Target
+from jaxlin._jax.module import static
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import PyTree, ratio
+from jaxlin.data.blocks import map_blocks
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.rows import take_rows
+from jaxlin.data.shuffling import shuffled_rows
+from jaxlin.data.target import Target
+from jaxlin.interfaces.model import Model, train
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Projection
+from jaxlin.interfaces.trainable import Driver
+from jaxlin.interfaces.transform import FeatureMap
 from jaxlin.kernels import Kernel, as_kernel, precomputed
-from jaxlin.models.base import Model
+from jaxlin.linalg.eigen import oriented, whitening
 from jaxlin.models.pca import require_count
-from jaxlin.models.predictor import Projection
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.eigen import EigenProblem, eigen, oriented, whitening
+from jaxlin.problems.eigen import EigenProblem
+from jaxlin.problems.solution import Options, Solution
 
 _BLOCK_ENTRIES = 2**21
 
@@ -67,17 +70,17 @@ class _Problem(EigenProblem):
         return self.landmarks, features.missed(self.data), error, jnp.array(False)
 
 
-class Nystroem(Model):
+class Nystroem(Model, FeatureMap):
     kernel: Kernel
     count: int = static()
 
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        return self.replace(count=min(self.count, len(data)))
+    target = Target("none")
 
-    def needs(self, classes: int, data: Data) -> Iterator[Need]:
-        count = min(self.count, len(data))
-        what = f"{count:,} Nystroem features of {len(data):,} rows, with their working copies,"
-        yield Need(what, count * (3 * len(data) + 6 * count) * data.X.dtype.itemsize, "use fewer")
+    def bind(self, outline: Outline) -> Self:
+        count = min(self.count, outline.rows)
+        what = f"{count:,} Nystroem features of {outline.rows:,} rows, with their working copies,"
+        outline.require(what, count * (3 * outline.rows + 6 * count), "use fewer")
+        return self.replace(count=count)
 
     def adapted(self, data: Data) -> Self:
         return self.replace(kernel=self.kernel.adapted(data))
@@ -95,28 +98,33 @@ class Nystroem(Model):
         rows = shuffled_rows(data.counts > 0, key)[: self.count]
         return take_rows(data.X, rows)
 
-    def first_params(self, data: Data, options: Options) -> Array:
-        return self.zeros(data, options.key)
+    def train(
+        self, data: Data, options: Options, start: PyTree, state: PyTree, driver: Driver
+    ) -> Solution:
+        return _train(self, data, options, start, state)
 
     def objective(self, params: Array, data: Data) -> Array:
         return Landmarks.of(self.kernel, params).missed(data)
 
     def problem(self, data: Data, start: Array, options: Options) -> _Problem:
+        if options.for_derivatives:
+            # Landmarks that are rows of the data move with those rows.
+            sampled = self.zeros(data, options.key)
+            start = jnp.where((sampled == start).all(), sampled, start)
         return _Problem(self, data, start)
-
-    def plain_problem(self, data: Data, start: Array, options: Options) -> _Problem:
-        """Landmarks that are rows of the data move with those rows."""
-        sampled = self.first_params(data, options)
-        return _Problem(self, data, jnp.where((sampled == start).all(), sampled, start))
-
-    def default_solver(self, problem: _Problem) -> Solver:
-        return eigen()
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
         return _features(self.kernel, solution.params)
 
     def __repr__(self) -> str:
         return f"nystroem({self.kernel!r}, {self.count})"
+
+
+@program
+def _train(model: Nystroem, data: Data, options: Options, start: PyTree, state: PyTree) -> Solution:
+    if start is None:
+        start = model.zeros(lax.stop_gradient(data.replace(idle=None)).cleaned(), options.key)
+    return train.body(model, data, options, start, state)
 
 
 @program
@@ -132,4 +140,4 @@ def nystroem(kernel: Any, n: int = 100) -> Nystroem:
     """
     if isinstance(kernel, precomputed):
         raise TypeError("nystroem needs a kernel that it can evaluate, not a precomputed one")
-    return Nystroem(Target("none"), as_kernel(kernel), require_count(n) or 100)
+    return Nystroem(as_kernel(kernel), require_count(n) or 100)

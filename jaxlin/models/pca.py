@@ -1,30 +1,26 @@
 """Principal component analysis."""
 
 import numbers
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxlin._base.data import Data
-from jaxlin._base.gram import group_means, scatter
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, static
-from jaxlin._base.room import Need
-from jaxlin._base.target import Target
-from jaxlin.design import Linear
-from jaxlin.models.base import Model
-from jaxlin.models.predictor import Projection, first_directions
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.eigen import (
-    EigenProblem,
-    descending_eigh,
-    eigen,
-    oriented,
-    principal_axes,
-)
+from jaxlin._jax.module import static
+from jaxlin._jax.tracing import ratio
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.target import Target
+from jaxlin.interfaces.component import Layout, Traits
+from jaxlin.interfaces.model import Model
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Projection, first_directions
+from jaxlin.interfaces.transform import FeatureMap
+from jaxlin.linalg.design import Linear
+from jaxlin.linalg.eigen import descending_eigh, oriented, principal_axes
+from jaxlin.linalg.gram import group_means, scatter
+from jaxlin.problems.eigen import EigenProblem
+from jaxlin.problems.solution import Options, Solution
 
 
 class PCADetails(NamedTuple):
@@ -60,6 +56,10 @@ class _Problem(EigenProblem):
         gram += jnp.diag((jnp.diagonal(gram) == 0).astype(w.dtype))
         return -jnp.trace(jnp.linalg.solve(gram, matmul(w.T, self.spread(w))))
 
+    def details(self, params: Linear, witness: None) -> PCADetails:
+        variance = (params.w * self.spread(params.w)).sum(0)
+        return PCADetails(self.mean, variance, ratio(variance, self.total))
+
     def _finished(self, w: Array) -> Linear:
         w = oriented(w)
         return Linear(w, -matmul(self.mean, w))
@@ -91,29 +91,37 @@ class _Problem(EigenProblem):
         return self._finished(w), -values.sum(), error, values[-1] < 1e4 * eps * values[0]
 
 
-class PCA(Model):
+class Subspace(Model, FeatureMap):
+    """Finds directions from the rows' moments."""
+
+    is_affine = True
+
+    def layout(self, X: Any, options: Options) -> Layout:
+        return Layout.PADDED if X.shape[0] >= X.shape[1] else Layout.AS_GIVEN
+
+    def arranged(self, data: Data) -> tuple[Self, Data]:
+        return (self, data) if len(data) >= data.X.shape[1] else super().arranged(data)
+
+    def bind(self, outline: Outline) -> Self:
+        size = min(outline.X.shape)
+        outline.require(
+            f"the {size:,} x {size:,} matrices of {self!r}", 6 * size**2, "keep fewer columns"
+        )
+        return super().bind(outline)
+
+
+class PCA(Subspace):
     n_components: int | None = static(default=None)
     count: int = static(default=0)
     """`n_components`, or as many as the data has."""
 
-    @property
-    def needs_only_moments(self) -> bool:
-        return True
+    target, traits = Target("none"), Traits(moments_suffice=True)
 
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        most = min(data.X.shape)
+    def bind(self, outline: Outline) -> Self:
+        most = min(outline.X.shape)
         if (self.n_components or 0) > most:
             raise ValueError(f"{self.n_components} components are more than the {most} that X has")
-        return self.replace(count=self.n_components or most)
-
-    def needs(self, classes: int, data: Data) -> Iterator[Need]:
-        return covariance_needs(self, data)
-
-    def arranged(self, data: Data) -> tuple[Self, Data]:
-        return (self, data) if self.pads(data) else super().arranged(data)
-
-    def pads(self, data: Data) -> bool:
-        return len(data) >= data.X.shape[1]
+        return super().bind(outline).replace(count=self.n_components or most)
 
     def width(self, features: int) -> int:
         return self.count
@@ -130,24 +138,11 @@ class PCA(Model):
     def problem(self, data: Data, start: Linear, options: Options) -> _Problem:
         return _Problem(data, start)
 
-    def default_solver(self, problem: _Problem) -> Solver:
-        return eigen()
-
-    def details(self, problem: _Problem, params: PyTree, witness: None) -> PCADetails:
-        variance = (params.w * problem.spread(params.w)).sum(0)
-        return PCADetails(problem.mean, variance, ratio(variance, problem.total))
-
     def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
         return Projection(solution.details.mean, solution.params.w)
 
     def __repr__(self) -> str:
         return f"pca({self.n_components})"
-
-
-def covariance_needs(model: Model, data: Data) -> Iterator[Need]:
-    size = min(data.X.shape)
-    what = f"the {size:,} x {size:,} matrices of {model!r}"
-    yield Need(what, 6 * size**2 * data.X.dtype.itemsize, "keep fewer columns")
 
 
 def require_count(n_components: int | None) -> int | None:
@@ -166,4 +161,4 @@ def pca(n: int | None = None) -> PCA:
     The loss is minus the variance within the span of `w`, and `transform` gives `X @ w + b`, which
     has mean 0. Features count in their own units, so standardise them if those are unrelated.
     """
-    return PCA(Target("none"), require_count(n))
+    return PCA(require_count(n))

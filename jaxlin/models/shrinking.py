@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.products import matmul
-from jaxlin.solvers.cholesky import factorise
+from jaxlin.data.products import matmul
+from jaxlin.linalg.cholesky import factorise
 
 AMPLE_ROWS = 10
 """With this many rows a feature, noise in the matrix costs at most a tenth of the separation."""

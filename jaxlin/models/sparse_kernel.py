@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.blocks import map_blocks, rows_at_once
-from jaxlin._base.data import Data
-from jaxlin._base.programs import program
-from jaxlin._base.sparse import Sparse
+from jaxlin._jax.programs import program
+from jaxlin.data.blocks import map_blocks, rows_at_once
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import Sparse
 from jaxlin.kernels import Kernel
 
 _ROWS_AT_ONCE = 32

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlin.result import Fit
+from jaxlin.host.result import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

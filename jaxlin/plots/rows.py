@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._base.arrays import as_matrix, require_finite
-from jaxlin._base.table import feature_names
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.component import is_rebalanced
+from jaxlin.interfaces.trainable import Composite
 from jaxlin.metrics._classes import with_scores
 from jaxlin.metrics._rows import Given
-from jaxlin.models.wrapper import Composite
 from jaxlin.plots._canvas import Axes, axes, colours, legend, literal, require_single
-from jaxlin.result import Fit
+from jaxlin.reading.arrays import as_matrix, require_finite
+from jaxlin.reading.columns import feature_names
 
 
 def _classes(fit: Fit) -> list[Any]:
@@ -97,7 +98,7 @@ def decision_regions(
     tests = X[:0] if X_test is None else _two_features(fit, X_test)[0]
     test_index = None if y_test is None else _class_index(y_test, len(tests), classes)
     vectors = getattr(fit.details, "support", None)
-    if vectors is not None and fit.fitted_model.is_rebalanced:
+    if vectors is not None and is_rebalanced(fit.fitted_model):
         vectors = vectors[vectors < len(X)]  # The others are SMOTE's own rows.
     if support and vectors is not None and (vectors >= len(X)).any():
         raise ValueError(
@@ -134,7 +135,7 @@ def decision_regions(
 
 def _scores_are_margins(fit: Fit) -> bool:
     """Calibration keeps an SVM's details, but turns its scores into log odds."""
-    return hasattr(fit.details, "margin") and not isinstance(fit.fitted_model.last, Composite)
+    return hasattr(fit.details, "margin") and not isinstance(fit.fitted_model.parts[-1], Composite)
 
 
 def lda_projection(fit: Fit, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxlin._base.table import feature_names
-from jaxlin.paths import Path
+from jaxlin.host.result import Fit
 from jaxlin.plots._canvas import GUIDE, Axes, axes, colours, legend, literal, require_single
-from jaxlin.result import Fit
+from jaxlin.reading.columns import feature_names
+from jaxlin.selection.paths import Path
 
 _MOST_NAMED = 10
 

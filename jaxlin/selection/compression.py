@@ -1,28 +1,28 @@
 """A least-squares search on a few rows a fold, which have that fold's means and covariances."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from jaxlin._base.data import Data
-from jaxlin._base.float64 import computed_in
-from jaxlin._base.padding import aligned, padded
-from jaxlin._base.pytree import is_transforming
-from jaxlin.inputs import Inputs
+from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.tracing import is_transforming
+from jaxlin.batch.folds import Folds
+from jaxlin.data.dataset import Data
+from jaxlin.data.sizes import aligned, padded
+from jaxlin.host.inputs import Inputs
+from jaxlin.host.moments import Moments
+from jaxlin.host.threads import in_threads
 from jaxlin.metrics.calling import Measure
-from jaxlin.models.held_out import Folds
-from jaxlin.moments import Moments
 
 
 def moments_suffice(models: list[Any], named: dict[str, Measure]) -> bool:
     squares = all(each.is_ours and each.name in ("mse", "r2") for each in named.values())
     linear = squares and not is_transforming() and models[0].target.kind == "real"
-    return linear and all(m.needs_only_moments and not m.last.inverse_link for m in models)
+    return linear and all(m.traits.moments_suffice and not m.parts[-1].inverse_link for m in models)
 
 
 def compressed(given: Inputs, folds: Folds) -> tuple[Inputs, Folds]:
-    """Or as they are, unless the folds are a partition of many more rows than that takes."""
+    """The few rows and their folds, if the folds are a partition of many more; else the same."""
     data, count, features = given.data, len(folds.test), given.data.X.shape[1]
     if not isinstance(data.X, np.ndarray) or folds.test.dtype != bool or data.extras:
         return given, folds
@@ -41,8 +41,7 @@ def compressed(given: Inputs, folds: Folds) -> tuple[Inputs, Folds]:
         with np.errstate(invalid="ignore"):
             return computed_in(given.dtype, lambda: Moments.of(Data(block, None, weights))).rows()
 
-    with ThreadPoolExecutor(2) as pool:
-        rows, weights = map(np.concatenate, zip(*pool.map(summarised, chosen), strict=True))
+    rows, weights = map(np.concatenate, zip(*in_threads(summarised, chosen, 2), strict=True))
     if not np.isfinite(rows).all():
         return given, folds  # The fit to the real rows names the bad cell.
     # Among so few rows, rounding a column that lies far from 0 would not average out.

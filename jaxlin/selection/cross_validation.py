@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin import inputs
-from jaxlin._base.devices import follows_data
-from jaxlin._base.labels import Classes, to_labels
-from jaxlin._base.pytree import Module, is_traced, namespace, static
-from jaxlin._base.table import Table
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.module import Module, static
+from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.host import inputs
 from jaxlin.models.bare import as_model
+from jaxlin.problems.solution import Status
+from jaxlin.reading.labels import Classes, to_labels
 from jaxlin.selection.scoring import read_metrics, scoring
 from jaxlin.selection.splitting import read_folds
 from jaxlin.selection.validation import validate
-from jaxlin.solvers.base import Status
+from jaxlin.tables import Table
 
 
 class Scores(Module):

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin import inputs
-from jaxlin._base.arrays import cast, typed_data
-from jaxlin._base.devices import follows_data
-from jaxlin._base.float64 import computed_in, readable
-from jaxlin._base.labels import to_labels
-from jaxlin._base.pytree import is_traced, is_transforming
-from jaxlin._base.sparse import dense
-from jaxlin.steps.samplers import Sampler
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.float64 import computed_in, readable
+from jaxlin._jax.tracing import is_transforming
+from jaxlin.data.sparse import dense
+from jaxlin.host import inputs
+from jaxlin.interfaces.transform import Sampler
+from jaxlin.reading.dtypes import cast, typed_data
+from jaxlin.reading.labels import to_labels
 
 
 class Resampled(NamedTuple):
@@ -36,9 +36,7 @@ def resample(
 
     def run() -> Any:
         data = typed_data(given.data.replace(X=dense(given.data.X)), given.dtype, False)
-        return cast(bound, given.dtype).sampled(
-            bound.target.indexed(data) if is_traced(y) else data, key
-        )
+        return cast(bound, given.dtype).sample(bound.target.indexed(data), key)
 
     data = computed_in(given.dtype, run)
     result = Resampled(

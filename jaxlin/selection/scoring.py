@@ -9,17 +9,18 @@ import numpy as np
 from jax import Array
 
 from jaxlin import metrics
-from jaxlin._base.data import Data
-from jaxlin._base.labels import to_labels
-from jaxlin._base.pytree import Module, is_transforming, static
-from jaxlin.inputs import Inputs
+from jaxlin._jax.module import Module, static
+from jaxlin._jax.tracing import is_transforming
+from jaxlin.batch.folds import Folds
+from jaxlin.data.dataset import Data
+from jaxlin.host.inputs import Inputs
+from jaxlin.interfaces.component import Component, expected
+from jaxlin.interfaces.predictor import Predictor
 from jaxlin.metrics.calling import Measure
-from jaxlin.models.base import Model
-from jaxlin.models.held_out import Folds
-from jaxlin.models.predictor import Predictor
+from jaxlin.reading.labels import to_labels
 
 
-def read_metrics(metric: Any, model: Model) -> dict[str, Measure]:
+def read_metrics(metric: Any, model: Component) -> dict[str, Measure]:
     """By name. The first is the one that decides."""
     if model.target.kind == "none":
         raise TypeError(f"{model!r} predicts no target, so there is nothing to validate")
@@ -40,7 +41,7 @@ def _need(metric: Measure) -> str:
 
 
 def outputs(
-    model: Model, predictor: Predictor, data: Data, needs: tuple[str, ...]
+    model: Any, predictor: Predictor, data: Data, needs: tuple[str, ...]
 ) -> dict[str, Array]:
     """With class indices for predictions. Those that are `expected` are for each row's exposure."""
     scores, real = predictor(data.X), model.target.kind == "real"
@@ -48,7 +49,7 @@ def outputs(
     if "probability" in needs or real:
         found["probability"] = model.link(predictor.unmoved(scores))
     found["prediction"] = found["probability"] if real else model.target.decide(scores)
-    found["expected"] = model.expected(found["prediction"], data.extras)
+    found["expected"] = expected(model, found["prediction"], data.extras)
     return {need: found[need] for need in needs}
 
 
@@ -65,7 +66,7 @@ class Scoring(Module):
     kept: tuple[str, ...] = static()
     """Outputs to give for each row."""
 
-    def __call__(self, model: Model, predictor: Predictor, data: Data, fold: Folds) -> Verdict:
+    def __call__(self, model: Any, predictor: Predictor, data: Data, fold: Folds) -> Verdict:
         needs = tuple(map(_need, self.metrics))
         found = outputs(model, predictor, data, needs + self.kept)
         classes = model.target.size if model.target.has_classes else None

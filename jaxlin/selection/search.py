@@ -7,18 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import inputs
-from jaxlin._base.devices import follows_data
-from jaxlin._base.pytree import Static, is_traced, namespace, static
-from jaxlin._base.table import Table
-from jaxlin.fitting import fit_inputs
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.module import Static, static
+from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.host import inputs
+from jaxlin.host.fitting import fit_inputs
+from jaxlin.host.result import Fit
 from jaxlin.models.bare import as_model
-from jaxlin.result import Fit
 from jaxlin.selection.compression import compressed, moments_suffice
 from jaxlin.selection.cross_validation import Scores
 from jaxlin.selection.scoring import read_metrics, scoring
 from jaxlin.selection.splitting import read_folds
 from jaxlin.selection.validation import validate
+from jaxlin.tables import Table
 
 
 class Search(Scores):
@@ -117,7 +118,7 @@ def grid_search(
         for setting in itertools.product(*values.values())
     ]
     named, options = read_metrics(metric, models[0]), inputs.settings(key=key, **settings)
-    if any(model.categorical != models[0].categorical for model in models):
+    if any(model.traits.categorical != models[0].traits.categorical for model in models):
         raise ValueError("the settings must agree on one_hot and its columns: search each apart")
     given = inputs.read(
         models[0],
@@ -128,7 +129,7 @@ def grid_search(
         groups=groups,
         folds=folds,
         memory=settings.get("memory"),
-        others=[*named.values(), *models[1:]],
+        others=[*named.values(), *(model.traits for model in models[1:])],
     )
     split = read_folds(given, models[0].target, folds, groups, key, stratify)
     few = options.solver is None and moments_suffice(models, named)

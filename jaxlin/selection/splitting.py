@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._base.arrays import as_native, count_rows, require_aligned
-from jaxlin._base.labels import as_labels, find_classes
-from jaxlin._base.pytree import is_traced, namespace
-from jaxlin._base.room import Need
-from jaxlin._base.shuffling import places, shuffled_rows
-from jaxlin._base.target import Target
-from jaxlin.inputs import Inputs, read_groups
-from jaxlin.models.held_out import Folds
+from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.batch.folds import Folds
+from jaxlin.data.room import Need
+from jaxlin.data.shuffling import places, shuffled_rows
+from jaxlin.data.target import Target
+from jaxlin.host.inputs import Inputs, read_groups
+from jaxlin.reading.arrays import as_native, count_rows, require_aligned
+from jaxlin.reading.labels import as_labels, find_classes
 
 
 def _require_room(given: Inputs, count: int) -> None:

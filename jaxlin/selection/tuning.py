@@ -10,25 +10,26 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxlin import inputs
-from jaxlin._base.arrays import as_floats, cast
-from jaxlin._base.data import Data
-from jaxlin._base.devices import follows_data
-from jaxlin._base.float64 import x64
-from jaxlin._base.functions import interface
-from jaxlin._base.interrupts import compile_interruptibly, halting
-from jaxlin._base.mesh import on_host
-from jaxlin._base.progress import progress_bar
-from jaxlin._base.pytree import Module, PyTree, masked, part
-from jaxlin.fitting import ConvergenceWarning, fit_inputs
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.float64 import x64
+from jaxlin._jax.functions import interface
+from jaxlin._jax.mesh import on_host
+from jaxlin._jax.module import Module, part
+from jaxlin._jax.programs import compile_interruptibly
+from jaxlin._jax.tracing import PyTree, masked
+from jaxlin.batch.folds import Folds
+from jaxlin.data.dataset import Data
+from jaxlin.host import inputs
+from jaxlin.host.fitting import ConvergenceWarning, fit_inputs
+from jaxlin.host.interrupts import halting
+from jaxlin.host.progress import progress_bar
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.predictor import Predictor
 from jaxlin.models.bare import as_model
-from jaxlin.models.base import Model
-from jaxlin.models.held_out import Folds
-from jaxlin.models.predictor import Predictor
-from jaxlin.result import Fit
+from jaxlin.problems.linear_objective import total_loss
+from jaxlin.reading.dtypes import as_floats, cast
 from jaxlin.selection.splitting import read_folds
 from jaxlin.selection.validation import validate
-from jaxlin.solvers.linear_problem import total_loss
 from jaxlin.solvers.optimizer import Optimizer
 
 _MOST_RETREATS = 8
@@ -50,16 +51,16 @@ class _Loss(Module):
     """A judge: the summed loss on a fold's test rows."""
 
     loss: Callable[[Array, Array], Array] | None = part()
-    measure: Model | None
+    measure: Any
     """For a real target the model at the start, or Huber's loss would move with its delta."""
 
     def takes(self, extra: str) -> bool:
         return self.loss is not None and interface(self.loss).takes(extra)
 
-    def __call__(self, model: Model, predictor: Predictor, data: Data, fold: Folds) -> Array:
+    def __call__(self, model: Any, predictor: Predictor, data: Data, fold: Folds) -> Array:
         held = data.counts * fold.test.astype(data.counts.dtype)
         if self.loss is None:
-            return (self.measure or model).held_out_loss(predictor, data, held)
+            return (self.measure or model).parts[-1]._held_out_loss(predictor, data, held)
         return total_loss(self.loss, predictor(data.X), data, held)
 
 

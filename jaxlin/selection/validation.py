@@ -6,23 +6,27 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._base.data import Data
-from jaxlin._base.float64 import readable
-from jaxlin._base.progress import Ticker, progress_bar
-from jaxlin._base.pytree import Module, PyTree, is_traced, is_transforming, namespace, static
-from jaxlin.fitting import fitted_to
-from jaxlin.inputs import Inputs
-from jaxlin.models.base import Model
-from jaxlin.models.held_out import Folds, Judge, Outcome, entry, held_out, labelled
-from jaxlin.models.predictor import Fitted, Predictor
-from jaxlin.models.wrapper import Composite, passing_on
-from jaxlin.solvers.base import Options, Solution
+from jaxlin._jax.float64 import readable
+from jaxlin._jax.module import Module, static
+from jaxlin._jax.tracing import PyTree, is_traced, namespace
+from jaxlin.batch.folds import Folds
+from jaxlin.data.dataset import Data
+from jaxlin.host.fitting import fitted_to
+from jaxlin.host.inputs import Inputs
+from jaxlin.host.progress import Ticker, progress_bar
+from jaxlin.interfaces.batchable import strengths_of, with_strengths
+from jaxlin.interfaces.component import Component, Layout
+from jaxlin.interfaces.estimator import Estimator
+from jaxlin.interfaces.predictor import Fitted, Predictor
+from jaxlin.interfaces.trainable import Driver
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.wrappers.held_out import FoldResult, Judge, entry, held_out, labelled
 
 
 class _Batch(Module):
     """Models of one structure, each with as many strengths to try."""
 
-    models: Model
+    models: Component
     strengths: PyTree
     settings: np.ndarray
     """(models, strengths): which of the settings each is."""
@@ -32,22 +36,30 @@ def _stacked(trees: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: namespace(leaves).asarray(leaves), *trees)
 
 
-def _batches(models: list[Model], given: Inputs) -> tuple[_Batch, ...]:
+def _looseness(strengths: dict[str, PyTree]) -> float:
+    """A number that grows as the regularisation weakens, among models of one structure."""
+    penalty = jax.tree.leaves(strengths.get("penalty"))
+    return float(
+        np.sum(strengths.get("C", 0)) - sum(np.sum(a, where=np.isfinite(a)) for a in penalty)
+    )
+
+
+def _batches(models: list[Component], given: Inputs) -> tuple[_Batch, ...]:
     chains: dict[Any, list[int]] = {}
-    strengths = [model.strengths() for model in models]
+    strengths = [strengths_of(model) for model in models]
     for index, model in enumerate(models):
-        leaves, structure = jax.tree.flatten(model.with_strengths(None))
+        leaves, structure = jax.tree.flatten(with_strengths(model, None))
         values = tuple(id(a) if is_traced(a) else np.asarray(a).tobytes() for a in leaves)
         shapes = tuple(map(np.shape, leaves + jax.tree.leaves(strengths[index])))
         chains.setdefault(
             (structure, jax.tree.structure(strengths[index]), shapes, values), []
         ).append(index)
-    alike: dict[Any, list[tuple[Model, list[int]]]] = {}
+    alike: dict[Any, list[tuple[Component, list[int]]]] = {}
     for (*form, _), chain in chains.items():
         if not is_traced(strengths):
             # Each fit starts from the one before, which works best as the regularisation weakens.
-            chain.sort(key=lambda index: models[index].looseness)
-        core = given.bound(models[chain[0]]).with_strengths(None)
+            chain.sort(key=lambda index: _looseness(strengths[index]))
+        core = with_strengths(given.bound(models[chain[0]]), None)
         alike.setdefault((*form[1:], jax.tree.structure(core), len(chain)), []).append(
             (core, chain)
         )
@@ -61,7 +73,7 @@ def _batches(models: list[Model], given: Inputs) -> tuple[_Batch, ...]:
     )
 
 
-class _Validation(Composite):
+class _Validation(Estimator):
     """Its solution is that of the worst fit, and has every outcome as its details."""
 
     batches: tuple[_Batch, ...]
@@ -69,20 +81,15 @@ class _Validation(Composite):
     judge: Judge
     finish: Callable[[PyTree, int], PyTree] | None = static()
 
-    counts_progress = True
+    def layout(self, X: Any, options: Options) -> Layout:
+        return Layout.AS_GIVEN
 
-    def pads(self, data: Data) -> bool:
-        return False
-
-    def fitted(
-        self, data: Data, options: Options, start: PyTree = None, progress: bool | None = False
-    ) -> Fitted:
+    def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
         total = sum(batch.settings.size for batch in self.batches) * len(self.folds.train)
-        data, outcomes = jax.device_put(labelled(self, data)), []
-        progress = False if is_transforming() else progress
-        with progress_bar(total, "fit", progress) as bar, Ticker(bar, progress):
+        data, outcomes = jax.device_put(labelled(self, data, driver)), []
+        with progress_bar(total, "fit", driver.progress) as bar, Ticker(bar, driver.progress):
 
-            def finish(outcome: Outcome, folds: np.ndarray) -> Outcome:
+            def finish(outcome: FoldResult, folds: np.ndarray) -> FoldResult:
                 bar.update(outcome.status.size)
                 if self.finish is None:
                     return outcome
@@ -100,6 +107,7 @@ class _Validation(Composite):
                         self.folds,
                         self.judge,
                         options,
+                        driver,
                         finish,
                     )
                 )
@@ -109,34 +117,32 @@ class _Validation(Composite):
             flat = [a.swapaxes(1, 2).reshape(-1, a.shape[1], *a.shape[3:]) for a in leaves]
             return namespace(flat).concatenate(flat)[order]
 
-        outcome: Outcome = jax.tree.map(by_setting, *outcomes)
+        outcome: FoldResult = jax.tree.map(by_setting, *outcomes)
         error, steps, status = entry(
             (outcome.error.ravel(), outcome.steps.ravel(), outcome.status.ravel()),
             outcome.status.argmax(),
         )
         objective: Any = np.zeros((), data.X.dtype)
         solution = Solution(
-            None, objective, error, steps, status, outcome.fragile.any(), details=outcome
+            None, objective, error, steps, status, outcome.ill_conditioned.any(), details=outcome
         )
         return Fitted(self, solution, Predictor())
 
 
 def validate(
-    models: list[Model],
+    models: list[Component],
     given: Inputs,
     folds: Folds,
     judge: Judge,
     options: Options,
     progress: bool | None,
     finish: Callable[[PyTree, int], PyTree] | None = None,
-) -> Outcome:
-    """Outcomes of shape (models, folds).
+) -> FoldResult:
+    """FoldResults of shape (models, folds).
 
     Args:
         finish: in a direct call, gives what to keep of one fold's verdicts on several models.
     """
     first = given.bound(models[0])
-    model = _Validation(
-        passing_on(first.target), first, _batches(models, given), folds, judge, finish
-    )
-    return readable(fitted_to(model, given, options, None, progress).solution.details)
+    model = _Validation(first, _batches(models, given), folds, judge, finish)
+    return readable(fitted_to(model, given, options, None, progress, has_bar=True).solution.details)

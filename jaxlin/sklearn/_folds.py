@@ -10,7 +10,7 @@ from sklearn.utils.metadata_routing import _raise_for_params, process_routing
 from sklearn.utils.validation import _check_method_params
 
 import jaxlin as jl
-from jaxlin._base.room import Need
+from jaxlin.data.room import Need
 from jaxlin.sklearn._base import Rows, quietly, warn_of
 from jaxlin.sklearn._linear import LinearAdapter
 
@@ -26,7 +26,7 @@ class Fold(NamedTuple):
 
     def training(self, rows: Rows) -> Rows:
         """Held-out rows get weight 0, so that every fold runs one program on one copy of `X`."""
-        return rows.times(np.bincount(self.train, minlength=len(rows.y)))
+        return rows.matvec(np.bincount(self.train, minlength=len(rows.y)))
 
 
 class Path(NamedTuple):

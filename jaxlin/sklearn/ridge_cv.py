@@ -7,7 +7,7 @@ from sklearn import linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from jaxlin.leave_one_out import left_out
+from jaxlin.selection.leave_one_out import left_out
 from jaxlin.sklearn._base import Rows, validating_parameters
 from jaxlin.sklearn._folds import Metadata, Searching
 from jaxlin.sklearn.least_squares import Ridge, RidgeFitting

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 import jaxlin as jl
+from jaxlin.interfaces.component import Component
 from jaxlin.sklearn._base import Adapter, Rows, key_from, quietly, warn_of
 from jaxlin.solvers.optimizer import is_optimizer
 
@@ -36,7 +37,9 @@ class _Wrapper(Adapter):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.pairwise = getattr(self.model, "takes_kernel_matrix", False)
+        tags.input_tags.pairwise = (
+            isinstance(self.model, Component) and self.model.traits.kernel_matrix
+        )
         return tags
 
     def _validated(self, *arrays: Any, **checks: Any) -> Any:

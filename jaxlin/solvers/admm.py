@@ -7,15 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.devices import on_accelerator
-from jaxlin._base.precision import inner_precision
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import in_any_fit, masked
-from jaxlin.solvers.base import ratio
-from jaxlin.solvers.dual_problem import DualProblem
-from jaxlin.solvers.dual_variables import Variables, project
-from jaxlin.solvers.kernel_matrix import Computed, Whole
-from jaxlin.solvers.smo import small_sets, smo
+from jaxlin._jax.precision import inner_precision
+from jaxlin._jax.tracing import in_any_fit, masked, ratio
+from jaxlin.data.products import matmul
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Variables, project
+from jaxlin.problems.kernel_matrix import Computed, Whole
+from jaxlin.solvers.smo import small_sets
 from jaxlin.solvers.splitting import Rho, admm_round
 from jaxlin.solvers.working_sets import Plan, Work, WorkingSets
 
@@ -55,36 +53,40 @@ def _drawn(at: Variables, level: Array, size: int, rounds: Array) -> Array:
 
 
 def _as_box(at: Variables, level: Array) -> tuple[Array, Array, Array]:
-    """The pull on each coefficient, and its bounds on the side of the kink that it leans to."""
-    pull = at.residual - level
+    """Each coefficient's downhill slope, and its bounds on the side of the kink that it nears."""
+    downhill = at.residual - level
     if at.epsilon is None:
-        return pull, at.low, at.high
-    up = jnp.where(at.beta == 0, pull, at.beta) > 0
-    return pull - jnp.where(up, at.epsilon, -at.epsilon), masked(~up, at.low), masked(up, at.high)
+        return downhill, at.low, at.high
+    up = jnp.where(at.beta == 0, downhill, at.beta) > 0
+    return (
+        downhill - jnp.where(up, at.epsilon, -at.epsilon),
+        masked(~up, at.low),
+        masked(up, at.high),
+    )
 
 
 def _round(
     K: Array, part: Variables, level: Array, total: Array, penalty: Rho
 ) -> tuple[Array, Rho]:
     """New coefficients for a working set, which add up to `total`."""
-    (pull, low, high), old = _as_box(part, level), part.beta
+    (downhill, low, high), old = _as_box(part, level), part.beta
     movable = low < high
-    held = ~movable | ((old == low) & (pull <= 0)) | ((old == high) & (pull >= 0))
+    held = ~movable | ((old == low) & (downhill <= 0)) | ((old == high) & (downhill >= 0))
     curvature = abs(jnp.diagonal(K)).mean(where=movable)
     rho = penalty.each((low < old) & (old < high), held) * jnp.where(curvature > 0, curvature, 1)
     found = admm_round(
         masked(movable[:, None] & movable[None], K),
-        masked(movable, pull),
+        masked(movable, downhill),
         lambda v: jnp.clip(v, low - old, high - old),
-        masked(held & movable, pull),
+        masked(held & movable, downhill),
         rho,
         summed=movable,
     )
     # The sum is made exact by the coefficients that are free, or press least on their bounds.
     new = project(old + found.move + found.multipliers / rho.min(), low, high, total)
-    gain, bend = jnp.vdot(pull, new - old), jnp.vdot(new - old, matmul(K, new - old))
-    whole = 2 * gain > bend
-    new = jnp.where(whole, new, old + jnp.clip(ratio(gain, abs(bend)), 0, 1) * (new - old))
+    gain, curvature = jnp.vdot(downhill, new - old), jnp.vdot(new - old, matmul(K, new - old))
+    whole = 2 * gain > curvature
+    new = jnp.where(whole, new, old + jnp.clip(ratio(gain, abs(curvature)), 0, 1) * (new - old))
     return new, penalty.updated(found, ~whole)
 
 
@@ -127,8 +129,3 @@ class admm(WorkingSets):
             partial(_improve, problem, matrix, size),
             500 + 500 * n // size,
         )
-
-
-def dual_solver() -> WorkingSets:
-    """The method that suits the device."""
-    return admm() if on_accelerator() else smo()

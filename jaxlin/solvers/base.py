@@ -1,144 +1,17 @@
-"""What every solver takes and returns."""
+"""What every solver is."""
 
-import enum
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-import jax.numpy as jnp
-from jax import Array
-
-from jaxlin._base.pytree import Module, PyTree, select, static
-from jaxlin._base.room import default_memory
-
-
-class Status(enum.IntEnum):
-    """How a fit ended, from best to worst. A fit of several machines reports its worst."""
-
-    CONVERGED = 0
-    MAX_STEPS = 1
-    SEPARATED = 2
-    STALLED = 3
-    NOT_SMOOTH = 4
-    INSEPARABLE = 5
-    DIVERGED = 6
-    INVALID = 7
-
-    @property
-    def message(self) -> str:
-        """What happened, and what to do about it."""
-        return _MESSAGES[self]
-
-
-_MESSAGES = {
-    Status.CONVERGED: "the optimality measure is under the tolerance",
-    Status.MAX_STEPS: "the steps ran out before the tolerance was met: raise max_steps",
-    Status.SEPARATED: "the classes separate, so the loss has no minimum: add a penalty",
-    Status.STALLED: (
-        "the solver stopped making progress: loosen tol, rescale a kernel's features, or, if the "
-        "objective is not smooth, pass an optax optimizer as solver"
-    ),
-    Status.NOT_SMOOTH: (
-        "the loss is not smooth: pass an optax optimizer as solver or, for an exact fit by "
-        "solvers.interior_point(), declare its kinks by subclassing losses.PiecewiseLinear"
-    ),
-    Status.INSEPARABLE: "no plane separates the classes, to within rounding: give a finite C",
-    Status.DIVERGED: "the objective grew: lower the learning rate",
-    Status.INVALID: "the data or a hyperparameter is invalid, or a label is not below n_classes",
-}
-
-
-class Options(Module):
-    """The settings of `fit`. `None` leaves a choice to the solver."""
-
-    solver: Any = None
-    tol: Any = None
-    max_steps: Any = None
-    memory: int = static(default_factory=default_memory)
-    key: Any = None
-    first_step: Any = None
-    """Where a run that goes in chunks has got to; `None` runs it whole."""
-    valid: Any = True
-    """False if the input is bad, so that the fit takes no steps."""
-    differentiable: bool = static(default=False)
-    """Whether derivatives may be asked for. A direct call spares itself tracing the rule."""
-    rows_are_split: bool = static(default=False)
-    """Whether the mesh holds the rows. Otherwise it is free for a batch of fits."""
-    in_place: bool = static(default=False)
-    """Whether a direct call has `X` on an accelerator, and leaves its results there."""
-    halt: Array | None = None
-    """In a direct call, flags that are raised by Ctrl-C."""
-
-    def exact(self) -> "Options":
-        """For a part of a model that is solved exactly, whatever trains the rest."""
-        return self.replace(solver=None, tol=None, max_steps=None, first_step=None)
-
-    def tightened(self, solution: "Solution", float32: float, float64: float) -> "Options":
-        """For going on from a solution, for at most a few times the steps that it took."""
-        tol = self.replace(tol=None).tolerance(solution.error.dtype, float32, float64)
-        valid = solution.status == Status.CONVERGED
-        return self.replace(tol=tol, max_steps=3 * solution.steps + 20, valid=valid)
-
-    def tolerance(self, dtype: Any, float32: float, float64: float) -> Array:
-        default = float64 if dtype == jnp.float64 else float32
-        return jnp.asarray(default if self.tol is None else self.tol, dtype)
-
-    def step_limit(self, default: int) -> Array:
-        limit = default if self.max_steps is None else self.max_steps
-        return jnp.where(self.valid, limit, 0).astype(jnp.int32)
-
-
-class Solution(NamedTuple):
-    params: PyTree
-    objective: Array
-    error: Array
-    """The relative optimality measure, recomputed from `params`."""
-    steps: Array
-    status: Array
-    fragile: Array
-    """Whether the problem is too ill-conditioned for its dtype to tell how good `params` are."""
-    history: Array | None = None
-    state: PyTree = None
-    """What it takes to go on from the solution, or to differentiate it."""
-    details: PyTree = None
-    """What the model tells beyond its parameters. A solver leaves its witness for that here."""
-
-
-class Problem:
-    """What a model poses. Each solver says what more it needs."""
-
-    sums_over_rows = True
-    has_delicate_support = False
-    """Whether float32 may not tell which rows lie on a kink, on which its derivative depends."""
-    given: PyTree = None
-    """The parameters to start from, if a solution is no better a start."""
-
-    def is_well_posed(self) -> Array | bool:
-        """Whether the user's parts of it are what its solvers take them for."""
-        return True
-
-    def audited(self, solution: Solution) -> Solution:
-        """The solution, marked down if its parameters lose what the solver found."""
-        return solution
-
-    def landscape(self, moving: Callable[[PyTree], PyTree]) -> Any:
-        """The problem as an optax optimizer meets it. `moving` tells which entries that changes."""
-        raise NotImplementedError
-
-    def certify(self, theta: Array, tol: Array) -> tuple[PyTree, Array, Any, Array]:
-        """The parameters, the objective, the witness and the optimality measure at `theta`."""
-        raise NotImplementedError
-
-    def optimum(self, solution: Solution) -> Any:
-        """The `implicit.Optimum` of a problem that starts at the solution."""
-        raise NotImplementedError
-
-    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array, Any]]:
-        """What is 0 at the optimum; and the parameters, objective and witness at `point`."""
-        raise NotImplementedError
+from jaxlin._jax.module import Module
+from jaxlin._jax.tracing import PyTree, select
+from jaxlin.problems.solution import Options, Solution
 
 
 class Solver(Module):
     """An algorithm. Its fields are static, so that equal solvers share a compiled program."""
+
+    is_exact: ClassVar[bool] = True
+    """Whether it runs until it has a proof, so that the optimality condition gives derivatives."""
 
     def refusal(self, problem: Any) -> str | None:
         """What the solver needs that `problem` lacks, if anything."""
@@ -164,8 +37,3 @@ class Solver(Module):
 
 def better(one: Solution, other: Solution) -> Solution:
     return select(other.error < one.error, other, one)
-
-
-def ratio(numerator: Array, denominator: Array) -> Array:
-    """A quotient in which 0 / 0 is 0."""
-    return numerator / jnp.where(numerator == 0, 1, denominator)

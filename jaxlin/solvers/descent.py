@@ -9,37 +9,19 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._base.functions import Function
-from jaxlin._base.interrupts import is_halted
-from jaxlin._base.pytree import PyTree, static
-from jaxlin.solvers.base import Options, Solution, Solver, Status
+from jaxlin._jax.functions import Function
+from jaxlin._jax.module import static
+from jaxlin._jax.tracing import PyTree
+from jaxlin.linalg.eigen import largest_curvature
+from jaxlin.problems.base import Landscape
+from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.loop import is_halted
 from jaxlin.solvers.optimizer import moving
 from jaxlin.solvers.shuffle import Cursor, Shuffler
 
 # In multiply-adds: about half a second of a CPU, and the fixed cost of a step.
 _CHUNK_COST, _STEP_OVERHEAD = 2e9, 2e4
-_POWER_STEPS = 20
-
-
-class Landscape(NamedTuple):
-    """A problem in the coordinates, and on the scale, in which an optimizer meets it."""
-
-    start: PyTree
-    value: Callable[[PyTree, Array | None, Array], Array]
-    """Of the point, the batch's rows (`None` for all), and rows in use per row of the batch."""
-    theta: Callable[[PyTree], Array]
-    unit: Array
-    """The objective is `unit * value`."""
-    used: Array
-    row_cost: int
-    prox: Callable[[PyTree, Array], tuple[PyTree, Array]] | None = None
-    """For a step length, the proximal map of what `value` leaves out, and its value there."""
-    floor: Any = 0
-    """A value that the objective does not go under."""
-    settled: Callable[[PyTree, PyTree], PyTree] = lambda point, landed: landed
-    """The last point, from the optimizer's and the proximal one after it."""
-    reported: Callable[[PyTree, PyTree], PyTree] = lambda point, params: params
-    """The parameters, from the last point and the problem's own reading of it."""
 
 
 class State(NamedTuple):
@@ -47,19 +29,6 @@ class State(NamedTuple):
     optimizer: optax.OptState
     cursor: Cursor
     history: Array
-
-
-def largest_curvature(value: Callable[[PyTree], Array], at: PyTree, seed: PyTree) -> Array:
-    """A little over the largest eigenvalue of the Hessian, by power iteration."""
-
-    def turn(vector: PyTree, _: None) -> tuple[PyTree, Array]:
-        image = jax.jvp(jax.grad(value), (at,), (vector,))[1]
-        norm = jnp.sqrt(
-            optax.tree.norm(image, squared=True) + jnp.finfo(optax.tree.dtype(at)).tiny ** 0.5
-        )
-        return optax.tree.scale(1 / norm, image), norm
-
-    return 1.1 * lax.scan(turn, seed, length=_POWER_STEPS)[1][-1]
 
 
 def _envelope(
@@ -73,10 +42,10 @@ def _envelope(
     level, gradient = jax.value_and_grad(value)(x)
     if land.prox is None:
         return level, gradient, x
-    landed, rough = land.prox(optax.tree.add_scale(x, -step, gradient), step)
+    landed, non_smooth_part = land.prox(optax.tree.add_scale(x, -step, gradient), step)
     mapping = optax.tree.scale(1 / step, optax.tree.sub(x, landed))
     gain = optax.tree.vdot(gradient, mapping) - optax.tree.vdot(mapping, mapping) / 2
-    return level - step * gain + rough, mapping, landed
+    return level - step * gain + non_smooth_part, mapping, landed
 
 
 class Stepper(NamedTuple):
@@ -140,6 +109,8 @@ class Descent(Solver):
     steps: int = static()
     batch_size: int | None = static()
 
+    is_exact = False
+
     def refusal(self, problem: Any) -> str | None:
         separable = self.batch_size is None or problem.sums_over_rows
         return None if separable else "an objective that sums over rows, to use batch_size"
@@ -186,5 +157,7 @@ class Descent(Solver):
         status = jnp.where(error <= tol, Status.CONVERGED, Status.MAX_STEPS)
         grew = ~(objective <= before + jnp.abs(before)) & ~(error <= tol)
         status = jnp.where(grew, Status.DIVERGED, status).astype(jnp.int32)
-        error, steps, fragile = lax.stop_gradient(error), jnp.int32(last), jnp.array(False)
-        return Solution(params, objective, error, steps, status, fragile, end.history, end, witness)
+        error, steps, ill_conditioned = lax.stop_gradient(error), jnp.int32(last), jnp.array(False)
+        return Solution(
+            params, objective, error, steps, status, ill_conditioned, end.history, end, witness
+        )

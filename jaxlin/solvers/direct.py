@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._base.pytree import PyTree
-from jaxlin.solvers.base import Options, Solution, Solver
-from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin._jax.tracing import PyTree
+from jaxlin.linalg.normal_equations import inverse_gram
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.smooth import Point
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import iterate
-from jaxlin.solvers.normal_equations import inverse_gram
-from jaxlin.solvers.smooth import Point
 
 
 class _State(NamedTuple):
@@ -45,7 +46,7 @@ class direct(Solver):
 
         def refine(state: _State) -> _State:
             theta = state.point.theta - inverse.solve(state.point.gradient)
-            point = problem.evaluate(theta, problem.image(theta))
+            point = problem.evaluate(theta, problem.matvec(theta))
             # Coefficients settle later than the objective does, and float64 has digits to spare.
             caution = 100 if tol.dtype == jnp.float64 else 1
             return _State(point, caution * problem.estimate(point, inverse.solve(point.gradient)))
@@ -59,4 +60,4 @@ class direct(Solver):
             halt=options.halt,
             patience=2,
         )
-        return problem.solution(outcome, fragile=inverse.is_singular)
+        return problem.solution(outcome, ill_conditioned=inverse.is_singular)

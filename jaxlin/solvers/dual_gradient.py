@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.pytree import PyTree, masked, select
-from jaxlin.solvers.base import Options, Solution, Solver, better, ratio
-from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin._jax.tracing import PyTree, masked, ratio, select
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.pieces import Multipliers, Pieces, Support
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.base import Solver, better
 from jaxlin.solvers.loop import iterate
-from jaxlin.solvers.pieces import Multipliers, Pieces, Support
 
 _MOST_SHIFTS = 60
 
@@ -67,7 +68,12 @@ class dual_gradient(Solver):
     def refusal(self, problem: Any) -> str | None:
         if not isinstance(problem, LinearProblem) or not problem.piecewise:
             return "a piecewise-linear loss"
-        suits = problem.terms and problem.is_ridge and not problem.kinks and problem.start.ndim == 1
+        suits = (
+            problem.terms
+            and problem.is_ridge
+            and not problem.non_smooth
+            and problem.start.ndim == 1
+        )
         return None if suits else "an L2 penalty and one score a row"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
@@ -78,13 +84,13 @@ class dual_gradient(Solver):
         force, ridge = mass[None] * slope, problem.penalty_diagonal(problem.start)
         ease = jnp.where(ridge > 0, 1 / ridge, 0)
         unheld = design.weights(ridge == 0).any()
-        lengths = design.times(ease, jnp.square)
+        lengths = design.matvec(ease, jnp.square)
         lengths = jnp.maximum(lengths, jnp.vdot(mass, lengths) / mass.sum() / 100)
         diagonal = force * slope * jnp.where(lengths > 0, lengths, 1)[None]
         reach = jnp.where(diagonal > 0, 1 / diagonal, 0)
 
         def weights(active: Array) -> Array:
-            return ease * problem.pull((force * active).sum(0))
+            return ease * problem.rmatvec((force * active).sum(0))
 
         def shortfall(at: _Point, intercept: Array) -> Array:
             return offset - slope * (at.scores + intercept)[None]
@@ -103,7 +109,7 @@ class dual_gradient(Solver):
             free = ahead.active + rate * shortfall(ahead, 0 * b)
             b = _balancing(free, rate * slope, force, b) if design.intercept else b
             active = (free - rate * slope * b).clip(0, 1)
-            now, move = _Point(active, problem.image(weights(active))), active - ahead.active
+            now, move = _Point(active, problem.matvec(weights(active))), active - ahead.active
             metric = mass[None] * diagonal * move
             bent = ratio(
                 jnp.vdot((force * move).sum(0), now.scores - ahead.scores), (metric * move).sum()
@@ -123,7 +129,7 @@ class dual_gradient(Solver):
 
         origin, zero = _Point(jnp.zeros_like(offset), jnp.zeros_like(mass)), jnp.zeros_like(tol)
         if state is not None:
-            origin = _Point(state.active, problem.image(weights(state.active)))
+            origin = _Point(state.active, problem.matvec(weights(state.active)))
         end, error, steps, status = iterate(
             _State(origin, origin, zero, jnp.int32(0), zero + 1, zero + jnp.inf, zero),
             step,
@@ -138,9 +144,11 @@ class dual_gradient(Solver):
         theta, scores = pieces.centred(theta)
         params, on_kink = problem.params(theta), (active > 0) & (active < 1)
         support = Support(active, on_kink, 0 * reach) if options.differentiable else None
-        witness, fragile = Multipliers(active, pieces.shortfall(scores)), jnp.array(False)
+        witness, ill_conditioned = Multipliers(active, pieces.shortfall(scores)), jnp.array(False)
         objective = problem.value(theta, scores)
-        return Solution(params, objective, error, steps, status, fragile, None, support, witness)
+        return Solution(
+            params, objective, error, steps, status, ill_conditioned, None, support, witness
+        )
 
     def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:
         tighter = options.tightened(solution, 1e-6, 1e-10)

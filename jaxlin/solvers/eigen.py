@@ -1,119 +1,13 @@
-"""Projections that maximise a ratio of two quadratic forms, in closed form."""
+"""The solver of problems that have a closed form."""
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array
 
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, in_any_fit
-from jaxlin.solvers.base import Options, Solution, Solver, Status
-from jaxlin.solvers.cholesky import Flat, factorise
-from jaxlin.solvers.function_problem import FunctionProblem
-from jaxlin.solvers.implicit import Optimum
-
-
-@jax.custom_jvp
-def descending_eigh(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues, largest first, and eigenvectors, which do not turn within a repeated value."""
-    values, vectors = jnp.linalg.eigh(matrix)
-    return values[::-1], vectors[:, ::-1]
-
-
-def _turns(values: Array, change: Array) -> Array:
-    """How the eigenvectors mix, for a change of the matrix given in their own coordinates."""
-    gaps, eps = values[None, :] - values[:, None], jnp.finfo(values.dtype).eps
-    size = jnp.maximum(abs(values)[None, :], abs(values)[:, None]) + eps * abs(values[0])
-    apart = abs(gaps) > 64 * eps * size
-    return jnp.where(apart, change / jnp.where(apart, gaps, 1), 0)
-
-
-@descending_eigh.defjvp
-def _eigh_jvp(primals: Any, tangents: Any) -> Any:
-    values, vectors = descending_eigh(*primals)
-    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors))
-    return (values, vectors), (jnp.diagonal(change), matmul(vectors, _turns(values, change)))
-
-
-@jax.custom_jvp
-def principal_axes(source: Array, weights: Array | None) -> tuple[Array, Array]:
-    """`descending_eigh` of a covariance, or of weighted rows' products, for columns of any scales.
-
-    An eigendecomposition loses what is under `eps` of the largest variance. An SVD of a root with
-    its large columns first does not.
-    """
-    is_root = weights is not None
-    source = source if weights is None else source * jnp.sqrt(weights)[:, None]
-    variances = (source**2).sum(0) if is_root else jnp.diagonal(source)
-    order = jnp.argsort(-variances)
-
-    def by_svd() -> tuple[Array, Array]:
-        root = source[:, order]
-        if not is_root:
-            root = factorise(root[order]).lower.T * jnp.sqrt(variances[order])[None]
-        _, values, vectors = jnp.linalg.svd(root, full_matrices=False)
-        return values**2, vectors.T[jnp.argsort(order)]
-
-    if is_root:
-        return by_svd()
-    least = jnp.where(variances > 0, variances, jnp.inf).min()
-    graded = least < 1e3 * jnp.finfo(least.dtype).eps ** 0.75 * variances.max()
-    return jax.lax.cond(in_any_fit(graded), by_svd, lambda: descending_eigh(source))
-
-
-@principal_axes.defjvp
-def _axes_jvp(primals: Any, tangents: Any) -> Any:
-    values, vectors = principal_axes(*primals)
-
-    def spread(source: Array, weights: Array | None) -> Array:
-        if weights is None:
-            return matmul((source + source.T) / 2, vectors)
-        return matmul(source.T, weights[:, None] * matmul(source, vectors))
-
-    pushed = jax.jvp(spread, primals, tangents)[1]
-    change = matmul(vectors.T, pushed)
-    turned = matmul(vectors, _turns(values, change))
-    if vectors.shape[0] > vectors.shape[1]:
-        floor = (16 * jnp.finfo(values.dtype).eps) ** 2 * values[0]
-        turned += (pushed - matmul(vectors, change)) * inverse_root(values, floor)[None] ** 2
-    return (values, vectors), (jnp.diagonal(change), turned)
-
-
-def whitening(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues, and eigenvectors `B` scaled so that `B.T @ matrix @ B` has ones or zeros."""
-    values, vectors = descending_eigh(matrix)
-    B = vectors * inverse_root(values, 64 * jnp.finfo(values.dtype).eps * values[0])[None]
-    # A Newton-Schulz step moves nothing, but supplies the derivative within a repeated value.
-    return values, (3 * B - matmul(B, matmul(B.T, matmul(matrix, B)))) / 2
-
-
-def inverse_root(values: Array, floor: Array) -> Array:
-    """`values ** -0.5`, or 0 for those lost in rounding."""
-    return jnp.where(values > floor, jax.lax.rsqrt(jnp.where(values > floor, values, 1)), 0)
-
-
-def oriented(directions: Array) -> Array:
-    """Each column with the sign that makes its largest entry positive."""
-    largest = jnp.take_along_axis(directions, abs(directions).argmax(0)[None], 0)
-    return jnp.where(largest < 0, -directions, directions)
-
-
-class EigenProblem(FunctionProblem):
-    """Its optimality condition is solved for the parameters, so that is what is differentiated."""
-
-    sums_over_rows = False
-
-    def closed_form(self) -> tuple[PyTree, Array, Array, Array]:
-        """The parameters, the objective, the relative residual, and whether rounding may rule."""
-        raise NotImplementedError
-
-    def optimum(self, solution: Solution) -> Optimum:
-        nothing = jnp.zeros(1, self.start.dtype)
-        return Optimum(nothing, None, Flat(factorise(jnp.ones((1, 1), nothing.dtype))))
-
-    def condition(self, point: Array, held: PyTree) -> tuple[Array, tuple[PyTree, Array, Any]]:
-        return point, (*self.closed_form()[:2], None)
+from jaxlin._jax.tracing import PyTree
+from jaxlin.problems.eigen import EigenProblem
+from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.solvers.base import Solver
 
 
 class eigen(Solver):
@@ -127,7 +21,7 @@ class eigen(Solver):
         return None if isinstance(problem, EigenProblem) else "a projection"
 
     def solve(self, problem: EigenProblem, options: Options, state: PyTree) -> Solution:
-        params, objective, error, fragile = problem.closed_form()
+        params, objective, error, ill_conditioned = problem.closed_form()
         proven = error <= options.tolerance(error.dtype, 1e-3, 1e-6)
         status = jnp.where(proven, Status.CONVERGED, Status.STALLED).astype(jnp.int32)
-        return Solution(params, objective, error, jnp.int32(1), status, fragile)
+        return Solution(params, objective, error, jnp.int32(1), status, ill_conditioned)

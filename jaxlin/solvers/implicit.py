@@ -1,32 +1,19 @@
 """Derivatives of a fit, from its optimality condition rather than from its iterations."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlin._base.precision import full_precision
-from jaxlin._base.pytree import PyTree, is_traced, select
-from jaxlin.solvers.conjugate_gradient import conjugate_gradient
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.tracing import PyTree, is_traced, select
+from jaxlin.linalg.conjugate_gradient import conjugate_gradient
+from jaxlin.problems.base import Optimum
 
 _MOST_STEPS = 2000
-
-
-class Optimum(NamedTuple):
-    """What a problem knows at its solution, all constant to autodiff."""
-
-    point: Array
-    held: PyTree
-    """What stays fixed while the inputs move, such as which weights are zero."""
-    preconditioner: Any
-    """A pytree whose `solve` roughly inverts the condition's derivative.
-
-    If that is not positive semi-definite, it has `solve_system(apply, rhs)` instead, which gives
-    the solution and its relative error.
-    """
 
 
 def _is_real(leaf: Any) -> bool:
@@ -47,7 +34,7 @@ def _alarm(tangents: PyTree, like: PyTree, converged: Array, valid: Array) -> Py
     def relay(_: Any, signal: Array) -> Array:
         return signal
 
-    # In either direction, each entry rings before any sum can cancel it.
+    # Each entry is tested before the sum, in forward and reverse mode, as two could cancel.
     rung = [
         lax.custom_linear_solve(lambda x: x, t, ring, relay).sum()
         for t in jax.tree.leaves(tangents)
@@ -125,10 +112,10 @@ def differentiated(
 
         gated = _only_if(converged, moving)
         pushed = jax.jvp(lambda moved: at(point, moved)[0], (start,), (gated,))[1]
-        bend = jax.linearize(lambda point: at(point, start)[0], point)[1]
+        hvp = jax.linearize(lambda point: at(point, start)[0], point)[1]
         # This rule is traced after the fit's own setting has ended.
         with full_precision():
-            motion = -lax.custom_linear_solve(bend, pushed, solve, symmetric=True)
+            motion = -lax.custom_linear_solve(hvp, pushed, solve, symmetric=True)
         changes = jax.jvp(lambda *both: at(*both)[1], (point, start), (motion, gated))[1]
         changes = _only_if(converged, changes)
         alarms = _alarm(moving, changes, converged, valid)

@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.pytree import PyTree, select
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.cholesky import factorise, is_lost
-from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin._jax.tracing import PyTree, ratio, select
+from jaxlin.linalg.cholesky import factorise, is_lost
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.pieces import Multipliers, Pieces, Support
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import iterate
-from jaxlin.solvers.pieces import Multipliers, Pieces, Support
 
 _MOST_SHARPENING_STEPS, _SHARP_GAP = 30, 1e-14
 _FAR = 1000
@@ -71,7 +72,7 @@ class _Method:
 
     def start(self) -> _State:
         theta, pieces = self.problem.start, self.pieces
-        scores = self.problem.image(theta)
+        scores = self.problem.matvec(theta)
         short = pieces.shortfall(scores)
         unit = pieces.typical_shortfall(scores)
         loss, slack = jnp.maximum(short, 0) + unit, jnp.maximum(-short, 0) + unit
@@ -101,8 +102,8 @@ class _Method:
             """The step that changes the two products by that much, and how far it may go."""
             push = slack_change / at.active - loss_change / at.idle - residual
             force = mass * (slope * (at.active + push / give)).sum(0)
-            theta = factor.solve(problem.pull(force) - penalty_slope)
-            scores = problem.image(theta)
+            theta = factor.solve(problem.rmatvec(force) - penalty_slope)
+            scores = problem.matvec(theta)
             active = jnp.where(used, (push - slope * scores[None, :]) / give, 0)
             slack = jnp.where(used, (slack_change - at.slack * active) / at.active, 0)
             loss = jnp.where(used, (loss_change + at.loss * active) / at.idle, 0)
@@ -140,11 +141,11 @@ class _Method:
 
     def prove(self, state: _State) -> tuple[_State, Array]:
         problem, pieces = self.problem, self.pieces
-        at = state.now._replace(scores=problem.image(state.now.theta))
+        at = state.now._replace(scores=problem.matvec(state.now.theta))
         short, value = pieces.beyond_rounding(at.scores), self.objective(at)
         unpaid = pieces.total(jnp.where(short > 0, at.idle * short, -at.active * short))
         force = problem.mass[None, :] * pieces.slope * at.active
-        gradient = problem.penalty_slope(at.theta) - problem.pull(force.sum(0))
+        gradient = problem.penalty_slope(at.theta) - problem.rmatvec(force.sum(0))
         error = jnp.maximum(
             ratio(unpaid, self.worth(at, value)),
             problem.imbalance(at.theta, gradient, jnp.abs(force).sum(0)),
@@ -191,7 +192,7 @@ class interior_point(Solver):
     def refusal(self, problem: Any) -> str | None:
         if not isinstance(problem, LinearProblem) or not problem.piecewise:
             return "a piecewise-linear loss"
-        if problem.kinks or problem.start.ndim > 1:
+        if problem.non_smooth or problem.start.ndim > 1:
             return "a smooth penalty and one score a row"
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
@@ -210,9 +211,17 @@ class interior_point(Solver):
         support = method.support(end, end.last_give)
         theta, scores = method.pieces.centred(end.best)
         witness = Multipliers(support.active, method.pieces.shortfall(scores))
-        objective, fragile = problem.value(theta, scores), is_lost(end.first_pivot)
+        objective, ill_conditioned = problem.value(theta, scores), is_lost(end.first_pivot)
         return Solution(
-            problem.params(theta), objective, error, steps, status, fragile, None, end, witness
+            problem.params(theta),
+            objective,
+            error,
+            steps,
+            status,
+            ill_conditioned,
+            None,
+            end,
+            witness,
         )
 
     def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._base.pytree import PyTree, masked
-from jaxlin.solvers.base import Options, Solution, Solver
-from jaxlin.solvers.conjugate_gradient import conjugate_gradient
-from jaxlin.solvers.dual_problem import DualProblem
-from jaxlin.solvers.dual_variables import Variables
-from jaxlin.solvers.kernel_inverses import low_rank
-from jaxlin.solvers.kernel_matrix import Computed
+from jaxlin._jax.tracing import PyTree, masked
+from jaxlin.linalg.conjugate_gradient import conjugate_gradient
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Variables
+from jaxlin.problems.kernel_inverses import low_rank
+from jaxlin.problems.kernel_matrix import Computed
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import iterate
 
 _STEPS_A_RUN = 200
@@ -42,7 +43,7 @@ class kernel_cg(Solver):
         diagonal = matrix.diagonal()
 
         def described(beta: Array) -> _State:
-            at = problem.variables(beta, matrix.times(beta))
+            at = problem.variables(beta, matrix.matvec(beta))
             return _State(at, at.violation() / problem.unit, problem.objective(at))
 
         def centred(vector: Array) -> Array:
@@ -51,7 +52,7 @@ class kernel_cg(Solver):
         def run(state: _State) -> _State:
             reduction = jnp.clip(tol / state.estimate / 100, jnp.finfo(tol.dtype).eps ** 0.75, 0.1)
             move = conjugate_gradient(
-                lambda v: centred(matrix.times(v)),
+                lambda v: centred(matrix.matvec(v)),
                 inverse.solve,
                 centred(state.at.residual),
                 reduction,

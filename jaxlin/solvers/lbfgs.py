@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, masked
-from jaxlin.solvers.base import Options, Solution, Solver
+from jaxlin._jax.tracing import PyTree, masked
+from jaxlin.data.products import matmul
+from jaxlin.problems.smooth import Point, SmoothProblem
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.line_search import line_search
 from jaxlin.solvers.loop import iterate
-from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
 
 _MOST_PAIRS = 30
 
@@ -137,4 +139,4 @@ class lbfgs(Solver):
             patience=20,
             restart=restart,
         )
-        return problem.solution(outcome, fragile=outcome.state.preconditioner.is_singular)
+        return problem.solution(outcome, ill_conditioned=outcome.state.preconditioner.is_singular)

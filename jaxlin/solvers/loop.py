@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.interrupts import is_halted
-from jaxlin.solvers.base import Status
+from jaxlin.problems.base import Outcome
+from jaxlin.problems.solution import Status
 
 _MOST_FAILED_PROOFS = 8
 _FIRST_RESTART = 8
 
 
-class Outcome(NamedTuple):
-    state: Any
-    error: Array
-    steps: Array
-    status: Array
+def is_halted(flags: Array, step: Array) -> Array:
+    """Each step reads another flag, or XLA would move the read out of the loop."""
+    return flags[step % len(flags)] != 0
 
 
 class _Progress(NamedTuple):

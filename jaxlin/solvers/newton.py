@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.precision import inner_precision
-from jaxlin._base.pytree import PyTree
-from jaxlin.solvers.base import Options, Solution, Solver, ratio
-from jaxlin.solvers.cholesky import Flat, factorise
+from jaxlin._jax.precision import inner_precision
+from jaxlin._jax.tracing import PyTree, ratio
+from jaxlin.linalg.cholesky import Flat, factorise
+from jaxlin.problems.smooth import Point, SmoothProblem
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.line_search import line_search
 from jaxlin.solvers.loop import iterate
-from jaxlin.solvers.smooth import Point, SmoothProblem, line_search
 
 _EARLY_STEPS = 3
 
@@ -94,4 +96,4 @@ class newton(Solver):
             halt=options.halt,
             patience=3,
         )
-        return problem.solution(outcome, fragile=outcome.state.singular)
+        return problem.solution(outcome, ill_conditioned=outcome.state.singular)

@@ -10,8 +10,8 @@ import optax
 from jax import Array, lax
 from optax import contrib
 
-from jaxlin._base.functions import Function, Interface
-from jaxlin._base.pytree import PyTree
+from jaxlin._jax.functions import Function, Interface
+from jaxlin._jax.tracing import PyTree
 
 _LEAST_PROBES = 3
 _COMPARES_VALUES = (

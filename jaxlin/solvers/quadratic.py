@@ -14,13 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.data import per_row
-from jaxlin._base.devices import on_accelerator
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import in_any_fit, masked
-from jaxlin.solvers.cholesky import factorise
-from jaxlin.solvers.conjugate_gradient import conjugate_gradient
-from jaxlin.solvers.kinks import Kinks, best_trial
+from jaxlin._jax.devices import on_accelerator
+from jaxlin._jax.tracing import in_any_fit, masked
+from jaxlin.data.products import matmul
+from jaxlin.data.rows import per_row
+from jaxlin.linalg.cholesky import factorise
+from jaxlin.linalg.conjugate_gradient import conjugate_gradient
+from jaxlin.problems.non_smooth import NonSmoothSum, best_trial
 from jaxlin.solvers.splitting import Rho, admm_round
 
 _SWEEPS, _GRADIENT_STEPS, _MOST_NEWTON_STEPS, _MOST_ROUNDS = 3, 16, 30, 8
@@ -34,14 +34,16 @@ class _State(NamedTuple):
     turns: Array
 
 
-def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Array) -> Array:
+def minimise(
+    H: Array, gradient: Array, start: Array, non_smooth: NonSmoothSum, allowed: Array
+) -> Array:
     """From `start`, where the quadratic has `gradient`, until no residual is over `allowed`."""
     shape, size, eps = start.shape, start.size, jnp.finfo(H.dtype).eps
     diagonal = jnp.where(jnp.diagonal(H) > 0, jnp.diagonal(H), 1)
 
     def at(w: Array, turns: Array) -> _State:
         slope = gradient + matmul(H, (w - start).ravel()).reshape(shape)
-        return _State(w, slope, kinks.residual(w, slope, diagonal.reshape(shape)), turns)
+        return _State(w, slope, non_smooth.residual(w, slope, diagonal.reshape(shape)), turns)
 
     def unsettled(state: _State) -> Array:
         rounding = 4 * eps * diagonal.reshape(shape) * jnp.abs(state.w)
@@ -55,7 +57,7 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
             w, slope = carry
             j = active[lax.rem(turn, count)]
             step = 1 / diagonal[j]
-            new = kinks.take(j // (size // shape[0])).prox(w[j] - step * slope[j], step)
+            new = non_smooth.take(j // (size // shape[0])).prox(w[j] - step * slope[j], step)
             return w.at[j].set(new), slope + (new - w[j]) * H[j]
 
         w = lax.fori_loop(0, _SWEEPS * count, update, (state.w.ravel(), state.gradient.ravel()))[0]
@@ -64,21 +66,21 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
     def gradient_steps(state: _State) -> _State:
         """Groups move as one, by FISTA (Beck and Teboulle 2009) with Gershgorin's step."""
         root = jnp.sqrt(diagonal)
-        step = 1 / kinks.pooled(
+        step = 1 / non_smooth.pooled(
             (root * matmul(jnp.abs(H), 1 / root) + eps * diagonal).reshape(shape)
         )
 
         def update(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             w, before = carry
             ahead = w + (1 - 3 / (jnp.asarray(turn, w.dtype) + 3)) * (w - before)
-            return kinks.prox(ahead - step * at(ahead, turn).gradient, step), w
+            return non_smooth.prox(ahead - step * at(ahead, turn).gradient, step), w
 
         return at(lax.fori_loop(0, _GRADIENT_STEPS, update, (state.w, state.w))[0], state.turns + 1)
 
     def newton_step(state: _State, exactly: Array) -> _State:
-        low, high = kinks.face(state.w)
+        low, high = non_smooth.face(state.w)
         free = (low < high).ravel()
-        bent = H + jax.hessian(kinks)(state.w).reshape(H.shape) if kinks.groups else H
+        bent = H + jax.hessian(non_smooth)(state.w).reshape(H.shape) if non_smooth.groups else H
         rhs, scale = -masked(free, state.residual.ravel()), jnp.where(free, jnp.diagonal(bent), 0)
 
         def factorised() -> Array:
@@ -94,25 +96,25 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
             move = factorised()
         else:
             move = lax.cond(in_any_fit(exactly), factorised, iterated)
-        tried = kinks.trials(state.w, move.reshape(shape))[1]
+        tried = non_smooth.trials(state.w, move.reshape(shape))[1]
         return at(tried[best_of(tried, state)], state.turns)
 
     def best_of(tried: Array, state: _State) -> Array:
         def value(w: Array) -> Array:
             change = (w - state.w).ravel()
-            return jnp.vdot(change, state.gradient.ravel() + matmul(H, change) / 2) + kinks(w)
+            return jnp.vdot(change, state.gradient.ravel() + matmul(H, change) / 2) + non_smooth(w)
 
         return best_trial(jax.vmap(value)(tried))
 
     def split_cycle(carry: tuple[_State, Array, Rho]) -> tuple[_State, Array, Rho]:
-        (state, count, penalty), (low, high) = carry, kinks.face(carry[0].w)
-        moves = kinks.pooled(abs(state.residual)) > 0
+        (state, count, penalty), (low, high) = carry, non_smooth.face(carry[0].w)
+        moves = non_smooth.pooled(abs(state.residual)) > 0
         shares = penalty.each(low < high, ~(low < high) & ~moves)
         # A group has one step, and takes the least penalty of its weights.
-        rho = -kinks.pooled(-shares) * kinks.pooled(diagonal.reshape(shape))
+        rho = -non_smooth.pooled(-shares) * non_smooth.pooled(diagonal.reshape(shape))
 
         def reached(v: Array) -> Array:
-            return kinks.prox(state.w + v.reshape(shape), 1 / rho)
+            return non_smooth.prox(state.w + v.reshape(shape), 1 / rho)
 
         found = admm_round(
             H,
@@ -131,7 +133,7 @@ def minimise(H: Array, gradient: Array, start: Array, kinks: Kinks, allowed: Arr
     def cycle(carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state = lax.while_loop(
             lambda state: unsettled(state) & (state.turns < 1 + (size <= _FEW)),
-            gradient_steps if kinks.groups else sweeps,
+            gradient_steps if non_smooth.groups else sweeps,
             carry[0]._replace(turns=jnp.int32(0)),
         )
         polish = partial(newton_step, exactly=carry[1] >= _CG_CYCLES)
@@ -154,7 +156,7 @@ def with_intercept(
     gradient: Array,
     theta: Array,
     features: int,
-    kinks: Kinks,
+    non_smooth: NonSmoothSum,
     allowed: Array,
     held: Array | None = None,
 ) -> Array:
@@ -169,7 +171,7 @@ def with_intercept(
         still = jnp.repeat(held, m // features)
         H = jnp.where(still[:, None] | still[None, :], 0, H) + jnp.diag(still.astype(g.dtype))
         g, allowed = jnp.where(still, 0, g), jnp.where(per_row(held, w), jnp.inf, allowed)
-    new = minimise(H, g.reshape(w.shape), w, kinks, allowed)
+    new = minimise(H, g.reshape(w.shape), w, non_smooth, allowed)
     new = new if held is None else jnp.where(per_row(held, w), w, new)
     if not intercept:
         return new

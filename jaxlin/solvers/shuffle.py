@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.shuffling import mixed
+from jaxlin.data.shuffling import mixed
 
 
 def permuted(position: Array, size: Array, seed: Array) -> Array:

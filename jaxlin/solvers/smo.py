@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin.solvers.dual_problem import DualProblem
-from jaxlin.solvers.dual_variables import Variables
-from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Variables
+from jaxlin.problems.kernel_matrix import Computed, Whole
 from jaxlin.solvers.working_sets import Plan, Work, WorkingSets
 
 SMALL_SET, LARGE_SET = 64, 1024

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import masked
-from jaxlin.solvers.base import ratio
-from jaxlin.solvers.cholesky import Factor
+from jaxlin._jax.tracing import masked, ratio
+from jaxlin.data.products import matmul
+from jaxlin.linalg.cholesky import Factor
 
 _STEPS, _RELAXATION = 48, 1.7
 _SPLIT = 32
@@ -59,13 +58,13 @@ class Round(NamedTuple):
 
 def admm_round(
     H: Array,
-    pull: Array,
+    downhill: Array,
     prox: Callable[[Array], Array],
     multipliers: Array,
     rho: Array,
     summed: Array | None = None,
 ) -> Round:
-    """Roughly minimises `d @ H @ d / 2 - pull @ d + g(d)`, from `d = 0`.
+    """Roughly minimises `d @ H @ d / 2 - downhill @ d + g(d)`, from `d = 0`.
 
     Args:
         prox: the proximal map of `g`, with steps of `1 / rho`.
@@ -80,7 +79,7 @@ def admm_round(
 
     def step(_: Array, v: Array) -> Array:
         z = prox(v)
-        half = matmul(root, pull + rho * (2 * z - v))
+        half = matmul(root, downhill + rho * (2 * z - v))
         half = half if level is None else half - level * jnp.vdot(level, half)
         return v + _RELAXATION * (matmul(half, root) - z)
 

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.pytree import PyTree, in_any_fit, select
-from jaxlin.solvers.base import Options, Solution, Solver, Status, better
-from jaxlin.solvers.dual_problem import DualProblem
-from jaxlin.solvers.dual_variables import Variables
-from jaxlin.solvers.kernel_matrix import Computed, Whole
+from jaxlin._jax.tracing import PyTree, in_any_fit, select
+from jaxlin.problems.dual import DualProblem
+from jaxlin.problems.dual_variables import Variables
+from jaxlin.problems.kernel_matrix import Computed, Whole
+from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.solvers.base import Solver, better
 from jaxlin.solvers.loop import iterate
 
 
@@ -83,7 +84,10 @@ class WorkingSets(Solver):
                 # Rows that did not move may have stale residuals, so the objective goes by changes.
                 fall = jnp.vdot(at.beta - before.beta, at.residual + before.residual) / 2
                 objective = (
-                    state.objective - fall + problem.rough(at.beta) - problem.rough(before.beta)
+                    state.objective
+                    - fall
+                    + problem.non_smooth_value(at.beta)
+                    - problem.non_smooth_value(before.beta)
                 )
                 plain = _shrunk(at), objective
             else:

@@ -1,1 +1,1 @@
-"""What comes before a model in a pipeline: transformations of the columns, and samplers."""
+"""The transforms and samplers that come before a model in a pipeline."""

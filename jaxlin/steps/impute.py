@@ -6,22 +6,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import masked, number, static
-from jaxlin._base.robust import weighted_median
-from jaxlin._base.sparse import dense
-from jaxlin.steps.base import NO_TARGET, Step
+from jaxlin._jax.module import number, static
+from jaxlin._jax.tracing import masked
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import dense
+from jaxlin.interfaces.component import Traits
+from jaxlin.interfaces.transform import Transform
+from jaxlin.linalg.robust import weighted_median
 
 
-class Impute(Step):
+class Impute(Transform):
     statistic: str | None = static()
     value: Any = number("finite")
 
-    takes_gaps = takes_idle_rows = True
-
-    @property
-    def gaps(self) -> bool:
-        return True
+    traits = Traits(missing=True)
+    pads = takes_idle_rows = by_column = True
 
     def learn(self, data: Data) -> Array:
         if self.statistic is None:
@@ -49,7 +48,7 @@ def impute(fill: Any = "mean") -> Impute:
     A column with no value in training is filled with 0. Its parameters are the fills, (features,).
     """
     if not isinstance(fill, str):
-        return Impute(NO_TARGET, None, fill)
+        return Impute(None, fill)
     if fill not in ("mean", "median"):
         raise ValueError(f"fill must be 'mean', 'median' or a number; got {fill!r}")
-    return Impute(NO_TARGET, fill, None)
+    return Impute(fill, None)

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.columns import Categories, Columns, Encoding, as_category_labels
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import static
-from jaxlin._base.sparse import dense
-from jaxlin.steps.base import NO_TARGET, Step
+from jaxlin._jax.module import static
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import dense
+from jaxlin.interfaces.component import Traits
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.transform import Transform
+from jaxlin.reading.columns import Categories, Encoding, as_category_labels
 
 
 class _Output(NamedTuple):
@@ -21,24 +23,21 @@ class _Output(NamedTuple):
     suffix: str
 
 
-class OneHot(Step):
+class OneHot(Transform):
     named: tuple[tuple[Any, tuple[Any, ...] | None], ...] = static()
     drop_first: bool = static()
     strict: bool = static()
     categories: tuple[Categories, ...] = static(default=())
 
-    takes_gaps = True
+    pads = True
 
     @property
-    def categorical(self) -> Encoding:
-        return Encoding(dict(self.named), self.strict)
+    def traits(self) -> Traits:
+        missing = tuple(each.position for each in self.categories)
+        return Traits(categorical=Encoding(dict(self.named), self.strict), missing=missing)
 
-    @property
-    def gaps(self) -> tuple[int, ...]:
-        return tuple(each.position for each in self.categories)
-
-    def for_columns(self, columns: Columns) -> Self:
-        return self.replace(categories=columns.categories)
+    def bind(self, outline: Outline) -> Self:
+        return Transform.bind(self.replace(categories=outline.columns.categories), outline)
 
     def _outputs(self, features: int) -> list[_Output]:
         outputs = [[_Output(j, None, "")] for j in range(features)]
@@ -59,10 +58,10 @@ class OneHot(Step):
         return [given[each.source] + each.suffix for each in self._outputs(len(given))]
 
     @property
-    def way_out(self) -> str:
+    def _way_out(self) -> str:
         most = max(self.categories, key=lambda each: len(each.labels), default=None)
         if most is None:
-            return super().way_out
+            return super()._way_out
         return f"column {most.position} has {len(most.labels):,} categories, so drop or group them"
 
     def _coded(self, X: Array) -> Array:
@@ -81,7 +80,7 @@ class OneHot(Step):
         """0 for a category that only rows of weight 0 hold, such as those of a validation fold."""
         coded, outputs = self._coded(data.X) != 0, self._outputs(data.X.shape[1])
         kept = coded.any(0) | np.array([each.value is None for each in outputs])
-        for position in self.gaps if self.drop_first else ():
+        for position, *_ in self.categories if self.drop_first else ():
             # If no row holds the category that was left out, the next one takes its place.
             if (own := np.flatnonzero([each.source == position for each in outputs])).size:
                 first = jnp.asarray(own)[kept[own].argmax()]
@@ -119,6 +118,4 @@ def one_hot(columns: Any = (), *, drop_first: bool = False, unknown: str | None 
         (key, None if labels is None else tuple(as_category_labels(labels)))
         for key, labels in columns.items()
     )
-    return OneHot(
-        NO_TARGET, named, drop_first, unknown == "error" or (drop_first and unknown is None)
-    )
+    return OneHot(named, drop_first, unknown == "error" or (drop_first and unknown is None))

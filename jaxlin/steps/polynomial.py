@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import static
-from jaxlin._base.sparse import dense
-from jaxlin.steps.base import NO_TARGET, Step
+from jaxlin._jax.module import static
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import dense
+from jaxlin.interfaces.transform import Transform
 
 
-class Polynomial(Step):
+class Polynomial(Transform):
     degree: int = static()
     crosses_only: bool = static()
+
+    pads = True
 
     def _terms(self, features: int, degree: int) -> list[tuple[int, ...]]:
         choose = (
@@ -31,7 +33,7 @@ class Polynomial(Step):
         return math.comb(features + self.degree, self.degree) - 1
 
     @property
-    def way_out(self) -> str:
+    def _way_out(self) -> str:
         return "lower the degree, keep fewer columns, or use kernels.polynomial"
 
     def names(self, given: list[str]) -> list[str]:
@@ -61,4 +63,4 @@ def polynomial(degree: int = 2, *, crosses_only: bool = False) -> Polynomial:
     """
     if not isinstance(degree, numbers.Integral) or degree < 1:
         raise ValueError(f"degree must be a positive integer, got {degree!r}")
-    return Polynomial(NO_TARGET, int(degree), crosses_only)
+    return Polynomial(int(degree), crosses_only)

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import is_traced, number, static
-from jaxlin._base.sparse import is_sparse
-from jaxlin.design import Design
-from jaxlin.steps.base import NO_TARGET, Step
+from jaxlin._jax.module import number, static
+from jaxlin._jax.tracing import is_traced
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import is_sparse
+from jaxlin.interfaces.component import Traits
+from jaxlin.interfaces.transform import Transform
+from jaxlin.linalg.design import Design
 
 
 class Scaling(NamedTuple):
@@ -20,9 +22,11 @@ class Scaling(NamedTuple):
     scale: Array
 
 
-class Scaler(Step):
+class Scaler(Transform):
     spared: tuple[int, ...] = static(default=(), repr=False)
     """Columns to leave as they are."""
+
+    pads = by_column = is_affine = True
 
     def scaling(self, data: Data) -> Scaling:
         raise NotImplementedError
@@ -42,11 +46,7 @@ class Scaler(Step):
 
 
 class Standardize(Scaler):
-    takes_idle_rows = True
-
-    @property
-    def needs_only_moments(self) -> bool:
-        return True
+    traits, takes_idle_rows = Traits(moments_suffice=True), True
 
     def scaling(self, data: Data) -> Scaling:
         design = Design.of(data, True)
@@ -80,7 +80,7 @@ def standardize() -> Standardize:
 
     Its parameters are a `centre` and a `scale`, each of shape (features,).
     """
-    return Standardize(NO_TARGET)
+    return Standardize()
 
 
 def min_max(low: Any = 0.0, high: Any = 1.0) -> MinMax:
@@ -90,4 +90,4 @@ def min_max(low: Any = 0.0, high: Any = 1.0) -> MinMax:
     """
     if not is_traced((low, high)) and not low < high:
         raise ValueError(f"low must be under high, got {low} and {high}")
-    return MinMax(NO_TARGET, (), low, high)
+    return MinMax((), low, high)

@@ -1,7 +1,6 @@
 """Synthetic minority oversampling (Chawla, Bowyer, Hall and Kegelmeyer 2002)."""
 
 import numbers
-from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -9,25 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._base.blocks import map_blocks
-from jaxlin._base.data import Data, take_rows
-from jaxlin._base.labels import class_sizes
-from jaxlin._base.padding import padded
-from jaxlin._base.products import matmul
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import is_traced, namespace, static
-from jaxlin._base.resident import measured
-from jaxlin._base.room import Need
-from jaxlin._base.shuffling import draws
-from jaxlin._base.sparse import dense
-from jaxlin.steps.samplers import (
-    CLASSES,
-    ByClass,
-    Sampler,
-    any_weights,
-    class_weights,
-    lacking,
-)
+from jaxlin._jax.module import number, static
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.data.blocks import map_blocks
+from jaxlin.data.classes import ByClass, are_whole, class_weights
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.rows import take_rows
+from jaxlin.data.shuffling import draws
+from jaxlin.data.sizes import padded
+from jaxlin.data.sparse import dense
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.transform import Sampler
+from jaxlin.reading.census import Census
+from jaxlin.steps.samplers import lacking
 
 _DISTANCES_AT_ONCE = 2**22
 _GROUP = 16
@@ -60,65 +55,47 @@ def _neighbours(X: Array, y: Array, k: int) -> Array:
     return map_blocks(nearest, (X, y, index), max(_DISTANCES_AT_ONCE // len(X), 16))
 
 
-def _lack(data: Data, classes: int, ratio: Any) -> tuple[Array, Array]:
+def _lack(totals: Any, sizes: Any, ratio: Any, whole: Any, rows: int) -> tuple[Array, Array]:
     """The weight that each class lacks, and as how many rows of its mean weight."""
-    totals = class_weights(data, classes)
-    sizes = class_sizes.body(data.y, data.weights, count=classes)
-    xp, wanted = namespace(totals, ratio), lacking(totals, ratio, data.weights)
-    rows = wanted * sizes.astype(totals.dtype) / xp.where(totals > 0, totals, 1)
-    return wanted, xp.where(
-        wanted > 0, xp.ceil(rows - 1e-3).clip(1, classes * len(data)), 0
-    ).astype("int32")
-
-
-@program
-def _extent(data: Data, ratio: Any, *, classes: int) -> tuple[Any, Any]:
-    """How many rows are to be added, and whether every weight is 0 or 1."""
-    plain = True if data.weights is None else ((data.weights == 0) | (data.weights == 1)).all()
-    return _lack(data, classes, ratio)[1].sum(), plain
+    xp, wanted = namespace(totals, ratio), lacking(totals, ratio, whole)
+    needed = wanted * sizes.astype(totals.dtype) / xp.where(totals > 0, totals, 1)
+    needed = xp.ceil(needed - 1e-3).clip(1, len(sizes) * rows)
+    return wanted, xp.where(wanted > 0, needed, 0).astype("int32")
 
 
 class Smote(Sampler):
+    ratio: Any = number("over 0 and at most 1")
     k: int = static()
     few: int = static(default=0)
     """A bound on the rows outside the largest class."""
     room: int = static(default=0)
     """How many rows are added. Those that are not needed have weight 0."""
 
-    def bind(self, classes: np.ndarray, data: Data) -> Self:
-        few = room = len(data)
-        if not is_traced(data.y):
+    def bind(self, outline: Outline) -> Self:
+        few = room = outline.rows
+        if census := outline.census():
             ratio = 1.0 if is_traced(self.ratio) else self.ratio
-            weights = None if is_traced(data.weights) else data.weights
-            known = Data(np.empty((len(data), 0), np.float32), data.y, weights)
-            room, plain = map(int, measured(_extent, known, ratio, classes=len(classes)))
+            room = int(
+                _lack(census.totals, census.used, ratio, census.whole, outline.rows)[1].sum()
+            )
             # Other weights may make a small class the heaviest in some fold.
-            if plain and weights is data.weights:
-                few -= int(measured(class_sizes, data.y, None, count=len(classes)).max())
-        bound = super().bind(classes, data)
-        return bound.replace(few=padded(few + 1), room=padded(room + len(classes)))
-
-    def needs(self, classes: int, data: Data) -> Iterator[Need]:
-        yield Need(
-            f"the {self.room:,} rows that smote adds",
-            self.room * (5 * data.X.shape[1] + 8) * data.X.dtype.itemsize,
+            few -= int(census.rows.max()) if census.plain else 0
+        room = padded(room + len(outline.classes))
+        outline.require(
+            f"the {room:,} rows that smote adds",
+            room * (5 * outline.features + 8),
             "lower its ratio, or use oversample or class weights, which add none",
         )
+        return super().bind(outline).replace(few=padded(few + 1), room=room)
 
-    def pads(self, data: Data) -> bool:
-        return False
+    def outline(self, given: Outline) -> Outline:
+        def evened() -> Census | None:
+            before = given.census()
+            return before and Census.at_most(np.full_like(before.rows, before.rows.max()))
 
-    def outline(self, data: Data) -> Data:
-        rows, y = len(data) + self.room, data.y
-        if not is_traced(y):
-            sizes = measured(class_sizes, y, None, count=self.target.size)
-            y = np.arange(self.target.size).repeat(sizes.max())
-        X = jax.ShapeDtypeStruct((rows, data.X.shape[1]), data.X.dtype)
-        return data.replace(
-            X=X, y=y, weights=None if is_traced(y) else any_weights(len(y)), groups=None
-        )
+        return given.shaped(given.rows + self.room, given.features)._replace(census=evened)
 
-    def sampled(self, data: Data, key: Any) -> Data:
+    def sample(self, data: Data, key: Any) -> Data:
         return _synthesised(self, data, ByClass.of(data, self.target.size, key), key)
 
     def __repr__(self) -> str:
@@ -129,8 +106,9 @@ class Smote(Sampler):
 def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     data = data.replace(X=dense(data.X), weights=data.counts)
     order, sizes, starts = groups
-    wanted, needed = _lack(data, len(sizes), smote.ratio)
-    largest = class_weights(data, len(sizes)).argmax()
+    totals = class_weights(data.y, data.weights, len(sizes))
+    wanted, needed = _lack(totals, sizes, smote.ratio, are_whole(data.weights), len(data))
+    largest = totals.argmax()
     # The order without the largest class, which never grows.
     place = jnp.arange(smote.few, dtype="int32")
     place += jnp.where(place >= starts[largest], sizes[largest], 0)
@@ -176,4 +154,4 @@ def smote(k: int = 5, ratio: Any = 1.0) -> Smote:
     """
     if not isinstance(k, numbers.Integral) or k < 1:
         raise ValueError(f"k must be a positive integer, got {k!r}")
-    return Smote(CLASSES, ratio, int(k))
+    return Smote(ratio, int(k))

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from jaxlin import codes
-from jaxlin._base.functions import Bound, Function
-from jaxlin._base.labels import Classes
-from jaxlin._base.mesh import on_host
-from jaxlin._base.pytree import Module, as_part
-from jaxlin._base.resident import cut
-from jaxlin.models.predictor import Fitted
-from jaxlin.result import Fit
+from jaxlin._jax.functions import Bound, Function
+from jaxlin._jax.mesh import on_host
+from jaxlin._jax.module import Module, as_part
+from jaxlin._jax.resident import cut
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.predictor import Fitted
+from jaxlin.reading.labels import Classes
 from jaxlin.solvers.optimizer import Optimizer
 from jaxlin.storage.schema import FUNCTIONS, TAGS, TYPES, attributes
 from jaxlin.streaming.online import NOT_SAVED

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._base.pytree import is_traced
-from jaxlin.result import Fit
+from jaxlin._jax.tracing import is_traced
+from jaxlin.host.result import Fit
 from jaxlin.storage.encoding import Encoder, decoded
 from jaxlin.storage.migrations import MIGRATIONS, has_wrong_dtype
 

@@ -5,39 +5,32 @@ field, or a new meaning for one, takes a new format version and a migration.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from jaxlin import codes, kernels, losses, metrics, penalties
-from jaxlin._base.chunks import Chunks
-from jaxlin._base.columns import Categories, Columns
-from jaxlin._base.sparse import Sparse
-from jaxlin._base.target import Target
-from jaxlin.design import Linear
+from jaxlin.data.chunks import Chunks
+from jaxlin.data.sparse import Sparse
+from jaxlin.data.target import Target
+from jaxlin.host.moments import Moments
+from jaxlin.interfaces.predictor import Projection, Scorer, Stacked
+from jaxlin.interfaces.transform import Transformer
+from jaxlin.linalg.design import Linear
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.bare import Bare
-from jaxlin.models.calibrated import Calibrated, Platt, Probable
 from jaxlin.models.expansion import Expansion
 from jaxlin.models.kernel_machine import Dual
 from jaxlin.models.kernel_svm import KernelRidge, KernelSVM, KernelSVR, OneClassSVM
 from jaxlin.models.lda import LDA, Discriminant, LDADetails
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.linear_svm import LinearSVM
-from jaxlin.models.multiclass import Decoded, Multiclass
-from jaxlin.models.multilabel import LabelScores, Multilabel
 from jaxlin.models.nystroem import Landmarks, Nystroem
 from jaxlin.models.pca import PCA, PCADetails
-from jaxlin.models.predictor import Projection, Scorer, Stacked
 from jaxlin.models.sparse_kernel import Indexed
-from jaxlin.models.support import SVMDetails
-from jaxlin.models.thresholded import Moved, Shifted, Thresholded
-from jaxlin.moments import Moments
-from jaxlin.solvers.base import Solution
-from jaxlin.steps.base import Transformer
-from jaxlin.steps.easy_ensemble import Averaged, EasyEnsemble
+from jaxlin.problems.solution import Solution
+from jaxlin.problems.support import SVMDetails
+from jaxlin.reading.columns import Categories, Columns
 from jaxlin.steps.impute import Impute
 from jaxlin.steps.one_hot import OneHot
-from jaxlin.steps.pipeline import Chain, Pipeline
 from jaxlin.steps.polynomial import Polynomial
 from jaxlin.steps.samplers import Oversample, Undersample
 from jaxlin.steps.scalers import MinMax, Scaling, Standardize
@@ -47,6 +40,12 @@ from jaxlin.streaming.pieces import Spread
 from jaxlin.streaming.recursive import Memory
 from jaxlin.streaming.stochastic import Reach
 from jaxlin.streaming.totals import Totals
+from jaxlin.wrappers.calibrated import Calibrated, Platt, Probable
+from jaxlin.wrappers.easy_ensemble import Averaged, EasyEnsemble
+from jaxlin.wrappers.multiclass import Decoded, Multiclass
+from jaxlin.wrappers.multilabel import LabelScores, Multilabel
+from jaxlin.wrappers.pipeline import Chain, Pipeline
+from jaxlin.wrappers.thresholded import Moved, Shifted, Thresholded
 
 TYPES: dict[str, tuple[type, str]] = {
     # The data.
@@ -88,7 +87,10 @@ TYPES: dict[str, tuple[type, str]] = {
     "rbf": (kernels.rbf, "gamma"),
     "Measure": (Measure, "function keywords name needs greater_is_better flipped"),
     # Models, and what their fits keep.
-    "Solution": (Solution, "params objective error steps status fragile history state details"),
+    "Solution": (
+        Solution,
+        "params objective error steps status fragile=ill_conditioned history state details",
+    ),
     "Scorer": (Scorer, "model params stacked"),
     "Stacked": (Stacked, "each"),
     "Projection": (Projection, "origin directions"),
@@ -178,7 +180,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 TAGS = {kind: tag for tag, (kind, _) in TYPES.items()}
 
 
-@cache
 def attributes(kind: type) -> dict[str, str]:
     """By stored name. A user's subclass has those of the types that it derives from."""
     fields = (

@@ -7,43 +7,42 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import inputs, losses
-from jaxlin._base.arrays import cast
-from jaxlin._base.columns import Columns
-from jaxlin._base.data import Data
-from jaxlin._base.float64 import x64
-from jaxlin._base.mesh import on_host
-from jaxlin.fitting import assembled, report
-from jaxlin.models.base import Model
+from jaxlin import losses
+from jaxlin._jax.float64 import x64
+from jaxlin._jax.mesh import on_host
+from jaxlin.data.dataset import Data
+from jaxlin.host import inputs
+from jaxlin.host.direct import Direct
+from jaxlin.host.fitting import assembled, report
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.component import Component
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Fitted
 from jaxlin.models.lda import LDA
 from jaxlin.models.linear import LinearModel
-from jaxlin.models.predictor import Fitted
-from jaxlin.result import Fit
-from jaxlin.solvers.base import Options, Status
-from jaxlin.steps.pipeline import Pipeline, mapped, view
+from jaxlin.problems.solution import Options, Status
+from jaxlin.reading.columns import Columns
+from jaxlin.reading.dtypes import cast
 from jaxlin.steps.scalers import MinMax, Scaler
 from jaxlin.streaming.passes import minimised
 from jaxlin.streaming.pieces import piece_rows, pieces
 from jaxlin.streaming.sample import Sample
 from jaxlin.streaming.source import BatchError, Source
 from jaxlin.streaming.totals import Totals
+from jaxlin.wrappers.pipeline import Pipeline, mapped, view
 
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _parts(model: Model) -> tuple[Model, ...]:
-    return model.parts if isinstance(model, Pipeline) else (model,)
-
-
 def _planned(model: Any) -> tuple[Totals, bool]:
     """What the first pass must keep, and whether more passes follow."""
-    parts = _parts(model) if isinstance(model, Model) else ()
+    parts = model.parts if isinstance(model, Component) else ()
     scaled = bool(parts) and isinstance(parts[0], Scaler)
     rest = parts[scaled:]
-    again = bool(rest) and not rest[-1].needs_only_moments
+    again = bool(rest) and not rest[-1].traits.moments_suffice
     smooth = again and type(rest[-1]) is LinearModel and not losses.has_pieces(rest[-1].loss)
     rest = rest[: len(rest) - again]
-    if not parts or again != smooth or not all(part.needs_only_moments for part in rest):
+    if not parts or again != smooth or not all(part.traits.moments_suffice for part in rest):
         raise TypeError(
             "fit_stream takes a linear model with a smooth loss, lda, pca, a scaler, or a pipeline "
             f"of those; got {model!r}. For a hinge loss, use partial_fit"
@@ -71,16 +70,16 @@ class _Stream:
     def add(self, given: inputs.Inputs) -> None:
         if self.sample and given.classes is not None:
             rows = piece_rows(given.data, self.totals.rows)
-            piece = Data(jax.ShapeDtypeStruct((rows, given.data.X.shape[1]), _FLOAT64), None)
-            classes = max(len(given.classes), len(self.totals.labels))
-            for need in self.source.model.last.needs(classes, piece):
-                need.require()
+            piece = jax.ShapeDtypeStruct((rows, given.data.X.shape[1]), _FLOAT64)
+            classes = np.arange(max(len(given.classes), len(self.totals.labels)))
+            linear: Any = self.source.model.parts[-1]
+            linear.require_room(Outline(piece, _FLOAT64, classes, room=None))
         self.totals = self.totals.added(given)
         if self.sample:
             self.sample.add(given)
 
     def _by_passes(
-        self, part: Model, steps: list[Fitted], sample: Sample, options: Options
+        self, part: Any, steps: list[Fitted], sample: Sample, options: Options
     ) -> Fitted:
         def features(piece: Data) -> Data:
             for step in steps:
@@ -96,12 +95,12 @@ class _Stream:
 
         model, total = cast(_fixed_weights(part, self.totals, self.source.classes), _FLOAT64)
         example = features(sample.rows(self.source.classes))
-        first = model.fitted(example, options.exact()).solution
+        first = Direct().fit(model, example, options.exact()).solution
         start = first.params if first.status == Status.CONVERGED else model.zeros(example)
         solution = minimised(model, one_pass, example, total, start, options)
         return Fitted(part, solution, model.predictor(solution, example, options))
 
-    def _by_totals(self, part: Model, rows: Any, is_first: bool, options: Options) -> Fitted:
+    def _by_totals(self, part: Any, rows: Any, is_first: bool, options: Options) -> Fitted:
         totals = self.totals
         if is_first and totals.wants_ranges:
             rows = totals.scaler_rows(isinstance(part, MinMax))
@@ -110,7 +109,7 @@ class _Stream:
             raise ValueError("there are too few rows for the features, so lda needs a shrinkage")
         own = part.replace(rows=float(sum(totals.weights))) if estimates else part
         typed, options = cast((own, options), _FLOAT64)
-        return typed.fitted(view(part, rows), options)._replace(model=part)
+        return Direct().fit(typed, view(part, rows), options)._replace(model=part)
 
     def fit(self, options: Options) -> Fit:
         totals, source, classes = self.totals, self.source, self.totals.classes
@@ -127,7 +126,7 @@ class _Stream:
             given.bound(source.model),
             totals.moment_rows(classes) if totals.wants_moments else None,
         )
-        *steps, last = _parts(model)
+        *steps, last = model.parts
         fits: list[Any] = []
         with x64():
             for step in steps:
@@ -138,7 +137,7 @@ class _Stream:
             else:
                 whole = self._by_totals(last, rows, not fits, options)
                 whole = whole._replace(solution=whole.solution._replace(state=totals))
-            whole = model.joined(fits, whole, 2) if isinstance(model, Pipeline) else whole
+            whole = model.joined(fits, whole) if isinstance(model, Pipeline) else whole
         whole = on_host(whole)
         report(whole.solution, options)
         return assembled(source.model, whole, given)

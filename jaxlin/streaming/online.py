@@ -9,31 +9,31 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxlin import inputs
-from jaxlin._base.arrays import cast, typed_data
-from jaxlin._base.data import Data
-from jaxlin._base.devices import follows_data
-from jaxlin._base.float64 import computed_in
-from jaxlin._base.labels import as_labels, find_classes
-from jaxlin._base.mesh import on_host
-from jaxlin._base.precision import full_precision
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, PyTree, Static, is_traced, is_transforming, select, static
-from jaxlin._base.shuffling import shuffled_rows
-from jaxlin._base.sparse import is_sparse
-from jaxlin.design import Design, Linear
-from jaxlin.fitting import assembled
-from jaxlin.models.base import Model
+from jaxlin._jax.devices import follows_data
+from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.mesh import on_host
+from jaxlin._jax.module import Module, Static, static
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import PyTree, is_traced, is_transforming, select
+from jaxlin.data.dataset import Data
+from jaxlin.data.shuffling import shuffled_rows
+from jaxlin.data.sparse import is_sparse
+from jaxlin.host import inputs
+from jaxlin.host.fitting import assembled
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.predictor import Fitted, Predictor
+from jaxlin.interfaces.validity import invalidated
+from jaxlin.linalg.design import Design, Linear
 from jaxlin.models.linear import LinearModel
-from jaxlin.models.machines import Machines
-from jaxlin.models.multiclass import Multiclass
-from jaxlin.models.predictor import Fitted, Predictor
-from jaxlin.models.training import invalidated
-from jaxlin.result import Fit
-from jaxlin.solvers.base import Options, Solution, Status
+from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.reading.dtypes import cast, typed_data
+from jaxlin.reading.labels import as_labels, find_classes
 from jaxlin.solvers.optimizer import Optimizer, is_optimizer
 from jaxlin.streaming import recursive, stochastic
 from jaxlin.streaming.pieces import Spread, has_no_weight, piece_rows, pieces
+from jaxlin.wrappers.machines import Machines
+from jaxlin.wrappers.multiclass import Multiclass
 
 DEFAULT_BATCH_SIZE = 64
 NOT_SAVED = Static("not saved")
@@ -61,7 +61,7 @@ class Online(Module):
 
 
 def _by_steps(
-    model: Model, data: Data, params: Linear, online: Online, batch: stochastic.Batch
+    model: Any, data: Data, params: Linear, online: Online, batch: stochastic.Batch
 ) -> tuple[Linear, Online, Array]:
     linear: Any = model.inner if isinstance(model, Machines) else model
     if model.target.kind == "real" and not (linear.inverse_link or hasattr(linear.loss, "link")):
@@ -137,7 +137,7 @@ def _advanced(
     return invalidated(solution, valid)
 
 
-def _predictor(model: Model, solution: Solution) -> Predictor:
+def _predictor(model: Any, solution: Solution) -> Predictor:
     """As if every class and label had been seen both ways, since later batches may hold them."""
     size, dtype = max(model.target.size, 2), solution.objective.dtype
     y: Any = np.arange(size, dtype=np.int32)
@@ -158,7 +158,7 @@ def _require_online(model: Any) -> None:
 
 
 def _read(
-    fit: Fit | None, model: Model, batch: tuple[Any, Any, Any, Any], classes: Any
+    fit: Fit | None, model: Any, batch: tuple[Any, Any, Any, Any], classes: Any
 ) -> inputs.Inputs:
     if not model.target.has_classes or (fit and is_traced(fit.classes)):
         classes = None

@@ -11,17 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.data import Data, per_row
-from jaxlin._base.precision import full_precision
-from jaxlin._base.programs import program
-from jaxlin.design import Design, Linear
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import ratio
+from jaxlin.data.dataset import Data
+from jaxlin.data.rows import per_row
+from jaxlin.linalg.cholesky import Flat, factorise
+from jaxlin.linalg.design import Design, Linear
 from jaxlin.models.linear import LinearModel
-from jaxlin.solvers import curvature, quadratic
-from jaxlin.solvers.base import Options, Solution, Status, ratio
-from jaxlin.solvers.cholesky import Flat, factorise
+from jaxlin.problems import curvature
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.preconditioners import Diagonal
+from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.solvers import quadratic
 from jaxlin.solvers.lbfgs import History
-from jaxlin.solvers.linear_problem import LinearProblem
-from jaxlin.solvers.preconditioners import Diagonal
 
 _MOST_NEWTON_PARAMETERS, _PAIRS = 2048, 10
 
@@ -49,11 +52,11 @@ def _posed(
 def _sums(model: LinearModel, data: Data, centre: Array, theta: Array, options: Options) -> _Sums:
     with full_precision():
         problem = _posed(model, data, centre, theta, None)
-        point = problem.evaluate(theta, problem.image(theta) + problem.nudge)
+        point = problem.evaluate(theta, problem.matvec(theta) + problem.nudge)
         if theta.size <= _MOST_NEWTON_PARAMETERS:
             bent = problem.hessian(point, convex=True)
         else:
-            bent = problem.design.pull(
+            bent = problem.design.rmatvec(
                 curvature.own_curvatures(problem, point, False)[:, 0], jnp.square
             )
         terms = problem.term_sizes(problem.row_sizes(point, options.tol))
@@ -72,10 +75,13 @@ def _judged(
 ) -> tuple[Array, Array, Array, Any]:
     """The objective, the optimality measure and the next step; and what the step after needs."""
     problem, features = _posed(model, data, centre, theta, model.penalty), len(centre)
-    value, kinks = sums.value + problem.penalty(theta) + problem.rough(theta), problem.kinks
+    value, non_smooth = (
+        sums.value + problem.penalty(theta) + problem.non_smooth_value(theta),
+        problem.non_smooth,
+    )
     residual = gradient = sums.gradient + problem.penalty_slope(theta)
     if theta.size > _MOST_NEWTON_PARAMETERS:
-        if kinks:
+        if non_smooth:
             raise ValueError(
                 f"past {_MOST_NEWTON_PARAMETERS} parameters, a stream needs a smooth penalty"
             )
@@ -84,14 +90,14 @@ def _judged(
         before, slope, history = last or (theta, gradient, History.empty(_PAIRS, theta))
         history = history.added(theta - before, gradient - slope)
         step, last = history.direction(gradient, inverse), (theta, gradient, history)
-    elif not kinks:
+    elif not non_smooth:
         step = -Flat(factorise(sums.curvature + problem.penalty_hessian(theta))).solve(gradient)
     else:
         H, w = sums.curvature + problem.penalty_hessian(theta), theta[:features]
         allowed = options.tol / 100 * per_row(sums.terms, theta)[:features] + 0 * w
-        step = quadratic.with_intercept(H, gradient, theta, features, kinks, allowed) - theta
+        step = quadratic.with_intercept(H, gradient, theta, features, non_smooth, allowed) - theta
         own = jnp.diagonal(H).reshape(theta.shape)[:features]
-        residual = gradient.at[:features].set(kinks.residual(w, gradient[:features], own))
+        residual = gradient.at[:features].set(non_smooth.residual(w, gradient[:features], own))
     error = ratio(abs(residual), per_row(sums.terms, theta) + problem.held(theta)).max()
     return value, error, step, last
 

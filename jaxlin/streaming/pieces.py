@@ -7,12 +7,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlin._base.arrays import as_numbers, typed_data
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import is_traced
-from jaxlin._base.sparse import is_sparse
-from jaxlin.design import Design
-from jaxlin.inputs import Inputs
+from jaxlin._jax.tracing import is_traced
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import is_sparse
+from jaxlin.host.inputs import Inputs
+from jaxlin.host.padding import padded_data
+from jaxlin.linalg.design import Design
+from jaxlin.reading.arrays import as_numbers
+from jaxlin.reading.dtypes import typed_data
 
 _MOST_ENTRIES, _CHEAP_ENTRIES, _LEAST_ROWS, _SLACK = 2**21, 2**15, 64, 16
 
@@ -40,7 +42,7 @@ def pieces(given: Inputs, rows: int, dtype: np.dtype, order: Any = None) -> Iter
     """The rows in use, in `order` if that is given. A sparse batch stays whole and in its order."""
     data = given.data
     if is_sparse(data.X):
-        data = data.lengthened(max(rows, _power_of_two(len(data))), dtype)
+        data = padded_data(data, max(rows, _power_of_two(len(data))), dtype)
         data = data.replace(X=data.X.with_chunks(_power_of_two), is_clean=False)
         yield typed_data(data, dtype, given.real_y)
         return
@@ -49,7 +51,7 @@ def pieces(given: Inputs, rows: int, dtype: np.dtype, order: Any = None) -> Iter
     for first in range(0, len(data if order is None else order), rows):
         chosen = slice(first, first + rows) if order is None else order[first : first + rows]
         some = jax.tree.map(lambda a, at=chosen: a[at] if order is None else a.take(at, 0), data)
-        yield typed_data(some.lengthened(rows, dtype), dtype, given.real_y)
+        yield typed_data(padded_data(some, rows, dtype), dtype, given.real_y)
 
 
 class Spread(NamedTuple):

@@ -11,24 +11,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin import losses
-from jaxlin._base.data import Data, per_row
-from jaxlin._base.products import matmul
-from jaxlin._base.pytree import PyTree, acts_as
-from jaxlin.design import Design, Linear
+from jaxlin._jax.tracing import PyTree
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.rows import per_row
+from jaxlin.interfaces.model import train
+from jaxlin.linalg.design import Design, Linear
 from jaxlin.models.linear import LinearModel
-from jaxlin.solvers.base import Options
-from jaxlin.solvers.linear_problem import LinearProblem
+from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.solution import Options
 from jaxlin.streaming.pieces import Spread
 
 MOST_PARAMETERS = 512
-_STEEP_LOSSES = (losses.squared, losses.poisson, losses.gamma)
 
 
 def suits(model: Any, data: Data) -> bool:
     if type(model) is not LinearModel or model.target.kind != "real":
         return False
     parameters = (data.X.shape[1] + 1) * data.y[0].size
-    return parameters <= MOST_PARAMETERS and any(acts_as(model.loss, k) for k in _STEEP_LOSSES)
+    return parameters <= MOST_PARAMETERS and losses.declared(model.loss).is_steep
 
 
 class Memory(NamedTuple):
@@ -71,15 +72,13 @@ class _Remembering(LinearModel):
     total: Any = None
     damping: Any = None
 
+    _problem_type = _Problem
+
     def _mass(self, data: Data) -> Array:
         return data.counts / self.total
 
     def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
-        return self.plain_problem(data, start, options)
-
-    def plain_problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
-        design, mass = Design.of(data, self.intercept), self._mass(data)
-        posed = _Problem(design, data, mass, self.loss, self.penalty, start, False, options.memory)
+        posed: Any = self.primal(data, start, options)
         posed.model, posed.is_ridge, posed.is_least_squares = self, False, False
         return posed
 
@@ -99,7 +98,7 @@ def absorbed(
     memory = memory or Memory(centre, zero, jnp.full(size, zero), jnp.full((size, size), zero))
     design = Design.about(data, model.intercept, centre)
     # While rows are few, this holds the step; only the squared loss has a minimum without it.
-    caution = jnp.finfo(zero.dtype).eps ** 0.5 if acts_as(model.loss, losses.squared) else 1
+    caution = jnp.finfo(zero.dtype).eps ** 0.5 if losses.declared(model.loss).is_squared else 1
     damping = caution * row_weight * jnp.pad(spread.variance, (0, int(model.intercept)))
     damping = damping.at[len(centre) :].set(caution**2 * row_weight / 100)
     last = design.to_theta(params)
@@ -107,9 +106,9 @@ def absorbed(
     remembering = _Remembering(
         **fields, memory=memory, last=last, total=spread.weight, damping=damping
     )
-    solution = remembering.train(data, options, params, None)
+    solution = train(remembering, data, options, params, None)
     own = LinearProblem(design, data, data.counts, model.loss, None, solution.params, False, 0)
-    point = own.evaluate(own.start, own.image(own.start))
+    point = own.evaluate(own.start, own.matvec(own.start))
     moved = memory.moved(own.start - last)
     memory = Memory(
         centre,

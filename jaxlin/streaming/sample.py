@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._base.arrays import typed_data
-from jaxlin._base.data import Data
-from jaxlin._base.sparse import is_sparse
-from jaxlin.inputs import Inputs
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import is_sparse
+from jaxlin.host.inputs import Inputs
+from jaxlin.reading.dtypes import typed_data
 
 _MOST_ENTRIES, _MOST_SCORES = 2**21, 2**24
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin import inputs
-from jaxlin._base.arrays import count_rows
-from jaxlin._base.columns import Columns
-from jaxlin._base.progress import progress_bar
-from jaxlin.models.base import Model
-from jaxlin.result import Fit
+from jaxlin.host import inputs
+from jaxlin.host.progress import progress_bar
+from jaxlin.host.result import Fit
+from jaxlin.interfaces.component import Component
+from jaxlin.reading.arrays import count_rows
+from jaxlin.reading.columns import Columns
 from jaxlin.streaming.pieces import has_no_weight
 
 
@@ -27,7 +27,7 @@ class BatchError(ValueError):
 
 class Source:
     def __init__(
-        self, model: Model, batches: Any, earlier: Fit | None, progress: bool | None
+        self, model: Component, batches: Any, earlier: Fit | None, progress: bool | None
     ) -> None:
         self.model, self.batches, self.progress = model, batches, progress
         self.columns: Columns | None = earlier and earlier._columns  # type: ignore[assignment]

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxlin._base.data import Data
-from jaxlin._base.pytree import PyTree, select
-from jaxlin._base.robust import weighted_median
-from jaxlin.design import Linear
+from jaxlin._jax.tracing import PyTree, select
+from jaxlin.data.dataset import Data
+from jaxlin.interfaces.component import prepared
+from jaxlin.linalg.design import Linear
+from jaxlin.linalg.robust import weighted_median
 from jaxlin.models.linear import LinearModel
-from jaxlin.solvers import standardised
-from jaxlin.solvers.base import Options
+from jaxlin.problems import standardised
+from jaxlin.problems.solution import Options
 from jaxlin.solvers.descent import Stepper
 from jaxlin.solvers.optimizer import Optimizer, moving
 from jaxlin.streaming.pieces import Spread
@@ -97,7 +98,7 @@ def descended(
     its evaluation point or, by default, an average in which recent steps count most.
     """
     idle, fresh = ~data.counts.any(), ~params.w.any() & ~params.b.any()
-    data = model.prepared(data.replace(weights=jnp.where(idle, 1, data.counts)))
+    data = prepared(model, data.replace(weights=jnp.where(idle, 1, data.counts)))
     unit = jnp.ones((), data.X.dtype) if batch.reach is None else batch.reach.unit
     optimizer = solver or _adagrad_norm(unit, fresh, batch)
     moves = None if solver is None else moving(solver, _LONGEST_WARM_UP, params)
@@ -107,7 +108,7 @@ def descended(
         params = params._replace(
             b=jnp.where(starts, batch.reach.level.reshape(params.b.shape), params.b)
         )
-    problem = model.plain_problem(data, params, Options())
+    problem = model.primal(data, params, Options())
     _, mean, variance = batch.spread
     land = standardised.landscape(problem, mean - problem.design.centre, variance, moves)
     order, count, size = batch.order, batch.used, min(batch.size, len(batch.order))

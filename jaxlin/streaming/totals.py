@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._base.data import Data
-from jaxlin._base.float64 import computed_in
-from jaxlin._base.programs import program
-from jaxlin._base.pytree import Module, static
-from jaxlin._base.sparse import dense, is_sparse
-from jaxlin.design import Design
-from jaxlin.inputs import Inputs
-from jaxlin.models.base import Model
-from jaxlin.moments import Moments
+from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.module import Module, static
+from jaxlin._jax.programs import program
+from jaxlin.data.dataset import Data
+from jaxlin.data.sparse import dense, is_sparse
+from jaxlin.host.inputs import Inputs
+from jaxlin.host.moments import Moments
+from jaxlin.interfaces.component import Component
+from jaxlin.linalg.design import Design
 from jaxlin.streaming.pieces import Spread, piece_rows, pieces
 
 MOST_MOMENT_COLUMNS = 8192
@@ -40,7 +40,7 @@ def _beside_targets(data: Data) -> Data:
 class Totals(Module):
     """On the host, in float64."""
 
-    model: Model
+    model: Component
     """As it was given, before any classes were known."""
     wants_ranges: bool = static()
     wants_moments: bool = static()

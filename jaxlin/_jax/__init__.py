@@ -1,0 +1,1 @@
+"""Everything that leans on JAX's inner workings: pytrees, tracing, devices and programs."""

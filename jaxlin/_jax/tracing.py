@@ -1,0 +1,56 @@
+"""Whether values are traced, and choices that hold under `vmap`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import get_opaque_trace_state
+
+PyTree = Any
+
+with jax.core.eval_context():
+    _TOP_LEVEL = get_opaque_trace_state()
+
+
+def is_traced(tree: PyTree) -> bool:
+    if tree is None or type(tree) is np.ndarray:
+        return False
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_transforming() -> bool:
+    """Whether the caller is inside `jit`, `vmap` or `grad`, even if only a closure is traced."""
+    return get_opaque_trace_state() != _TOP_LEVEL
+
+
+def namespace(*trees: PyTree) -> Any:
+    """NumPy, which compiles nothing, unless a value is traced."""
+    return jnp if is_traced(trees) else np
+
+
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def masked(condition: Any, values: Any) -> Array:
+    """`values` where the condition holds, and 0 elsewhere."""
+    return jnp.where(condition, values, 0)
+
+
+@jax.custom_batching.custom_vmap
+def in_any_fit(condition: Array) -> Array:
+    """`condition` or, under `vmap`, whether it holds anywhere in the batch.
+
+    A `cond` on the result stays lazy. It suits a first branch that is always right, but slow.
+    """
+    return condition
+
+
+in_any_fit.def_vmap(lambda size, batched, condition: (in_any_fit(condition.any(0)), False))
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """A quotient in which 0 / 0 is 0."""
+    return numerator / jnp.where(numerator == 0, 1, denominator)

@@ -1,0 +1,1 @@
+"""Many fits at once: their folds, their rows and their batches."""

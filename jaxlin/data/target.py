@@ -1,0 +1,152 @@
+"""How labels reach a loss, and how scores turn back into labels."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.module import Module, number, static
+from jaxlin._jax.tracing import is_traced
+from jaxlin.data.dataset import Data
+
+KINDS = ("real", "sign", "binary", "class", "logit")
+
+
+class Target(Module):
+    """What `y` means to a model. Inside a fit, a classifier's `y` is a class index.
+
+    | kind         | the loss sees | scores a row                  |
+    | ------------ | ------------- | ----------------------------- |
+    | `real`       | `y` itself    | as `y`                        |
+    | `sign`       | -1 or +1      | one                           |
+    | `binary`     | 0 or 1        | one                           |
+    | `class`      | the index     | K                             |
+    | `logit`      | the index     | one for two classes, else K   |
+    | `multilabel` | 0/1 columns   | one a column                  |
+    | `none`       | no `y`        | none                          |
+    """
+
+    kind: str = static(default="real")
+    n_classes: int | None = static(default=None)
+    balanced: bool = static(default=False)
+    weighted_labels: tuple[Any, ...] | None = static(default=None)
+    class_weight: Any = number("finite and non-negative", default=None)
+
+    @classmethod
+    def of(cls, kind: str, n_classes: int | None = None, class_weight: Any = None) -> Self:
+        if kind not in KINDS:
+            raise ValueError(f"target must be one of {', '.join(map(repr, KINDS))}; got {kind!r}")
+        if kind == "real" and (n_classes is not None or class_weight is not None):
+            raise ValueError("n_classes and class_weight need a classifier, but target is 'real'")
+        if n_classes is not None and (not isinstance(n_classes, numbers.Integral) or n_classes < 2):
+            raise ValueError(f"n_classes must be an integer, 2 or more; got {n_classes!r}")
+        if isinstance(class_weight, str):
+            if class_weight != "balanced":
+                raise ValueError(
+                    f"class_weight must be 'balanced', a dict or an array; got {class_weight!r}"
+                )
+            return cls(kind, n_classes, balanced=True)
+        if isinstance(class_weight, Mapping):
+            return cls(kind, n_classes, False, tuple(class_weight), list(class_weight.values()))
+        return cls(kind, n_classes, class_weight=class_weight)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.kind not in ("real", "multilabel", "none")
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.balanced or self.class_weight is not None
+
+    @property
+    def size(self) -> int:
+        return self.n_classes or 2
+
+    def for_classes(self, classes: np.ndarray) -> Self:
+        """The target once the classes are known, with `class_weight` in their order."""
+        if self.kind in ("sign", "binary") and len(classes) > 2:
+            raise ValueError(
+                f"y has {len(classes)} classes, but the model is binary: "
+                "wrap it in one_vs_rest, one_vs_one or ecoc"
+            )
+        bound, names = self.replace(n_classes=len(classes)), classes.tolist()
+        if self.weighted_labels is not None:
+            labels = self.weighted_labels
+            if unknown := [label for label in labels if label not in names]:
+                raise ValueError(f"class_weight names {unknown[0]!r}, but the classes are {names}")
+            xp = np if isinstance(self.class_weight, np.ndarray) else jnp
+            order = [labels.index(name) if name in labels else -1 for name in names]
+            in_order = xp.append(self.class_weight, 1.0)[np.array(order)]
+            return bound.replace(weighted_labels=tuple(names), class_weight=in_order)
+        if self.class_weight is not None and jnp.shape(self.class_weight) != (len(classes),):
+            raise ValueError(
+                f"class_weight needs one entry for each of the {len(classes)} classes, "
+                f"got shape {jnp.shape(self.class_weight)}"
+            )
+        return bound
+
+    def score_shape(self, y: Array) -> tuple[int, ...]:
+        if not self.has_classes:
+            return y.shape[1:]
+        return (self.size,) if self.kind == "class" or self.size > 2 else ()
+
+    def indexed(self, data: Data) -> Data:
+        """Labels 0..K-1, -1/+1 or bool as class indices, with -1 for any other value.
+
+        Concrete labels were made indices when they were read.
+        """
+        if not self.has_classes or not is_traced(data.y):
+            return data
+        y = data.y.astype(data.X.dtype)
+        if self.size == 2:
+            y = jnp.where((y == -1) & ~((y == 0) & (data.counts > 0)).any(), 0, y)
+        known = (y >= 0) & (y < self.size) & (y == jnp.round(y))
+        idle = None if data.idle is None else data.idle & known
+        return data.replace(y=jnp.where(known, y, -1).astype(jnp.int32), idle=idle)
+
+    def class_totals(self, data: Data) -> Array:
+        """The weight of each class."""
+        if self.size > 32:
+            index = jnp.where(data.y < 0, self.size, data.y)
+            return jnp.zeros(self.size, data.X.dtype).at[index].add(data.counts, mode="drop")
+        return jnp.where(
+            data.y[None] == jnp.arange(self.size, dtype=data.y.dtype)[:, None], data.counts[None], 0
+        ).sum(1)
+
+    def labels_known(self, data: Data) -> Array:
+        if self.kind == "multilabel":
+            return (((data.y == 0) | (data.y == 1)).all(1) | (data.counts == 0)).all()
+        return ((data.y >= 0) | (data.counts == 0)).all() if self.has_classes else jnp.array(True)
+
+    def is_varied(self, data: Data) -> Array:
+        return (self.class_totals(data) > 0).sum() > 1 if self.has_classes else jnp.array(True)
+
+    def weighted(self, data: Data) -> Data:
+        """The data with the class weights folded into the row weights."""
+        if self.balanced:
+            totals = self.class_totals(data)
+            present = totals > 0
+            by_class = (
+                totals.sum() / present.sum(dtype=totals.dtype) / jnp.where(present, totals, 1)
+            )
+        elif self.class_weight is not None:
+            by_class = jnp.asarray(self.class_weight, data.X.dtype)
+        else:
+            return data
+        return data.replace(weights=data.counts * by_class[data.y])
+
+    def encoded(self, data: Data) -> Data:
+        """The data with `y` as the loss takes it."""
+        if self.kind not in ("sign", "binary"):
+            return data
+        y = data.y.astype(data.X.dtype)
+        return data.replace(y=2 * y - 1 if self.kind == "sign" else y)
+
+    def decide(self, scores: Array) -> Array:
+        """Class indices (or 0/1 columns), with -1 where the scores are NaN."""
+        if scores.ndim == 1 or self.kind == "multilabel":
+            return jnp.where(jnp.isnan(scores), -1, jnp.int32(scores > 0)).astype(jnp.int32)
+        return jnp.where(jnp.isnan(scores).any(1), -1, scores.argmax(1)).astype(jnp.int32)

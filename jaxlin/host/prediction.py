@@ -1,0 +1,197 @@
+"""The compiled side of predicting."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.devices import brought
+from jaxlin._jax.functions import is_function
+from jaxlin._jax.mesh import on_mesh, spans_hosts
+from jaxlin._jax.module import Module
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.programs import program
+from jaxlin._jax.resident import is_resident, scalars
+from jaxlin._jax.tracing import is_transforming
+from jaxlin.data.rows import finite_rows, per_row, without_missing
+from jaxlin.data.sizes import first_aligned_row, padded
+from jaxlin.data.sparse import is_sparse
+from jaxlin.host.padding import lengthened
+from jaxlin.host.snapshots import Snapshot, block_rows, in_fixed_blocks
+from jaxlin.interfaces.predictor import Predictor
+from jaxlin.problems.solution import Status
+from jaxlin.reading.dtypes import as_floats
+from jaxlin.reading.labels import to_labels
+
+_PIECE_ENTRIES, _LEAST_PIECE_ROWS = 2**20, 4096
+
+Output = Callable[[Any, Array], Array]
+
+
+class Rule(Module):
+    """The part of a fit that predicts, which is all that a compiled program depends on."""
+
+    model: Any
+    predictor: Predictor
+    status: Array
+    classes: Array | None
+    snapshot: Snapshot | None
+
+    def snapshot_for(self, row_shape: tuple[int, ...], dtype: np.dtype) -> Snapshot | None:
+        """Of the user's functions that predicting calls, if it calls any."""
+        batch, rows = np.shape(self.status), block_rows(row_shape)
+
+        def outline(leaf: Any) -> Any:
+            own = jnp.result_type(leaf)
+            own = dtype if jnp.issubdtype(own, jnp.floating) else own
+            return jax.ShapeDtypeStruct(np.shape(leaf)[len(batch) :], own)
+
+        shapes = jax.tree.map(outline, self), jax.ShapeDtypeStruct((rows, *row_shape), dtype)
+        in_scores, (functions, stages) = _call_scores.stages(*shapes)[1], _call_link.stages(*shapes)
+        stages = {**in_scores, **stages}
+        return Snapshot.of(functions, stages, rows, bool(in_scores), batch) if stages else None
+
+    def _by_predictor(self, method: str, X: Array) -> Array:
+        if self.snapshot is None or not self.snapshot.in_scores:
+            return self._guarded(X, getattr(self.predictor, method)(X))
+        function = getattr(self.snapshot.applied_to(self.predictor), method)
+        return self._guarded(X, in_fixed_blocks(function, X, self.snapshot.rows))
+
+    def harmless(self) -> "Rule":
+        """Without an invalid fit's NaN, which would reach the gradient of every other fit."""
+
+        def replace(leaf: Array) -> Array:
+            real = jnp.issubdtype(leaf.dtype, jnp.floating)
+            return jnp.where(self.status == Status.INVALID, 1, leaf) if real else leaf
+
+        return jax.tree.map(replace, self)
+
+    def _guarded(self, X: Array, scores: Any) -> Array:
+        if is_sparse(scores):
+            return scores
+        usable = finite_rows(without_missing(X, self.model.traits.missing)) & (
+            self.status != Status.INVALID
+        )
+        return jnp.where(per_row(usable, scores), scores, jnp.nan)
+
+    def scores(self, X: Array) -> Array:
+        return self._by_predictor("__call__", X)
+
+    def column_scores(self, X: Array) -> Array:
+        return self._by_predictor("column_scores", X)
+
+    def transformed(self, X: Array) -> Array:
+        return self._by_predictor("transform", X)
+
+    def linked(self, X: Array) -> Array:
+        scores = self.predictor.unmoved(self.scores(X))
+        if self.snapshot is None:
+            return self.model.link(scores)
+        link = self.snapshot.applied_to(self.model).link
+        return in_fixed_blocks(link, scores, self.snapshot.rows)
+
+    def decided(self, X: Array) -> Array:
+        index = self.model.target.decide(self.scores(X))
+        return index if self.classes is None else to_labels(index, self.classes)
+
+
+@program
+def _call_scores(rule: Rule, X: Array) -> None:
+    for method in ("__call__", "column_scores", "transform"):
+        # What a model lacks, or fails at, raises when it is asked for, and does not cost the fit.
+        with contextlib.suppress(Exception):
+            getattr(rule.predictor, method)(X)
+
+
+@program
+def _call_link(rule: Rule, X: Array) -> None:
+    with contextlib.suppress(Exception):
+        rule.model.link(rule.predictor(X))
+
+
+class FlatRule(NamedTuple):
+    structure: Any
+    leaves: list[Any]
+    batch_axes: int
+    scores: int
+    """For each row."""
+
+    @classmethod
+    def of(cls, rule: Rule) -> "FlatRule":
+        leaves, structure = jax.tree.flatten(rule, is_function)
+        if not is_transforming():
+            with jax.set_mesh(None):
+                leaves = brought(jax.device_put(leaves))
+        scores = np.size(rule.status) * rule.model.target.size
+        return cls(structure, leaves, np.ndim(rule.status), scores)
+
+
+@program
+def _compiled(
+    leaves: list[Any], X: Any, *, structure: Any, output: Output, differentiable: bool
+) -> tuple[Array, Array]:
+    def one(rule: Rule) -> Array:
+        if rule.status.ndim:
+            return jax.vmap(one)(rule)
+        return output(rule.harmless() if differentiable else rule, X)
+
+    rule = jax.tree.unflatten(structure, leaves)
+    with full_precision():
+        return one(rule), finite_rows(without_missing(X, rule.model.traits.missing)).all()
+
+
+def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -> tuple[Any, bool]:
+    """Pieces of a few sizes share compiled programs, and the copy of one stays in cache."""
+    width = max(X.size // len(X), rule.scores)
+    count = -(-len(X) // max(_PIECE_ENTRIES // width, _LEAST_PIECE_ROWS))
+    size, batch = -(-len(X) // count), (slice(None),) * rule.batch_axes
+    rows = padded(size) if size > 256 else max(1 << (size - 1).bit_length(), 16)
+
+    # From the first row that is aligned, if there is one, XLA can read the pieces in place.
+    skew = first_aligned_row(X) if count > 2 and X.dtype == dtype else 0
+    firsts = [0] * bool(skew) + [*range(skew, len(X), rows)]
+
+    def started(first: int) -> tuple[Array, Array]:
+        piece = X[first : first + rows]
+        as_it_is = len(piece) == rows and X.dtype == dtype and X.flags.c_contiguous
+        piece = piece if as_it_is and (first or not skew) else lengthened(piece, rows, dtype)
+        return _compiled(
+            rule.leaves, piece, structure=rule.structure, output=output, differentiable=False
+        )
+
+    whole, finite, ahead = None, True, started(0)
+    for first, following in zip(firsts, [*firsts[1:], None], strict=True):
+        # The next piece is made ready while this one is computed.
+        (values, checked), ahead = ahead, ahead if following is None else started(following)
+        piece, finite = np.asarray(values), finite and bool(np.asarray(checked))
+        if whole is None:
+            shape = piece.shape[: len(batch)], piece.shape[len(batch) + 1 :]
+            whole = np.empty((*shape[0], len(X), *shape[1]), piece.dtype)
+        whole[*batch, first : first + rows] = piece[*batch, : len(X) - first]
+    return whole, finite
+
+
+def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """The output for each row, and whether all rows are finite."""
+    traced = is_transforming()
+    if not traced and isinstance(X, np.ndarray) and X.size:
+        return _in_pieces(rule, output, X, dtype)
+
+    def run(X: Any) -> tuple[Array, Array]:
+        return _compiled(
+            rule.leaves,
+            as_floats(X, dtype),
+            structure=rule.structure,
+            output=output,
+            differentiable=traced,
+        )
+
+    result, finite = on_mesh(run, X)
+    if is_resident(X):
+        return result, scalars(finite)
+    stays = traced or spans_hosts(result) or is_sparse(result)
+    return result if stays else np.array(result), finite

@@ -1,0 +1,36 @@
+"""The host's threads."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+_BYTES_A_THREAD = 2**23
+
+
+def count_threads(*limits: int) -> int:
+    """One for each core, within these limits."""
+    return max(min(os.cpu_count() or 1, *limits), 1)
+
+
+def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> list[Any]:
+    """`work` on each item, in order."""
+    if threads == 1:
+        return [*map(work, items)]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return [*pool.map(work, items)]
+    finally:
+        # After Ctrl-C, the fits that are running stop only once the caller has heard of it.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
+    """Calls `work` on ranges that cover the rows; for a large array, one on each core."""
+    threads = (
+        1 if array.nbytes < _BYTES_A_THREAD else count_threads(array.nbytes // _BYTES_A_THREAD, 8)
+    )
+    edges = [len(array) * part // threads for part in range(threads + 1)]
+    in_threads(work, map(slice, edges, edges[1:]), threads)

@@ -1,0 +1,1 @@
+"""What `fit` asks of a model, a transform, a sampler and an estimator."""

@@ -1,0 +1,113 @@
+"""What many fits of one model can share. Any model runs in a batch without declaring this."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jaxlin._jax.tracing import PyTree
+from jaxlin.batch.executor import Footprint
+from jaxlin.data.dataset import Data
+from jaxlin.interfaces.component import Component, Wrapper
+from jaxlin.interfaces.predictor import Predictor, Scorer
+from jaxlin.interfaces.trainable import TRACED, Composite
+from jaxlin.problems.solution import Options, Solution
+
+
+class Trials(NamedTuple):
+    """Fits to the same rows at several strengths, with what they share done once."""
+
+    run: Callable[[PyTree, PyTree], tuple[Solution, Predictor]]
+    """From the strengths, and parameters to start from."""
+    start: PyTree
+    """`None` if each fit starts afresh."""
+    X: Any
+    """What the predictors take in order to score the rows asked for."""
+
+
+class Batchable:
+    """A mixin that makes the machines of a wrapper, and the fits of a search, cheaper."""
+
+    def footprint(self: Any, rows: int, data: Data) -> Footprint:
+        """What one of many fits to `rows` of the rows needs."""
+        if isinstance(self, Wrapper):
+            return footprint(self.inner, rows, data)
+        return Footprint(16 * rows * math.prod(data.X.shape[1:]) * data.X.dtype.itemsize)
+
+    def shared(self: Any, data: Data, options: Options, rows: int, count: int) -> tuple[Any, Data]:
+        """Does once what each of `count` fits, to `rows` of the rows each, would do."""
+        return self, data
+
+    def trials(self: Any, data: Data, X: Any, options: Options, count: int) -> Trials:
+        """Readies `count` fits that will score `X` or, if that is `None`, the rows of `data`."""
+        scored = data.X if X is None else X
+        if isinstance(self, Composite):
+            return Trials(
+                lambda own, _: TRACED.fit(with_strengths(self, own), data, options)[1:],
+                None,
+                scored,
+            )
+        model, rows = self.adapted(data).arranged(data)
+        model, common = shared(model, rows.replace(weights=None), options, len(rows), count)
+        rows = common.replace(weights=rows.weights)
+
+        def run(strengths: PyTree, start: PyTree) -> tuple[Solution, Predictor]:
+            variant = with_strengths(model, strengths)
+            solution = variant.train(rows, options, start, None, TRACED)
+            predictor = _hooks(variant).own_predictor if X is None else type(variant).predictor
+            return solution, predictor(variant, solution, rows, options)
+
+        start = None
+        if count > 1 and self.traits.strengths:
+            start = model.zeros(model.target.encoded(model.target.indexed(rows)))
+        return Trials(run, start, scored)
+
+    def own_predictor(self: Any, solution: Solution, data: Data, options: Options) -> Predictor:
+        """A predictor that need only score the rows of `data`."""
+        return self.predictor(solution, data, options)
+
+    def predictors(
+        self: Any, solution: Solution, data: Data, options: Options, code: Any
+    ) -> Predictor:
+        """One column of scores for each machine, from parameters stacked along a first axis.
+
+        `code` is a `Code`, or `None` if `data.y` has a 0/1 column for each machine.
+        """
+        return Scorer(self, solution.params, stacked=True)
+
+
+def _hooks(model: Component) -> type[Batchable]:
+    """The model's class or, if that is not batchable, the one that has the defaults."""
+    return type(model) if isinstance(model, Batchable) else Batchable
+
+
+def footprint(model: Any, rows: int, data: Data) -> Footprint:
+    return _hooks(model).footprint(model, rows, data)
+
+
+def shared(model: Any, data: Data, options: Options, rows: int, count: int) -> tuple[Any, Data]:
+    return _hooks(model).shared(model, data, options, rows, count)
+
+
+def trials(model: Any, data: Data, X: Any, options: Options, count: int) -> Trials:
+    return _hooks(model).trials(model, data, X, options, count)
+
+
+def predictors(
+    model: Any, solution: Solution, data: Data, options: Options, code: Any
+) -> Predictor:
+    return _hooks(model).predictors(model, solution, data, options, code)
+
+
+def strengths_of(model: Component) -> dict[str, PyTree]:
+    if isinstance(model, Wrapper):
+        return strengths_of(model.inner)
+    return {name: vars(model)[name] for name in model.traits.strengths}
+
+
+def with_strengths(model: Any, strengths: dict[str, PyTree] | None) -> Any:
+    """With `None`, what is left of the model without them."""
+    if isinstance(model, Wrapper):
+        return model.replace(inner=with_strengths(model.inner, strengths))
+    return model.replace(
+        **(dict.fromkeys(model.traits.strengths) if strengths is None else strengths)
+    )

@@ -1,0 +1,1 @@
+"""Design matrices, Gram matrices and factorisations."""

@@ -1,0 +1,323 @@
+"""A per-row loss of linear scores, plus a penalty: what solvers need to know of it."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlin import penalties
+from jaxlin._jax.functions import holds_users, is_users, taken
+from jaxlin._jax.tracing import in_any_fit, masked, ratio
+from jaxlin.data.dataset import Data
+from jaxlin.data.products import matmul
+from jaxlin.data.rows import filled, per_row
+from jaxlin.linalg.design import Design, Linear
+from jaxlin.linalg.robust import Bulk
+from jaxlin.losses import declared, has_pieces
+from jaxlin.problems.non_smooth import NonSmoothSum
+from jaxlin.problems.smooth import Point, SmoothProblem
+
+MOST_SPARSE_GRAM_COLUMNS = 2048
+
+
+def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
+    """`sum(mass * loss)`, to which a row of mass 0 adds nothing, in value or in slope."""
+    return row_losses(loss, scores, data, mass).sum()
+
+
+def row_losses(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
+    used, y, extras = mass != 0, data.y, taken(loss, data.extras)
+    if data.idle is not None:
+        sizes = abs(lax.stop_gradient(loss(scores, y, **extras))).reshape(len(mass), -1).sum(1)
+        used |= data.idle & (sizes < jnp.finfo(mass.dtype).max ** 0.5)
+        y, extras = filled((y, extras), used)
+    values = loss(jnp.where(per_row(used, scores), scores, 0), y, **extras)
+    if jnp.shape(values) not in (scores.shape[:1], scores.shape):
+        raise ValueError(
+            f"a loss must return one value a row, of shape {scores.shape[:1]}, "
+            f"but it returned shape {jnp.shape(values)}"
+        )
+    values = values.astype(mass.dtype).reshape(len(mass), -1).sum(1)
+    return jnp.where(used, mass * values, 0)
+
+
+def hessian_is_cheap(rows: int, parameters: int) -> bool:
+    return parameters <= 128 or (parameters <= 1024 and rows * parameters**2 <= 2e9)
+
+
+class LinearObjective(SmoothProblem):
+    """Minimise `sum(mass * loss(design.matvec(theta), y)) + penalty(w)`.
+
+    `value` and `penalty` leave out the penalty's non-smooth terms, which are `non_smooth`.
+    """
+
+    is_quadratic = False
+
+    def __init__(
+        self,
+        design: Design,
+        data: Data,
+        mass: Array,
+        loss: Any,
+        penalty: Any,
+        start: Linear,
+        classifier: bool,
+        memory: int,
+    ) -> None:
+        self.design, self.data, self.mass, self.loss = design, data, mass, loss
+        self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
+        self.cost = design.rows.size * jnp.size(start.b)
+        self.piecewise = self.has_delicate_support = has_pieces(loss)
+        self.shift_free = self._ignores_shifts(jnp.shape(start.b))
+        self._penalise(penalty, start)
+        self.outliers = None
+        if self.may_be_robust:
+            self.bulk = Bulk.of(data.y, mass)
+            self.outliers = self.bulk.outliers(data.y)
+        if self.non_smooth:
+            self.spread = jnp.sqrt(design.rmatvec(mass / mass.sum(), jnp.square))
+
+    def _ignores_shifts(self, shape: tuple[int, ...]) -> Array | bool:
+        """Whether adding one number to all of a row's scores leaves its loss, as with softmax."""
+        if not (shape and self.classifier):
+            return False
+        row = self.data.take(jnp.arange(1))
+        scores = jnp.cos(jnp.arange(shape[0], dtype=self.mass.dtype))[None]
+        slopes = jax.grad(lambda s: total_loss(self.loss, s, row, jnp.ones(1, s.dtype)))(scores)
+        return abs(slopes.sum()) < self.eps**0.5 * abs(slopes).sum()
+
+    def _penalise(self, penalty: Any, start: Linear) -> None:
+        terms = self.penalty_terms = penalties.terms(penalty)
+        self.non_smooth = NonSmoothSum.of(terms)
+        self.terms = tuple(term for term in terms if not isinstance(term, penalties.NonSmooth))
+        self.smooth = not self.piecewise and not self.non_smooth
+        self.is_ridge = all(getattr(term, "is_ridge", False) for term in self.terms)
+        self.is_uniform = (
+            not self.non_smooth
+            and self.is_ridge
+            and not any(jnp.ndim(t.strength) for t in self.terms)
+        )
+        self.is_least_squares = self.smooth and self.is_ridge and declared(self.loss).is_squared
+        self._start_at(start)
+
+    def _start_at(self, start: Linear) -> None:
+        if self.non_smooth:
+            start = start._replace(w=self.non_smooth.prox(start.w, jnp.zeros_like(start.w)))
+        self.given, self.start = start, self.design.to_theta(start)
+
+    def starting_at(self, start: Linear) -> Self:
+        other = copy.copy(self)
+        other._start_at(start)
+        return other
+
+    def penalised(self, penalty: Any, start: Linear) -> Self:
+        """The same data under another penalty."""
+        other = copy.copy(self)
+        other._penalise(penalty, start)
+        return other
+
+    @property
+    def may_be_robust(self) -> bool:
+        """Whether an outlier in `y` may add far more to the value than to the gradient."""
+        return not self.classifier and declared(self.loss).is_robust
+
+    def worth(self, point: Point) -> Array:
+        """The size of the value, without what outliers add to it."""
+        if self.outliers is None:
+            return abs(point.value)
+        rest = jnp.where(self.outliers, 0, self.mass)
+        misfit = total_loss(self.loss, point.scores, self.data, rest)
+        pulls = abs(point.slopes).reshape(len(rest), -1).sum(1)
+        reach = jnp.where(self.outliers, pulls, 0).sum() * self.bulk.deviation
+        return jnp.minimum(abs(point.value), abs(misfit + self.penalty(point.theta)) + reach)
+
+    @property
+    def hessian_is_cheap(self) -> bool:
+        return hessian_is_cheap(len(self.mass), self.start.size)
+
+    @property
+    def gram_fits(self) -> bool:
+        """Whether a few matrices with a row and a column for each feature fit in memory."""
+        if self.design.is_sparse and self.design.shape[1] > MOST_SPARSE_GRAM_COLUMNS:
+            return False
+        return 4 * self.design.shape[1] ** 2 * self.mass.dtype.itemsize <= self.memory
+
+    def params(self, theta: Array) -> Linear:
+        """With no common shift in the mean score, nor in weights that are free to have one."""
+        if self.shift_free is not False:
+            free = self.shift_free & (not self.terms and not self.non_smooth)
+            theta -= masked(free, theta.mean(1, keepdims=True))
+            if self.design.intercept:
+                level = matmul(self.rmatvec(self.mass), theta).mean() / self.mass.sum()
+                theta = theta.at[-1].add(-masked(self.shift_free, level))
+        return self.design.to_params(theta)
+
+    def matvec(self, theta: Array) -> Array:
+        return self.design.matvec(theta)
+
+    def rmatvec(self, slopes: Array) -> Array:
+        return self.design.rmatvec(slopes)
+
+    def misfit(self, scores: Array) -> Array:
+        return total_loss(self.loss, scores, self.data, self.mass)
+
+    def penalty(self, theta: Array) -> Array:
+        return penalties.Sum(self.terms)(self.design.weights(theta)).astype(theta.dtype)
+
+    def non_smooth_value(self, theta: Array) -> Array:
+        return (
+            self.non_smooth(self.design.weights(theta))
+            if self.non_smooth
+            else jnp.zeros((), theta.dtype)
+        )
+
+    def value(self, theta: Array, scores: Array) -> Array:
+        return self.misfit(scores) + self.penalty(theta)
+
+    def rise(self, point: Point, theta: Array, scores: Array) -> Array:
+        """By how much the objective at `theta` is over that at `point`."""
+        non_smooth_part = self.non_smooth_value(theta) - self.non_smooth_value(point.theta)
+        if self.outliers is None:
+            return self.value(theta, scores) - point.value + non_smooth_part
+        old, new = (row_losses(self.loss, s, self.data, self.mass) for s in (point.scores, scores))
+        # An outlier's loss may be too large to show its change, which its slope then tells.
+        linear = (point.slopes * (scores - point.scores)).reshape(len(old), -1).sum(1)
+        hidden = self.outliers & (abs(new - old) < self.eps**0.5 * abs(old))
+        misfit = jnp.where(hidden, linear, new - old).sum()
+        return misfit + self.penalty(theta) - self.penalty(point.theta) + non_smooth_part
+
+    def hvp(self, scores: Array, along: Array) -> Array:
+        """Each row's second derivative times its entry of `along`."""
+        return jax.jvp(jax.grad(self.misfit), (scores,), (along,))[1]
+
+    def penalty_slope(self, theta: Array) -> Array:
+        return jax.grad(self.penalty)(theta)
+
+    def penalty_diagonal(self, theta: Array) -> Array:
+        """The penalty's curvature for each row of `theta`: exact if it is a sum over weights."""
+        diagonal = jax.jvp(self.penalty_slope, (theta,), (jnp.ones_like(theta),))[1]
+        return jnp.abs(diagonal).reshape(len(theta), -1).mean(1)
+
+    def penalty_hessian(self, theta: Array, rows: Array | None = None) -> Array:
+        rows = jnp.arange(len(theta)) if rows is None else rows
+        if self.is_ridge:
+            return jnp.diag(jnp.repeat(self.penalty_diagonal(theta)[rows], theta[0].size))
+        hessian = jax.hessian(lambda some: self.penalty(theta.at[rows].set(some)))(theta[rows])
+        return hessian.reshape(theta[rows].size, -1)
+
+    def first_point(self) -> Point:
+        """A robust loss has no curvature far from `y`, so a cold start also tries its median."""
+        if self.outliers is None or not self.design.intercept:
+            return super().first_point()
+        median = self.bulk.centre
+        scores = self.matvec(self.start) + self.nudge
+        rest = jnp.where(self.outliers, 0, self.mass)
+        before, after = (
+            total_loss(self.loss, s, self.data, rest) for s in (scores, scores + median[None])
+        )
+        better = ~self.start.any() & (after < before)
+        shift = jnp.where(better, median, 0)
+        return self.evaluate(self.start.at[-1].add(shift), scores + shift[None])
+
+    def misfit_in(self, rows: Array, theta: Array, gain: Array) -> Array:
+        """`gain` times the misfit of some rows."""
+        some = jax.tree.map(lambda array: array[rows], self.data.replace(X=None))
+        return total_loss(
+            self.loss, self.design.matvec_rows(rows, theta), some, gain * self.mass[rows]
+        )
+
+    def shifted_value(self, theta: Array, shifts: Array) -> Array:
+        """The value with each of `shifts` added to the intercept."""
+        scores = self.matvec(theta)
+        return jax.vmap(lambda shift: self.value(theta, scores + shift[None]))(shifts)
+
+    def is_well_posed(self) -> Array | bool:
+        if self.non_smooth is None or not holds_users(self.non_smooth):
+            return True
+        return jnp.logical_and(*lax.stop_gradient(self.non_smooth).probed(self.given.w))
+
+    def yardstick(self, point: Point) -> Array:
+        """A cheap bound on the size of the terms in each entry of the gradient."""
+        pulls = jnp.abs(point.slopes).sum(0, keepdims=True)
+        pulls = pulls.mean(keepdims=True) if self.classifier else pulls
+        return jnp.broadcast_to(per_row(self.spread, point.theta) * pulls, point.theta.shape)
+
+    def residual(self, point: Point) -> Array:
+        """The gradient or, where there are kinks, the least subgradient."""
+        if not self.non_smooth:
+            return point.gradient
+        w, gradient, sizes = map(
+            self.design.weights, (point.theta, point.gradient, self.yardstick(point))
+        )
+        residual = self.non_smooth.residual(
+            w, gradient, sizes**2 / (self.worth(point) + self.nudge)
+        )
+        return point.gradient.at[: len(w)].set(residual)
+
+    def held(self, theta: Array) -> Array:
+        """A slope of `tol` times this, against the penalty's curvature, gains `tol**2` of it."""
+        held = jnp.sqrt(self.penalty_diagonal(theta) * abs(self.penalty(theta)))
+        return per_row(held, theta) + abs(self.penalty_slope(theta))
+
+    def imbalance(self, theta: Array, gradient: Array, sizes: Array) -> Array:
+        """The largest entry of `gradient`, each relative to the terms that it sums.
+
+        This componentwise measure (Oettli and Prager 1964) is blind to a column's scale, and an
+        outlying cell cannot hide the other rows. The floor serves a column whose rows all drop
+        out, as does a rare category that holds one class.
+        """
+        terms = per_row(self.term_sizes(sizes), gradient)
+        return ratio(abs(gradient), terms + self.held(theta)).max()
+
+    def term_sizes(self, sizes: Array) -> Array:
+        floor = per_row(self.design.resolution(), sizes) * sizes.sum(0, keepdims=True)
+        return self.design.rmatvec(sizes, jnp.abs) + floor
+
+    def row_sizes(self, point: Point, tol: Array | None) -> Array:
+        sizes = jnp.abs(point.slopes)
+        if self.classifier:
+            return sizes.reshape(len(sizes), -1).mean(1)
+        if tol is None:
+            return sizes
+        # The residuals of an exact fit are rounding errors, which need not balance.
+        rounding = 2 * self.eps * self.design.matvec(jnp.abs(point.theta), jnp.abs) + self.nudge
+        return sizes + jnp.abs(self.hvp(point.scores, rounding)) / tol
+
+    def optimality(self, point: Point, tol: Array) -> Array:
+        residual, sizes = abs(self.residual(point)), self.row_sizes(point, None)
+        terms = per_row(self.design.rmatvec(sizes, jnp.abs), residual) + self.held(point.theta)
+        bound = ratio(residual, terms).max()
+        # The allowances cost passes over the rows, and are seldom needed.
+        return lax.cond(
+            in_any_fit(~(bound <= tol)),
+            lambda: self.imbalance(point.theta, residual, self.row_sizes(point, tol)),
+            lambda: bound,
+        )
+
+    def separates(self, point: Point) -> Array:
+        if not self.classifier or self.non_smooth:
+            return jnp.array(False)
+        outward = (point.slopes * point.scores).reshape(len(self.mass), -1).sum(1)
+        # Cross-entropy never stops falling, even where its slope has underflowed.
+        falling = (outward.min() < 0) | declared(self.loss).is_log_odds
+        spent = jnp.abs(point.slopes).sum() < 1e-4 * self.mass.sum()
+        return spent & (self.penalty(point.theta) == 0) & (outward.max() <= 0) & falling
+
+    def has_kink_near(self, point: Point) -> Array:
+        if not is_users(self.loss):
+            return jnp.array(False)
+        reach = 1e-2 * ratio(self.worth(point), abs(point.slopes).sum())
+        first = (jnp.arange(point.scores[0].size) == 0).reshape(point.scores.shape[1:])
+        along = masked(jnp.broadcast_to(first, point.scores.shape), reach)
+        slopes, bends = jax.vmap(
+            lambda side: jax.jvp(jax.grad(self.misfit), (point.scores + side * along,), (along,))
+        )(jnp.arange(-1, 2, dtype=reach.dtype))
+        # A slope that changes by far more than the curvature accounts for has jumped.
+        return (abs(slopes[2] - slopes[0]) > 8 * abs(bends).max(0) + abs(slopes).max() / 100).any()
+
+    def certify(self, theta: Array, tol: Array) -> tuple[Linear, Array, Any, Array]:
+        params, value, _, error = super().certify(theta, tol)
+        return params, value + self.non_smooth_value(theta), None, error

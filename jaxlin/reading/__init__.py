@@ -1,0 +1,1 @@
+"""Users' frames, lists and labels as arrays. Models and metrics that are called directly use it."""

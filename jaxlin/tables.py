@@ -1,0 +1,50 @@
+"""A table that prints in a terminal and in a notebook."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Table:
+    title: str
+    names: Sequence[str]
+    """One a row."""
+    columns: dict[str, Any]
+    notes: Sequence[str] = ()
+
+    def __getitem__(self, column: str) -> Any:
+        return self.columns[column]
+
+    def _cells(self) -> list[list[str]]:
+        def show(value: Any) -> str:
+            if isinstance(value, int | np.integer):
+                return str(value)
+            return value if isinstance(value, str) else "-" if value != value else f"{value:.5g}"
+
+        rows = zip(self.names, *self.columns.values(), strict=True)
+        return [["", *self.columns], *([show(value) for value in row] for row in rows)]
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            for row in cells
+        ]
+        return "\n".join([self.title, *lines, *self.notes])
+
+    def _repr_html_(self) -> str:
+        def wrapped(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+        header, *rows = self._cells()
+        body = "".join(f"<tr>{wrapped('th', row[:1])}{wrapped('td', row[1:])}</tr>" for row in rows)
+        return (
+            f"<table>{wrapped('caption', [self.title])}"
+            f"<thead><tr>{wrapped('th', header)}</tr></thead>"
+            f"<tbody>{body}</tbody></table>{wrapped('p', self.notes)}"
+        )

@@ -1,0 +1,1 @@
+"""What is made of other models: multiclass codes, calibration, ensembles and pipelines."""

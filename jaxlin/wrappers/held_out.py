@@ -1,0 +1,227 @@
+"""Fits to each training fold, at each of some settings, judged on the rows held out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlin._jax.devices import on_accelerator
+from jaxlin._jax.module import Module, static
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import PyTree, namespace
+from jaxlin.batch.executor import in_batches
+from jaxlin.batch.folds import Folds
+from jaxlin.data.dataset import Data
+from jaxlin.data.rows import per_row
+from jaxlin.data.sparse import is_sparse
+from jaxlin.interfaces.batchable import footprint, shared, strengths_of, trials, with_strengths
+from jaxlin.interfaces.component import Component
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Predictor
+from jaxlin.interfaces.trainable import Driver, Trainable
+from jaxlin.problems.solution import Options, Status
+
+
+class FoldResult(NamedTuple):
+    verdict: PyTree
+    status: Array
+    error: Array
+    steps: Array
+    ill_conditioned: Array
+
+
+Judge = Callable[..., PyTree]
+"""A callable pytree of `(model, predictor, data, fold)`, where `data.X` suits the predictor."""
+
+
+def entry(tree: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+class _Lane(Module):
+    model: Component | None
+    """If all jobs have the same."""
+    data: Data
+    X: Any
+    """The rows as `fit` read them, if `data` has them arranged."""
+    judge: Judge
+    length: int = static()
+    abreast: int = static()
+    """How many strengths run at once. One at a time, each starts from the one before."""
+
+    def __call__(self, job: tuple[Component | None, PyTree, Folds], options: Options) -> FoldResult:
+        model, strengths, fold = job
+        model = with_strengths(self.model or model, entry(strengths, 0))
+        training = self.data.replace(
+            weights=self.data.counts * fold.train.astype(self.data.X.dtype)
+        )
+        with full_precision():
+            ready = trials(model, training, None, options, self.length)
+            judged = self.data.replace(X=ready.X if self.X is None else self.X)
+
+            def step(start: PyTree, strengths: PyTree) -> tuple[PyTree, FoldResult]:
+                found, predictor = ready.run(strengths, start)
+                verdict = self.judge(model, predictor, judged, fold)
+                if start is not None:
+                    usable = found.status <= Status.MAX_STEPS
+                    start = jax.tree.map(lambda a: jnp.where(usable, a, 0), found.params)
+                outcome = FoldResult(
+                    verdict, found.status, found.error, found.steps, found.ill_conditioned
+                )
+                return lax.stop_gradient(start), outcome
+
+            # An optimizer has a budget of steps, which a warm start would add to.
+            start = None if options.is_descent else ready.start
+            if self.abreast == 1:
+                return lax.scan(step, start, strengths, self.length)[1]
+            return in_batches(lambda own: step(start, own)[1], strengths, self.abreast)
+
+
+def held_out(
+    models: Component,
+    strengths: PyTree,
+    shape: tuple[int, int],
+    data: Data,
+    folds: Folds,
+    judge: Judge,
+    options: Options,
+    driver: Driver,
+    finish: Callable[[FoldResult, np.ndarray], FoldResult] | None = None,
+) -> FoldResult:
+    """FoldResults of shape (models, folds, strengths).
+
+    Args:
+        models: without their strengths, and stacked along a first axis.
+        strengths: those to try with each model, stacked in `shape`: (models, strengths).
+        data: with class indices, and nothing odd in rows of weight 0.
+        finish: in a direct call, gives what to keep of some outcomes and their folds' indices.
+    """
+    (count, length), size = shape, len(folds.train)
+    first = with_strengths(entry(models, 0), entry(strengths, (0, 0)))
+    each = footprint(first, len(data), data)._replace(independent=not is_sparse(data.X))
+    abreast = 1
+    if on_accelerator() and jax.tree.leaves(strengths):
+        abreast = min(length, max(options.memory // 2 // (size * each.bytes), 1))
+        each = each._replace(bytes=abreast * each.bytes)
+
+    def run(chosen: np.ndarray, lane: _Lane) -> FoldResult:
+        model, fold = np.repeat(chosen, size), np.tile(np.arange(size), len(chosen))
+        jobs = (
+            None if lane.model else entry(models, model),
+            entry(strengths, model),
+            entry(folds, fold),
+        )
+        done = finish and (lambda outcome, indices: finish(outcome, fold[indices]))
+        return driver.map(lane, jobs, options, each, done)
+
+    def sharing(index: int) -> FoldResult:
+        """The folds of one model share what its own defaults do not change, as a kernel matrix."""
+        model = with_strengths(entry(models, index), entry(strengths, (index, 0)))
+        lane = _Lane(model, data, None, judge, length, abreast)
+        if isinstance(model, Trainable) and len(jax.tree.leaves(model.adapted(data))) == len(
+            jax.tree.leaves(model)
+        ):
+            model, rows = model.arranged(data)
+            model, rows = shared(model, rows, options, len(rows), size * length)
+            lane = _Lane(model, rows, data.X if is_sparse(data.X) else None, judge, length, abreast)
+        return run(np.array([index]), lane)
+
+    if each.ragged and (count == 1 or driver.is_direct):
+        parts = [sharing(index) for index in range(count)]
+        outcome = jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *parts)
+    else:
+        outcome = run(np.arange(count), _Lane(None, data, None, judge, length, abreast))
+    return jax.tree.map(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), outcome)
+
+
+@program
+def _labelled(model: Component, data: Data) -> Data:
+    return model.target.indexed(data).cleaned()
+
+
+def labelled(model: Component, data: Data, driver: Driver) -> Data:
+    """The data as `held_out` takes it."""
+    plain = driver.is_direct and (data.weights is None or np.all(data.weights))
+    return data if plain else _labelled(model, data)
+
+
+class Reading(Module):
+    """The scores that a wrapper learns from."""
+
+    def __call__(self, predictor: Predictor, X: Any) -> Array:
+        raise NotImplementedError
+
+    def concerns(self, data: Data) -> Array | bool:
+        """Which scores say something of each row."""
+        return True
+
+
+class _TestScores(Module):
+    """A fold's scores, shifted to agree on its training rows with those of the whole fit.
+
+    A weakly fitted intercept jumps with the fold's class counts. Pooled, such scores would rank a
+    row by its fold, and against its class.
+    """
+
+    read: Reading
+    whole: Array
+
+    def __call__(self, model: Component, predictor: Any, data: Data, fold: Folds) -> Array:
+        scores = self.read(predictor, data.X)
+        apart = self.whole - scores
+        counted = per_row(fold.train & (data.counts > 0), scores) & jnp.isfinite(apart)
+        weights = jnp.where(counted & self.read.concerns(data), per_row(data.counts, scores), 0)
+        total = weights.sum(0, keepdims=True)
+
+        def mean(values: Array) -> Array:
+            sums = (weights * jnp.where(counted, values, 0)).sum(0, keepdims=True)
+            return sums / jnp.where(total > 0, total, 1)
+
+        # A shift that is small beside the scores' spread is the fold's honest noise, and stays.
+        shift, noise = mean(apart), mean(abs(self.whole - mean(self.whole))) / 3
+        shift -= jnp.clip(shift, -noise, noise)
+        return jnp.where(per_row(fold.test, scores), scores + shift, 0)
+
+
+@program
+def _read_whole(read: Reading, predictor: Predictor, X: Any) -> Array:
+    with full_precision():
+        return read(predictor, X)
+
+
+def out_of_fold(
+    model: Component,
+    whole: Predictor,
+    data: Data,
+    count: int,
+    read: Reading,
+    options: Options,
+    driver: Driver,
+) -> tuple[Array, Array, Array]:
+    """Each row's scores from the fold without it; then `status` and `ill_conditioned`."""
+    data, target = labelled(model, data, driver), model.target
+    by_row = data.y if target.has_classes else None, data.weights, data.groups
+    y, weights, groups = driver.fetch(by_row)
+    used = np.ones(len(data), bool) if weights is None else weights > 0
+    folds = Folds.dealt(used, count, options.key, y, groups, target.size)
+    judge = _TestScores(read, _read_whole(read, whole, data.X))
+    core, strengths = jax.tree.map(
+        lambda leaf: namespace(leaf).asarray(leaf)[None],
+        (with_strengths(model, None), strengths_of(model)),
+    )
+    outcome = held_out(core, entry(strengths, None), (1, 1), data, folds, judge, options, driver)
+    return outcome.verdict.sum((0, 1, 2)), outcome.status.ravel(), outcome.ill_conditioned
+
+
+def require_two_rows_a_class(model: Component, outline: Outline) -> None:
+    if model.target.has_classes and (census := outline.census()) and census.is_weighed:
+        for lonely in outline.classes[census.used == 1]:
+            raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
+        for lonely in outline.classes[census.groups == 1] if census.groups is not None else ():
+            raise ValueError(
+                f"class {lonely} is in one group, which cannot both train and validate"
+            )

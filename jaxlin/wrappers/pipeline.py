@@ -1,0 +1,285 @@
+"""Steps and a model, fitted in turn on the same training rows."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.module import static
+from jaxlin._jax.precision import full_precision
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import PyTree, is_traced
+from jaxlin.batch.executor import Footprint
+from jaxlin.data.blocks import map_blocks
+from jaxlin.data.dataset import Data
+from jaxlin.data.shuffling import folded
+from jaxlin.data.sparse import is_sparse
+from jaxlin.interfaces.batchable import Batchable, Trials, footprint, trials
+from jaxlin.interfaces.component import Component, Layout, Traits, Wrapper
+from jaxlin.interfaces.estimator import Estimator, passing_on
+from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.predictor import Fitted, Predictor
+from jaxlin.interfaces.trainable import TRACED, Driver
+from jaxlin.interfaces.transform import FeatureMap, Sampler, Transform, takes_missing
+from jaxlin.interfaces.validity import invalidated
+from jaxlin.models.bare import as_model
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.steps.one_hot import OneHot
+from jaxlin.steps.scalers import Scaler
+
+_ENTRIES_AT_ONCE = 2**22
+
+
+class Chain(Predictor):
+    maps: tuple[Predictor | None, ...]
+    """`None` for a sampler."""
+    inner: Predictor
+    inner_transforms: bool = static()
+
+    def features(self, X: Any) -> Any:
+        for step in self.maps:
+            X = X if step is None else step.transform(X)
+        return X
+
+    def _in_blocks(self, last: Callable[[Array], Array], X: Any) -> Array:
+        """A step that widens the rows never holds many of them at once."""
+        widest, outline = 0, X
+        for step in filter(None, self.maps):
+            outline = jax.eval_shape(lambda step, X: step.transform(X), step, outline)
+            widest = max(widest, 0 if is_sparse(outline) else outline.shape[1])
+        if len(X) * widest <= _ENTRIES_AT_ONCE or widest <= (0 if is_sparse(X) else X.shape[1]):
+            return last(self.features(X))
+        return map_blocks(lambda rows: last(self.features(rows)), X, _ENTRIES_AT_ONCE // widest)
+
+    def __call__(self, X: Array) -> Array:
+        return self._in_blocks(self.inner, X)
+
+    def unmoved(self, scores: Array) -> Array:
+        return self.inner.unmoved(scores)
+
+    def column_scores(self, X: Array) -> Array:
+        return self._in_blocks(self.inner.column_scores, X)
+
+    def transform(self, X: Array) -> Array:
+        return self._in_blocks(self.inner.transform if self.inner_transforms else lambda X: X, X)
+
+
+@program
+def mapped(step: Predictor, X: Any) -> Any:
+    with full_precision():
+        return step.transform(X)
+
+
+def _after(step: Component, outline: Outline) -> Outline:
+    if isinstance(step, FeatureMap):
+        return outline.shaped(outline.rows, step.width(outline.features))
+    return step.outline(outline) if isinstance(step, Sampler) else outline
+
+
+def view(model: Component, data: Data) -> Data:
+    return data.replace(y=None, extras={}) if model.target.kind == "none" else data
+
+
+class Pipeline(Estimator, Batchable):
+    """Its parameters are a tuple with those of each step, `None` for a sampler, and of `inner`."""
+
+    steps: tuple[Any, ...]
+    sparing: int = static(default=0)
+    """How many steps were written before `one_hot`, which runs first."""
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return *self.steps, self.inner
+
+    @property
+    def traits(self) -> Traits:
+        last, each = super().traits, [part.traits for part in self.parts]
+        return last._replace(
+            categorical=each[0].categorical,
+            missing=any(part.missing is True for part in each) or each[0].missing,
+            rebalances=last.rebalances or any(step.rebalances for step in each),
+            row_params=(*(False for _ in self.steps), last.row_params),
+            moments_suffice=all(part.moments_suffice for part in each),
+        )
+
+    def _with_parts(self, parts: list[Any]) -> Self:
+        return self.replace(steps=tuple(parts[:-1]), inner=parts[-1])
+
+    def bind(self, outline: Outline) -> Self:
+        own, features = Component.bind(self, outline), outline.features
+        bound: list[Any] = []
+        for index, part in enumerate(self.parts):
+            if isinstance(part, Scaler) and 0 < index <= self.sparing:
+                part = part.replace(spared=bound[0].indicators(features))
+            bound.append(part.bind(outline))
+            outline = _after(bound[-1], outline)
+        return own._with_parts(bound)
+
+    def _inputs(self, X: Any) -> list[Any]:
+        """The shape of what each part is given."""
+        outlines = [Outline(X, X.dtype, np.arange(self.target.size))]
+        for step in self.steps:
+            outlines.append(_after(step, outlines[-1]))
+        return [outline.X for outline in outlines]
+
+    def adapted(self, data: Data) -> Self:
+        return self
+
+    def layout(self, X: Any, options: Options) -> Layout:
+        each = (
+            part.layout(own, options) for part, own in zip(self.parts, self._inputs(X), strict=True)
+        )
+        return min(*each, Layout.PADDED)
+
+    def _count_classes(self, params: PyTree) -> int | None:
+        return self.inner._count_classes(params[-1])
+
+    def footprint(self, rows: int, data: Data) -> Footprint:
+        inputs = self._inputs(data.X)
+        own = footprint(self.inner, inputs[-1].shape[0], data.replace(X=inputs[-1]))
+        return own._replace(bytes=own.bytes + sum(2 * X.size * X.dtype.itemsize for X in inputs))
+
+    def _walk(self, data: Data, key: Any, apply: Callable[[int, Any, Data], Any]) -> Data:
+        """The rows that `inner` trains on, where `apply` gives each transformation's result."""
+        data, samplers = self.target.indexed(data), 0
+        for index, step in enumerate(self.steps):
+            if isinstance(step, Sampler):
+                data, samplers = step.sample(data, folded(key, samplers)), samplers + 1
+            else:
+                data = data.replace(X=apply(index, step, view(step, data)))
+        return view(self.inner, data)
+
+    def _fitted_steps(
+        self, data: Data, options: Options, driver: Driver
+    ) -> tuple[list[Fitted | None], Data]:
+        fits: list[Fitted | None] = [None] * len(self.steps)
+
+        def apply(index: int, step: Any, data: Data) -> Any:
+            fits[index] = fitted = driver.fit(step, data, options.exact())
+            X, width = mapped(fitted.predictor, data.X), step.width(data.X.shape[1])
+            if X.shape != (len(data), width):
+                raise ValueError(
+                    f"{step!r} gives shape {X.shape} for {len(data)} rows, but its width is "
+                    f"{width}: define width(features) as the number of columns that it gives"
+                )
+            return X
+
+        return fits, self._walk(data, options.key, apply)
+
+    def joined(self, fits: list[Fitted | None], last: Fitted) -> Fitted:
+        steps = [fit.model if fit else step for fit, step in zip(fits, self.steps, strict=True)]
+        maps = tuple(fit and fit.predictor for fit in fits)
+        solution = _joined(
+            [fit and fit.solution._replace(details=None) for fit in fits], last.solution
+        )
+        chain = Chain(maps, last.predictor, isinstance(self.inner, FeatureMap))
+        return Fitted(self._with_parts([*steps, last.model]), solution, chain)
+
+    def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
+        # What rows of weight 0 hold must not reach a derivative through the steps.
+        fits, rows = self._fitted_steps(
+            data.cleaned() if options.differentiable else data, options, driver
+        )
+        last = driver.fit(self.inner, rows, options, start and start[-1])
+        whole = self.joined(fits, last)
+        if driver.is_direct:
+            return whole
+        valid = self.in_range() & self.target.labels_known(self.target.indexed(data))
+        return whole._replace(
+            solution=invalidated(whole.solution, valid & (data.counts >= 0).all())
+        )
+
+    def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
+        fits, rows = self._fitted_steps(data, options, TRACED)
+        if X is not None or len(rows) != len(data):
+            chain = Chain(tuple(fit and fit.predictor for fit in fits), Predictor(), False)
+            X = chain.features(data.X if X is None else X)
+        inner = trials(self.inner, rows, X, options, count)
+
+        def run(strengths: PyTree, start: PyTree) -> tuple[Solution, Predictor]:
+            solution, predictor = inner.run(strengths, start)
+            whole = _joined([fit and fit.solution for fit in fits], solution)
+            return whole._replace(params=solution.params), predictor
+
+        return inner._replace(run=run)
+
+    def _posed(self, data: Data, params: PyTree) -> tuple[list[PyTree], Data]:
+        """The steps' parameters, as given or else as learnt, and the rows after them."""
+        found = [None] * len(self.steps) if params is None else list(params[:-1])
+
+        def apply(index: int, step: Any, data: Data) -> Any:
+            if params is None:
+                found[index] = TRACED.fit(step, data, Options()).solution.params
+            return step.transform(found[index], data.X)
+
+        return found, self._walk(data, None, apply)
+
+    def zeros(self, data: Data) -> PyTree:
+        params, rows = self._posed(data, None)
+        return *params, super().zeros(rows)
+
+    def objective(self, params: PyTree, data: Data) -> Array:
+        return super().objective(params[-1], self._posed(data, params)[1])
+
+    def __repr__(self) -> str:
+        return f"pipeline({', '.join(map(repr, self.parts))})"
+
+
+def _joined(steps: list[Solution | None], last: Solution) -> Solution:
+    solutions = [*filter(None, steps), last]
+    xp = jnp if is_traced(solutions) else np
+    return last._replace(
+        params=(*(step and step.params for step in steps), last.params),
+        status=xp.stack([each.status for each in solutions]).max(),
+        ill_conditioned=xp.stack([each.ill_conditioned for each in solutions]).any(),
+    )
+
+
+def _require_order(parts: list[Any]) -> None:
+    """What takes text or missing values comes before anything that does arithmetic."""
+    *steps, last = parts
+    if steps and isinstance(last, Wrapper) and last.traits.categorical is not None:
+        raise ValueError("one_hot must be in the outermost pipeline, where the frame comes in")
+    if last.needs_real_ratio and any(step.traits.rebalances for step in steps):
+        raise ValueError(f"{last!r} would see the resampled rows: put the whole pipeline inside it")
+    for index, step in enumerate(steps):
+        if isinstance(step, Sampler) and step.only_reweighs:
+            continue
+        if last.traits.kernel_matrix:
+            raise ValueError(f"{step!r} needs features, and a precomputed kernel has none")
+        for later in (part for part in parts[index + 1 :] if isinstance(part, Transform)):
+            mixes = later.traits.categorical and not (
+                isinstance(step, Transform) and step.by_column
+            )
+            if mixes or (later.traits.missing is True and not takes_missing(step)):
+                raise ValueError(f"{later!r} must come before {step!r} in a pipeline")
+
+
+def pipeline(*steps: Any) -> Pipeline:
+    """Steps, each fitted to what the ones before it give, and last a model or another step.
+
+    Samplers act in training only. `fit.params` is a tuple with an entry for each of `steps`, so the
+    model's own are `fit.params[-1]`, and `fit.transform(X)` gives the features that it sees.
+
+    `one_hot` runs, and counts in that tuple, first. A scaler written before it leaves its 0/1
+    columns alone.
+    """
+    models = (step if isinstance(step, Sampler) else as_model(step) for step in steps)
+    parts = [part for each in models for part in (each.parts)]
+    if not parts or isinstance(parts[-1], Sampler):
+        raise ValueError("a pipeline ends with a model or a transformation")
+    for step in parts[:-1]:
+        if not isinstance(step, FeatureMap | Sampler):
+            raise TypeError(f"{step!r} transforms nothing, so it can only end a pipeline")
+    supervised = [part.target for part in parts if part.target.kind != "none"]
+    if len({target.has_classes for target in supervised}) > 1:
+        raise TypeError(f"samplers and lda need classes, which {parts[-1]!r} does not have")
+    _require_order(parts)
+    sparing = next((i for i, part in enumerate(parts) if isinstance(part, OneHot)), 0)
+    parts.insert(0, parts.pop(sparing))
+    target = passing_on((supervised or [parts[-1].target])[-1])
+    target = target.replace(n_classes=next((t.n_classes for t in supervised if t.n_classes), None))
+    return Pipeline(parts[-1], tuple(parts[:-1]), sparing, target=target)

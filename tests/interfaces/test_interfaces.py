@@ -1,0 +1,93 @@
+"""Models, transforms, samplers and estimators that are written outside the package."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlin as jl
+from tests.helpers import problem
+
+X, Y = problem("real")
+
+
+class Centre(jl.Transform):
+    """It does not weigh the rows, and does not say that they may be padded."""
+
+    def learn(self, data):
+        return data.X.mean(0)
+
+    def transform(self, params, X):
+        return X - params[None]
+
+
+class Doubled(Centre):
+    def transform(self, params, X):
+        return jnp.tile(X, (1, 2))
+
+
+class Logistic(jl.Model):
+    l2: float
+
+    target = jl.Target("sign")
+    traits = jl.Traits(takes=lambda extra: extra == "cost")
+
+    def zeros(self, data):
+        return jnp.zeros_like(data.X[0])
+
+    def decision_function(self, params, X):
+        return X @ params
+
+    def objective(self, params, data):
+        losses = jax.nn.softplus(-data.y * (data.X @ params)) * data.extras.get("cost", 1)
+        return jnp.average(losses, weights=data.counts) + self.l2 * params @ params / 2
+
+
+class EveryOther(jl.Sampler):
+    def sample(self, data, key):
+        return data.replace(weights=np.arange(len(data), dtype=data.X.dtype) % 2)
+
+
+class FirstHalf(jl.Estimator):
+    def fit(self, data, options, start, driver):
+        half = data.replace(weights=(np.arange(len(data)) < 45).astype(data.X.dtype))
+        whole = driver.fit(self.inner, half, options, start)
+        return whole._replace(model=self.replace(inner=whole.model))
+
+
+def test_a_transform_sees_only_the_rows_that_were_given():
+    assert_allclose(jl.fit(Centre(), X).params, X.mean(0))
+
+
+def test_a_transform_of_another_width_must_say_so():
+    with pytest.raises(ValueError, match="define width"):
+        jl.fit(jl.pipeline(Doubled(), jl.ridge(0.1)), X, Y)
+
+
+def test_a_transform_and_a_sampler_are_no_models():
+    assert not callable(jl.standardize()) and not callable(jl.smote())
+    with pytest.raises(TypeError, match="no objective"):
+        jl.pipeline(jl.standardize()).init(X)
+    with pytest.raises(TypeError, match="nothing to fit"):
+        jl.calibrated(jl.smote())
+
+
+def test_a_model_declares_its_target_and_its_extras_through_any_wrapper():
+    model, cost = jl.pipeline(Logistic(0.2)), np.full(len(X), 2.0)
+    fit = jl.fit(model, X, np.where(Y > 0, "up", "down"), extras={"cost": cost})
+    expected = jl.fit(jl.logistic(l2=0.1, intercept=False), X, Y > 0)
+    assert_allclose(fit.params[-1], expected.params.w, rtol=1e-6)
+    assert fit.classes.tolist() == ["down", "up"]
+    with pytest.raises(TypeError, match="'price'"):
+        jl.fit(model, X, Y > 0, extras={"price": cost})
+
+
+def test_a_sampler_and_an_estimator_choose_the_rows():
+    inner = jl.logistic(l2=0.1)
+    for model, rows in [
+        (jl.pipeline(EveryOther(), inner), slice(1, None, 2)),
+        (FirstHalf(inner), slice(45)),
+    ]:
+        expected = jl.fit(inner, X[rows], Y[rows] > 0).predict_proba(X)
+        assert_allclose(jl.fit(model, X, Y > 0).predict_proba(X), expected, atol=1e-7)
