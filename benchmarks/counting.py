@@ -71,7 +71,7 @@ def counted_while(given, tally, cond_jaxpr, body_jaxpr, cond_nconsts, body_ncons
         if (going := holds(carry[0])).ndim:
             # Under vmap, the fits that are done keep their values.
             spread = [jnp.expand_dims(going, range(going.ndim, jnp.ndim(a))) for a in new]
-            new = [*map(jnp.where, spread, new, carry[0])]
+            new = [*map(jnp.where, spread, new, carry[0], strict=True)]
         return new, added(tally, turns=1)
 
     start = given[split:], added(tally, turns=1)

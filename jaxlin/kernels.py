@@ -53,7 +53,7 @@ class Kernel(Module):
         """The kernel with the defaults that come from the data."""
         return self
 
-    def arranged(self, data: Data) -> tuple["Kernel", Data]:
+    def arranged(self, data: Data) -> tuple[Kernel, Data]:
         """The kernel and the rows as a machine trains on them."""
         return self, data
 
@@ -75,7 +75,7 @@ class Kernel(Module):
         embedded = self.embed(B, origin)
         return map_blocks(lambda A: self.pairwise(self.embed(A, origin), embedded), X, 1024)
 
-    def for_zero_sum(self) -> "Kernel":
+    def for_zero_sum(self) -> Kernel:
         """A kernel that, with its `shift`, is the same to coefficients that sum to 0."""
         return self
 
@@ -88,10 +88,10 @@ class Kernel(Module):
         kernel, origin = self.adapted(Data(B, None)), Data(B, None).centre()
         return kernel.pairwise(kernel.embed(A, origin), kernel.embed(B, origin))
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: Any) -> Kernel:
         return Combined("+", self, as_kernel(other) if callable(other) else Constant(other))
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         return Combined("*", self, as_kernel(other) if callable(other) else Constant(other))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -241,7 +241,7 @@ class Numbered(Kernel):
 
 
 @program
-def _default_gamma(kernel: "_Radial", data: Data) -> Array:
+def _default_gamma(kernel: _Radial, data: Data) -> Array:
     variances = Design.of(data.cleaned(), True).moments(data.counts)[1]
     spread = kernel.spread(variances).sum()
     return 1 / jnp.where(spread > 0, spread, 1)

@@ -42,16 +42,16 @@ class Penalty(Module):
     def __call__(self, w: Array) -> Array:
         raise NotImplementedError
 
-    def __add__(self, other: Callable[[Array], Array]) -> "Penalty":
+    def __add__(self, other: Callable[[Array], Array]) -> Penalty:
         return Sum((*terms(self), *terms(as_part("a penalty", other))))
 
-    def __mul__(self, factor: Any) -> "Penalty":
+    def __mul__(self, factor: Any) -> Penalty:
         return Scaled(factor, self)
 
-    def __radd__(self, other: Callable[[Array], Array]) -> "Penalty":
+    def __radd__(self, other: Callable[[Array], Array]) -> Penalty:
         return self + other
 
-    def __rmul__(self, factor: Any) -> "Penalty":
+    def __rmul__(self, factor: Any) -> Penalty:
         return self * factor
 
 
@@ -72,7 +72,7 @@ class NonSmooth(Penalty):
         """The limits between which each weight can move smoothly; they meet at a kink."""
         raise NotImplementedError
 
-    def __mul__(self, factor: Any) -> "NonSmooth":
+    def __mul__(self, factor: Any) -> NonSmooth:
         if is_users(self):
             return ScaledNonSmooth(factor, self)
         return self.replace(strength=factor * vars(self)["strength"])
@@ -102,7 +102,7 @@ class Sum(Penalty):
     def __call__(self, w: Array) -> Array:
         return sum((term(w) for term in self.terms), jnp.zeros((), jnp.result_type(w)))
 
-    def __mul__(self, factor: Any) -> "Sum":
+    def __mul__(self, factor: Any) -> Sum:
         scaled = (t * factor if isinstance(t, Penalty) else Scaled(factor, t) for t in self.terms)
         return Sum(tuple(scaled))
 

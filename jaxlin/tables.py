@@ -32,7 +32,9 @@ class Table:
         cells = self._cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            "  ".join(
+                [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]
+            ).rstrip()
             for row in cells
         ]
         return "\n".join([self.title, *lines, *self.notes])

@@ -2,15 +2,12 @@
 
 import gc
 import os
-from importlib.metadata import version
 from pathlib import Path
 
 import jax
 import pytest
 
 LONG_RUNS = ("test_known_answers", "test_conditioning")
-# XLA's older code generator compiles two to three times as fast. Its flag depends on the version.
-OLDER_CODE_GENERATOR = {"0.10": "--xla_cpu_use_fusion_emitters=false"}
 
 # Tracing makes many short-lived objects, and the default threshold collects far too often.
 gc.set_threshold(100_000)
@@ -25,8 +22,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--as-accelerator"):
         jax.default_backend = lambda: "gpu"
-    flag = OLDER_CODE_GENERATOR.get(version("jaxlib").rpartition(".")[0], "")
-    os.environ.setdefault("XLA_FLAGS", flag)
+    # The workers already take every core.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
     # XLA hangs if batched LAPACK calls that run at once take all its threads, as on two cores.
     os.environ.setdefault("PJRT_NPROC", str(max(os.cpu_count(), 4)))
     jax.config.update("jax_compilation_cache_dir", str(Path(config.cache.mkdir("programs"))))

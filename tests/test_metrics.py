@@ -95,7 +95,7 @@ def test_other_multilabel_metrics():
     assert metrics.accuracy(y, guess) == reference.accuracy_score(y, guess)
     confusion = reference.multilabel_confusion_matrix(y, guess)
     assert_array_equal(metrics.confusion_matrix(y, guess), confusion)
-    balanced = np.mean([*map(reference.balanced_accuracy_score, y.T, guess.T)])
+    balanced = np.mean([*map(reference.balanced_accuracy_score, y.T, guess.T, strict=True)])
     assert_allclose(metrics.balanced_accuracy(y, guess), balanced)
     assert_allclose(metrics.log_loss(y, p), reference.log_loss(y.ravel(), p.ravel()))
     assert np.isnan(metrics.f1(y, 0 * guess - 1))

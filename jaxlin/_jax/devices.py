@@ -5,15 +5,12 @@ A tracer does not tell where its data will lie, so under a transformation it is 
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlin._jax.tracing import is_transforming
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def platform() -> str:
@@ -76,10 +73,10 @@ def brought(arrays: list[Any]) -> list[Any]:
             return array
         return jax.device_get(array) if on_mesh else jax.device_put(array, default_device())
 
-    return [*map(bring, arrays, homes)]
+    return [*map(bring, arrays, homes, strict=True)]
 
 
-def follows_data(function: Callable[P, R]) -> Callable[P, R]:
+def follows_data[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Makes the device that holds the argument `X` the default one, during each call."""
     position = function.__code__.co_varnames.index("X")
 

@@ -1,6 +1,7 @@
 """The user's own code, as a part of a pytree."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -17,6 +18,11 @@ def is_users(node: Any) -> bool:
     return callable(node) and not str(getattr(node, "__module__", "")).startswith("jaxlin.")
 
 
+def signature(function: Any) -> inspect.Signature:
+    """Without evaluating the annotations, which may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
 class Interface(NamedTuple):
     """What a program may ask about a function without calling it."""
 
@@ -25,11 +31,11 @@ class Interface(NamedTuple):
     methods: tuple[str, ...]
 
     @classmethod
-    def of(cls, function: Any) -> "Interface":
+    def of(cls, function: Any) -> Interface:
         methods = tuple(name for name in _OPTIONAL_METHODS if hasattr(function, name))
         try:
-            parameters = inspect.signature(function).parameters.values()
-        except (TypeError, ValueError):  # An optimizer is not callable, and a C function is mute.
+            parameters = signature(function).parameters.values()
+        except TypeError, ValueError:  # An optimizer is not callable, and a C function is mute.
             return cls((), True, methods)
         takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
         return cls(tuple(each.name for each in parameters), takes_any, methods)
@@ -105,7 +111,7 @@ class Bound:
         return (self.function, self.code), None
 
     @classmethod
-    def tree_unflatten(cls, _: None, children: Any) -> "Bound":
+    def tree_unflatten(cls, _: None, children: Any) -> Bound:
         return cls(*children)
 
     @property

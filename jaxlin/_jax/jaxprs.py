@@ -126,7 +126,7 @@ class Jaxpr:
     @classmethod
     def of(
         cls, function: Callable[..., Any], shapes: Sequence[Any], extra: Callable[[Any], Hashable]
-    ) -> tuple["Jaxpr", list[Any]]:
+    ) -> tuple[Jaxpr, list[Any]]:
         """The jaxpr and its constants: the arrays that it closes over, and its real numbers.
 
         Args:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.functions import Bound, Function, is_users
+from jaxlin._jax.functions import Bound, Function, is_users, signature
 from jaxlin._jax.tracing import is_traced
 
 _CODE = "_code"
@@ -219,7 +219,7 @@ def _staged(kind: type, name: str) -> Callable[..., Any]:
             return bound(self, type(self))(*args, **kwargs)
         return code.call(name, self, *args, **kwargs)
 
-    own = inspect.signature(bound(object.__new__(kind), kind))
+    own = signature(bound(object.__new__(kind), kind))
     instance = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)
     vars(staged)["__signature__"] = own.replace(parameters=[instance, *own.parameters.values()])
     return staged

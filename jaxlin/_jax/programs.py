@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from functools import update_wrapper
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.backend import get_backend
@@ -29,9 +29,6 @@ MOST_EQUATIONS = 60_000
 """In all the programs kept. Memory and mappings follow this count: it is about 30 whole fits."""
 _LEAST_COST = 50
 _UNCOMPILED_SHARE = 1 / 8
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class _Stopwatch:
@@ -168,7 +165,7 @@ def _shape(leaf: Any) -> Any:
     return (leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else type(leaf)
 
 
-class program(Generic[P, R]):
+class program[**P, R]:
     """`jax.jit`, with a bounded lifetime and the user's functions staged. Keywords are static."""
 
     def __init__(self, body: Callable[P, R]) -> None:

@@ -47,7 +47,7 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
 
     @property
-    def by_shapes(self) -> "Call":
+    def by_shapes(self) -> Call:
         """Without the dtypes, which JAX may change when a fit passes through `jit`."""
         return self._replace(
             arguments=tuple(a.shape if type(a) is _Array else a for a in self.arguments)

@@ -34,7 +34,7 @@ def in_batches(function: Callable[[PyTree], PyTree], jobs: PyTree, width: int) -
     count = len(jax.tree.leaves(jobs)[0])
     if width == 1:
         return lax.map(function, jobs)
-    # On jax 0.10, the batch_size of lax.map fails for a result with no entries.
+    # The batch_size of lax.map would compile the function again for the remainder.
     turns = -(-count // width)
     chosen = np.minimum(np.arange(turns * -(-count // turns)), count - 1)
     jobs = jobs if len(chosen) == count else jax.tree.map(lambda a: a[chosen], jobs)
@@ -84,7 +84,7 @@ class Plan(NamedTuple):
         footprint: Footprint,
         threads: int = 1,
         by_turn: bool = False,
-    ) -> "Plan":
+    ) -> Plan:
         """All jobs are one chunk, unless there are several threads or each turn is to be one."""
         count, memory = len(jax.tree.leaves(jobs)[0]), spare_memory(work, options) // threads
         devices = 1 if options.rows_are_split else count_devices()

@@ -49,13 +49,13 @@ class Folds(NamedTuple):
     test: Any
 
     @classmethod
-    def of(cls, numbers: Any, count: int) -> "Folds":
+    def of(cls, numbers: Any, count: int) -> Folds:
         """From each row's fold."""
         test = numbers[None] == namespace(numbers).arange(count, dtype=numbers.dtype)[:, None]
         return cls(~test, test)
 
     @classmethod
-    def dealt(cls, used: Any, count: int, key: Any, y: Any, groups: Any, classes: int) -> "Folds":
+    def dealt(cls, used: Any, count: int, key: Any, y: Any, groups: Any, classes: int) -> Folds:
         """At random, with each group in one fold, and each class of `y` spread over the folds."""
         if groups is None:
             return cls.of(deal(used, count, key, y), count)

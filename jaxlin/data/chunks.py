@@ -33,7 +33,7 @@ class Chunks(NamedTuple):
     """(lines + 1,): where each line's chunks start."""
 
     @classmethod
-    def of(cls, values: Any, index: Any, starts: Any) -> "Chunks":
+    def of(cls, values: Any, index: Any, starts: Any) -> Chunks:
         """From compressed rows or columns."""
         xp, lines = namespace(values, starts), len(starts) - 1
         width = 32 if len(values) > 96 * lines else 16 if len(values) > 32 * lines else 8

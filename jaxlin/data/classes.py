@@ -49,7 +49,7 @@ class ByClass(NamedTuple):
     starts: Array
 
     @classmethod
-    def of(cls, data: Data, count: int, key: Any) -> "ByClass":
+    def of(cls, data: Data, count: int, key: Any) -> ByClass:
         xp, sizes = (
             namespace(data.y, data.weights, key),
             class_sizes.body(data.y, data.weights, count=count),

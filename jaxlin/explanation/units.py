@@ -46,7 +46,7 @@ class Units(NamedTuple):
     """From the model's intercept and weights to those of these columns."""
 
     @classmethod
-    def of(cls, fit: Fit, original: bool) -> "Units":
+    def of(cls, fit: Fit, original: bool) -> Units:
         *steps, last = fit.fitted_model.parts
         params = fit.params[-1] if isinstance(fit.fitted_model, Pipeline) else fit.params
         kept, undoing = len(steps), None

@@ -42,7 +42,7 @@ class Moments(NamedTuple):
     """`root.T @ root` is the weighted sum of squares and products about the mean."""
 
     @classmethod
-    def of(cls, data: Data) -> "Moments":
+    def of(cls, data: Data) -> Moments:
         """Of the columns of `X`. Rows of weight 0 must be finite."""
         centre, gram = (np.asarray(each, np.float64) for each in _products(data, by_qr=False))
         ones_first = np.roll(np.arange(len(gram)), 1)
@@ -52,7 +52,7 @@ class Moments(NamedTuple):
             root = np.linalg.qr(triangle[:, ones_first], mode="r")
         return cls(gram[-1, -1], centre + gram[-1, :-1] / gram[-1, -1], root[1:, 1:])
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Moments) -> Moments:
         weight, apart = self.weight + other.weight, other.mean - self.mean
         between = np.sqrt(self.weight * other.weight / weight) * apart
         root = np.linalg.qr(np.vstack([self.root, other.root, between]), mode="r")

@@ -61,7 +61,7 @@ class Rule(Module):
         function = getattr(self.snapshot.applied_to(self.predictor), method)
         return self._guarded(X, in_fixed_blocks(function, X, self.snapshot.rows))
 
-    def harmless(self) -> "Rule":
+    def harmless(self) -> Rule:
         """Without an invalid fit's NaN, which would reach the gradient of every other fit."""
 
         def replace(leaf: Array) -> Array:
@@ -121,7 +121,7 @@ class FlatRule(NamedTuple):
     """For each row."""
 
     @classmethod
-    def of(cls, rule: Rule) -> "FlatRule":
+    def of(cls, rule: Rule) -> FlatRule:
         leaves, structure = jax.tree.flatten(rule, is_function)
         if not is_transforming():
             with jax.set_mesh(None):

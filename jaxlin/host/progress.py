@@ -29,14 +29,14 @@ class Clock:
     One thread serves all clocks, because starting one would slow a small fit.
     """
 
-    _running: "set[Clock]" = set()  # noqa: RUF012
+    _running: set[Clock] = set()  # noqa: RUF012
     _lock, _is_ticking = threading.Lock(), False
 
     def __init__(self, what: Any, progress: bool | None) -> None:
         self.what, self.progress, self.started = what, progress, _working_time()
         self.bar: Any = None
 
-    def __enter__(self) -> "Clock":
+    def __enter__(self) -> Clock:
         with Clock._lock:
             if self.progress is not False:
                 Clock._running.add(self)

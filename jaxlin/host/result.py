@@ -28,7 +28,7 @@ from jaxlin.reading.columns import Columns, feature_names, read_features
 from jaxlin.reading.dtypes import cast, float_dtype
 from jaxlin.reading.labels import Classes, to_labels
 
-_READY: WeakKeyDictionary["Fit", dict[tuple[np.dtype, Any], FlatRule]] = WeakKeyDictionary()
+_READY: WeakKeyDictionary[Fit, dict[tuple[np.dtype, Any], FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
 
 
@@ -70,7 +70,7 @@ class Fit(Module):
     @classmethod
     def of(
         cls, given: Component, fitted: Fitted, classes: Any, columns: Columns, row_shape: Any
-    ) -> "Fit":
+    ) -> Fit:
         """Keeps the user's functions as they are now."""
         model, solution, predictor = fitted
         dtype, snapshot = solution.objective.dtype, None
@@ -83,7 +83,7 @@ class Fit(Module):
         fit = cls(given, model, solution, predictor, classes, columns, row_shape, dtype, None, None)
         return fit.with_snapshot(snapshot)
 
-    def with_snapshot(self, snapshot: Snapshot | None) -> "Fit":
+    def with_snapshot(self, snapshot: Snapshot | None) -> Fit:
         fit = self.replace(_snapshot=snapshot)
         return fit.replace(_remainders=remainders(fit._exact)) if self._dtype == np.float64 else fit
 
@@ -91,7 +91,7 @@ class Fit(Module):
     def _exact(self) -> tuple[Rule, PyTree, PyTree]:
         return self._rule, self._solution.params, self._solution.state
 
-    def uncut(self) -> "Fit":
+    def uncut(self) -> Fit:
         """In float64 again, if it was so before it passed through JAX with x64 off."""
         if self._remainders is None:
             return self
@@ -104,7 +104,7 @@ class Fit(Module):
             _solution=solution,
         )
 
-    def with_constants(self, outline: list[str], constants: list[list[Array]]) -> "Fit":
+    def with_constants(self, outline: list[str], constants: list[list[Array]]) -> Fit:
         """With those that the user's functions had when it was stored, if they still fit."""
         if self._snapshot is None or not outline:
             return self
@@ -119,10 +119,10 @@ class Fit(Module):
             )
         return self
 
-    def __copy__(self) -> "Fit":
+    def __copy__(self) -> Fit:
         return self
 
-    def __deepcopy__(self, memo: Any) -> "Fit":
+    def __deepcopy__(self, memo: Any) -> Fit:
         return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -194,7 +194,7 @@ class Fit(Module):
         """What this kind of model tells beyond its parameters, such as LDA's class means."""
         return _shown(self._solution.details)
 
-    def __getitem__(self, index: Any) -> "Fit":
+    def __getitem__(self, index: Any) -> Fit:
         """One fit, or some, of a batch."""
         if not np.ndim(self._solution.status):
             raise TypeError("only a batch of fits can be indexed")

@@ -33,4 +33,4 @@ def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
         1 if array.nbytes < _BYTES_A_THREAD else count_threads(array.nbytes // _BYTES_A_THREAD, 8)
     )
     edges = [len(array) * part // threads for part in range(threads + 1)]
-    in_threads(work, map(slice, edges, edges[1:]), threads)
+    in_threads(work, map(slice, edges[:-1], edges[1:], strict=True), threads)

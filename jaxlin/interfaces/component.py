@@ -93,7 +93,7 @@ class Component(Module):
         return _PLAIN
 
     @property
-    def parts(self) -> tuple["Component", ...]:
+    def parts(self) -> tuple[Component, ...]:
         """Itself or, for a pipeline, its steps and its model."""
         return (self,)
 

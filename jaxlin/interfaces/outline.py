@@ -28,7 +28,7 @@ class Outline(NamedTuple):
     """The bytes that a job may need; `None` for the default, where there is no setting."""
 
     @classmethod
-    def of(cls, data: Data, dtype: np.dtype, classes: np.ndarray, columns: Columns) -> "Outline":
+    def of(cls, data: Data, dtype: np.dtype, classes: np.ndarray, columns: Columns) -> Outline:
         return cls(
             data.X, dtype, classes, columns, tuple(data.extras), partial(census, data, len(classes))
         )
@@ -41,7 +41,7 @@ class Outline(NamedTuple):
     def features(self) -> int:
         return self.X.shape[1]
 
-    def shaped(self, rows: int, features: int) -> "Outline":
+    def shaped(self, rows: int, features: int) -> Outline:
         """For dense rows that are made from these."""
         X = jax.ShapeDtypeStruct((rows, features), self.dtype)
         return self._replace(X=X, columns=Columns())

@@ -27,7 +27,7 @@ class Trainable(Component):
         return {}
 
     def train(
-        self, data: Data, options: Options, start: PyTree, state: PyTree, driver: "Driver"
+        self, data: Data, options: Options, start: PyTree, state: PyTree, driver: Driver
     ) -> Solution:
         """Fits from `start`, or afresh if that is `None`, and goes on from a solver's `state`."""
         raise NotImplementedError
@@ -40,7 +40,7 @@ class Trainable(Component):
 class Composite(Component):
     """Fitted through whole fits of other components."""
 
-    def fit(self, data: Data, options: Options, start: PyTree, driver: "Driver") -> Fitted:
+    def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
         """Fits its parts by `driver.fit` or, many at once, by `driver.map`."""
         raise NotImplementedError
 

@@ -89,7 +89,8 @@ class Transform(FeatureMap):
 
 @program
 def _learnt(step: Transform, data: Data) -> Solution:
-    data, zero = step.target.indexed(data), jnp.zeros((), data.X.dtype)
+    target: Target = vars(step)["target"]
+    data, zero = target.indexed(data), jnp.zeros((), data.X.dtype)
     params = step.learn(prepared(step, data if step.takes_idle_rows else data.replace(idle=None)))
     solution = Solution(
         params, zero, zero, jnp.int32(0), jnp.int32(Status.CONVERGED), jnp.array(False)

@@ -48,7 +48,7 @@ class Factor(NamedTuple):
     def is_singular(self) -> Array:
         return is_lost(self.least_pivot)
 
-    def inverse(self) -> "Inverse":
+    def inverse(self) -> Inverse:
         identity = jnp.eye(len(self.lower), dtype=self.lower.dtype)
         root = solve_triangular(self.lower, identity, lower=True) / self.scale[None, :]
         return Inverse(root, self.is_singular)

@@ -75,7 +75,7 @@ class Design(Module):
     is_sparse = False
 
     @classmethod
-    def of(cls, data: Data, intercept: bool) -> "Design":
+    def of(cls, data: Data, intercept: bool) -> Design:
         used = data.present
         if isinstance(data.X, Centred):
             return cls(data.X.design, data.X.centre, True)
@@ -95,7 +95,7 @@ class Design(Module):
         return cls(rows, centre, True, offset, used, None, apart)
 
     @classmethod
-    def about(cls, data: Data, intercept: bool, centre: Array) -> "Design":
+    def about(cls, data: Data, intercept: bool, centre: Array) -> Design:
         """With a given centre, so that `theta` means the same for other rows."""
         used = data.present
         if is_sparse(data.X):
@@ -107,7 +107,7 @@ class Design(Module):
         rows = rows if self.offset is None else rows - self.offset[None]
         return rows if used is None else jnp.where(used[:, None], rows, 0)
 
-    def _by_shared_rows(self, compute: Callable[["Design", bool], Array]) -> Array:
+    def _by_shared_rows(self, compute: Callable[[Design, bool], Array]) -> Array:
         """`compute(design, shared)`, where rows that are not in use have weight 0 anyway."""
         if self.apart is None or self.offset is None:
             return compute(self, False)
@@ -158,12 +158,12 @@ class Design(Module):
         """`Z[rows] @ theta`."""
         return self.take(rows).matvec(theta)
 
-    def take(self, rows: Array) -> "Design":
+    def take(self, rows: Array) -> Design:
         return self.replace(
             rows=self.rows[rows], used=None if self.used is None else self.used[rows]
         )
 
-    def columns(self, chosen: Array) -> "Design":
+    def columns(self, chosen: Array) -> Design:
         """Some columns, of which the last must be the intercept's if there is one."""
         offset = None if self.offset is None else self.offset[chosen]
         return self.replace(rows=self.rows[:, chosen], offset=offset)

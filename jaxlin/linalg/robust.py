@@ -38,7 +38,7 @@ class Bulk(NamedTuple):
     """A typical distance from it, among the values that differ from it."""
 
     @classmethod
-    def of(cls, y: Array, weights: Array, level: Any = 0.5) -> "Bulk":
+    def of(cls, y: Array, weights: Array, level: Any = 0.5) -> Bulk:
         """About a quantile. Far from the median, it may lie among fewer than half of the rows."""
         y, weights = lax.stop_gradient((y, weights))
         centre = rough_quantile(y, weights, level)

@@ -45,7 +45,7 @@ class Labels(NamedTuple):
     """The proper labels of the rows that may have weight."""
 
     @classmethod
-    def read(cls, name: str, labels: np.ndarray, given: Given) -> "Labels":
+    def read(cls, name: str, labels: np.ndarray, given: Given) -> Labels:
         values, codes = _factorized(labels)
         unknown = is_traced(given.weights)
         used = codes if given.weights is None or unknown else codes[given.weights > 0]
@@ -65,7 +65,7 @@ class Labels(NamedTuple):
             raise TypeError(f"{name} mixes text with numbers: use one kind of label")
         return cls(values, codes, seen)
 
-    def as_predictions(self, truth: list[Any]) -> "Labels":
+    def as_predictions(self, truth: list[Any]) -> Labels:
         """Without the marks of an invalid fit, given the labels known to be true ones."""
         if self.seen and truth and _is_text(self.seen[0]) != _is_text(truth[0]):
             raise TypeError(

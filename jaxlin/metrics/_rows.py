@@ -115,7 +115,7 @@ class Given(NamedTuple):
     weights: Any
 
     @classmethod
-    def read(cls, y_true: Any, output: Any, weights: Any, name: str = "prediction") -> "Given":
+    def read(cls, y_true: Any, output: Any, weights: Any, name: str = "prediction") -> Given:
         require_aligned({"y_true": y_true, name: output, "weights": weights})
         y, output = as_rows("y_true", y_true), as_rows(name, output)
         if len(y) != len(output):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import jaxlin.metrics
-from jaxlin._jax.functions import interface, is_users
+from jaxlin._jax.functions import interface, is_users, signature
 from jaxlin._jax.module import Module, part, static
 
 _LOSS_ENDINGS = ("_error", "_loss", "_deviance")
@@ -49,7 +49,7 @@ class Measure(Module):
                 f"metrics.f1; got {metric!r}"
             )
         name = getattr(plain, "__name__", "metric")
-        defaults = {key: each.default for key, each in inspect.signature(given).parameters.items()}
+        defaults = {key: each.default for key, each in signature(given).parameters.items()}
         options = getattr(given, "keywords", {})
         needs = getattr(plain, "needs", _needs(plain, defaults))
         greater = getattr(plain, "greater_is_better", not name.endswith(_LOSS_ENDINGS))

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, Protocol, cast
+from typing import Any, Protocol, cast
 
 NEEDS = ("prediction", "score", "probability")
-P = ParamSpec("P")
 
 
-class Metric(Protocol[P]):
+class Metric[**P](Protocol):
     """A function `(y_true, output, weights=None)` that returns one number."""
 
     __name__: str
@@ -18,7 +17,7 @@ class Metric(Protocol[P]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
 
 
-def metric(
+def metric[**P](
     needs: str = "prediction", greater_is_better: bool = True
 ) -> Callable[[Callable[P, Any]], Metric[P]]:
     """A decorator that gives a function the two attributes that cross-validation reads.

@@ -110,7 +110,7 @@ def _area(formula: Callable[[_Sweep], Any], data: Classified, average: Any, posi
     if xp is jnp:
         each = jax.vmap(one)(members.T, scores.T)
     else:
-        each = np.array([*map(one, members.T.copy(), scores.T.copy())])
+        each = np.array([*map(one, members.T.copy(), scores.T.copy(), strict=True)])
     return rows.result(averaged(each, average, rows.total(members), ~xp.isnan(each)))
 
 

@@ -53,7 +53,7 @@ class LDADetails(NamedTuple):
 class _Problem(EigenProblem):
     """Works in units of each feature's spread within the classes."""
 
-    def __init__(self, model: "LDA", data: Data, start: Linear) -> None:
+    def __init__(self, model: LDA, data: Data, start: Linear) -> None:
         super().__init__(lambda params, _: self.criterion(params.w), data, start)
         classes, centre = model.target.size, data.centre()
         self.eps = jnp.finfo(centre.dtype).eps

@@ -59,7 +59,7 @@ class Landmarks(Projection):
 
 
 class _Problem(EigenProblem):
-    def __init__(self, model: "Nystroem", data: Data, start: Array) -> None:
+    def __init__(self, model: Nystroem, data: Data, start: Array) -> None:
         super().__init__(model.objective, data, start)
         self.kernel, self.landmarks = model.kernel, start
 

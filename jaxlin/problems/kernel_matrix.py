@@ -26,7 +26,7 @@ class Whole(Module):
     """A matrix that is all in memory."""
 
     entries: Array
-    source: "Computed | None" = None
+    source: Computed | None = None
     """If a large block is computed faster than it is gathered."""
 
     def diagonal(self) -> Array:
@@ -40,7 +40,7 @@ class Whole(Module):
             return self.entries[rows][:, rows]
         return self.source.block(rows) if self.source else self.entries[rows[:, None], rows[None]]
 
-    def whole_if_it_fits(self) -> "Whole":
+    def whole_if_it_fits(self) -> Whole:
         return self
 
     def new_cache(self) -> None:
@@ -232,7 +232,7 @@ class Computed(Module):
         sums = _where_live(row_tile, _take(self.embedded, these), these_live, size)
         return jnp.zeros_like(vector).at[these].set(sums, mode="drop")
 
-    def whole_if_it_fits(self) -> "Whole | Computed":
+    def whole_if_it_fits(self) -> Whole | Computed:
         # The product and its exponential are in memory together.
         fits = 2 * len(self._leaf) ** 2 * self._leaf.dtype.itemsize <= self.memory
         return self.whole() if fits else self

@@ -75,11 +75,11 @@ class Options(Module):
         """Whether the solver takes a budget of steps, which are differentiated as they are."""
         return self.solver is not None and not self.solver.is_exact
 
-    def exact(self) -> "Options":
+    def exact(self) -> Options:
         """For a part of a model that is solved exactly, whatever trains the rest."""
         return self.replace(solver=None, tol=None, max_steps=None, first_step=None)
 
-    def tightened(self, solution: "Solution", float32: float, float64: float) -> "Options":
+    def tightened(self, solution: Solution, float32: float, float64: float) -> Options:
         """For going on from a solution, for at most a few times the steps that it took."""
         tol = self.replace(tol=None).tolerance(solution.error.dtype, float32, float64)
         valid = solution.status == Status.CONVERGED

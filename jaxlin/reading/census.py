@@ -29,7 +29,7 @@ class Census(NamedTuple):
     """How many groups have a row in use."""
 
     @classmethod
-    def at_most(cls, rows: np.ndarray, plain: bool = False) -> "Census":
+    def at_most(cls, rows: np.ndarray, plain: bool = False) -> Census:
         """For rows whose weights are yet to be drawn."""
         return cls(rows, rows, rows * (1.0 if plain else 2.0), True, plain)
 

@@ -46,7 +46,7 @@ class Rows(NamedTuple):
         """What turns scikit-learn's sum of losses into jaxlin's mean."""
         return len(self.y) if self.weights is None else float(self.weights.sum(dtype=np.float64))
 
-    def matvec(self, factors: np.ndarray) -> "Rows":
+    def matvec(self, factors: np.ndarray) -> Rows:
         weights = factors if self.weights is None else factors * self.weights
         return self._replace(weights=weights.astype(self.X.dtype))
 

@@ -75,7 +75,7 @@ class _KernelMachine(Adapter):
 
     def _read_new(self, X: Any) -> Any:
         X = super()._read_new(X)
-        same = map(np.array_equal, (self.dual_coef_, self.intercept_), self._kept)
+        same = map(np.array_equal, (self.dual_coef_, self.intercept_), self._kept[:2], strict=True)
         if not all(same) or not _are_equal(self.support_vectors_, self._kept[2]):
             raise ValueError(
                 "dual_coef_, intercept_ or support_vectors_ was changed, and predictions come from "

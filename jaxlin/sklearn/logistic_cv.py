@@ -1,7 +1,6 @@
 """Logistic regression that chooses its penalty."""
 
 import copy
-import inspect
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.metrics import get_scorer
 
+from jaxlin._jax.functions import signature
 from jaxlin.sklearn._base import SOLVER, Rows, validating_parameters
 from jaxlin.sklearn._folds import Fold, Metadata, Searching
 from jaxlin.sklearn.logistic import LogisticFitting, LogisticRegression
@@ -51,7 +51,7 @@ class LogisticRegressionCV(LogisticFitting, Searching, linear_model.LogisticRegr
         metric = getattr(scorer, "_score_func", None)
         if metric is not None:
             known = {"labels": self.classes_, "pos_label": self.classes_[-1]}
-            taken = inspect.signature(metric).parameters
+            taken = signature(metric).parameters
             if "labels" in taken:
                 names = ["labels", "pos_label"] if len(self.classes_) == 2 else ["labels"]
                 scorer._kwargs = {n: known[n] for n in names if n in taken} | scorer._kwargs

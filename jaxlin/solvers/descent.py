@@ -56,7 +56,7 @@ class Stepper(NamedTuple):
     """The length of the gradient step inside a proximal map."""
 
     @classmethod
-    def of(cls, land: Landscape, optimizer: Any, gain: Array, rows: Array | None) -> "Stepper":
+    def of(cls, land: Landscape, optimizer: Any, gain: Array, rows: Array | None) -> Stepper:
         """With the curvature judged on `rows`."""
         reach = jnp.ones_like(land.unit)
         if land.prox is not None:

@@ -29,11 +29,11 @@ class History(NamedTuple):
     """How many were added since the memory last failed."""
 
     @classmethod
-    def empty(cls, count: int, theta: Array) -> "History":
+    def empty(cls, count: int, theta: Array) -> History:
         moves = jnp.zeros((count, theta.size), theta.dtype)
         return cls(moves, moves, jnp.zeros((count, count), theta.dtype), jnp.int32(0))
 
-    def added(self, move: Array, change: Array) -> "History":
+    def added(self, move: Array, change: Array) -> History:
         slot = self.size % len(self.moves)
         moves, changes = (
             self.moves.at[slot].set(move.ravel()),

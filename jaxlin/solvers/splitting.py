@@ -28,7 +28,7 @@ class Rho(NamedTuple):
     """The least that a variable gets, which rises whenever the factorisation fails."""
 
     @classmethod
-    def first(cls, size: int, dtype: jnp.dtype) -> "Rho":
+    def first(cls, size: int, dtype: jnp.dtype) -> Rho:
         return cls(jnp.asarray(0.2, dtype), jnp.asarray(size * jnp.finfo(dtype).eps, dtype))
 
     def each(self, free: Array, held: Array) -> Array:
@@ -36,7 +36,7 @@ class Rho(NamedTuple):
         share = jnp.where(held, _SPLIT, jnp.where(free, 1 / _SPLIT, 1)).astype(self.level.dtype)
         return jnp.maximum(self.level * share, self.floor)
 
-    def updated(self, found: "Round", overshot: Array) -> "Rho":
+    def updated(self, found: Round, overshot: Array) -> Rho:
         """A move that overshot calls for a larger penalty, which makes ADMM more cautious."""
         factor = jnp.where(found.failed, 2, jnp.clip(found.balance, 0.2, 5))
         factor = jnp.where(overshot, jnp.maximum(factor, 3), factor)

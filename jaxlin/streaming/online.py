@@ -56,7 +56,7 @@ class Online(Module):
     reach: stochastic.Reach | None = None
     memory: recursive.Memory | None = None
 
-    def has_the_parts_of(self, other: "Online") -> bool:
+    def has_the_parts_of(self, other: Online) -> bool:
         return all((a is None) == (vars(other)[name] is None) for name, a in vars(self).items())
 
 

@@ -62,11 +62,11 @@ class Spread(NamedTuple):
     variance: Array
 
     @classmethod
-    def of(cls, design: Design, weights: Array) -> "Spread":
+    def of(cls, design: Design, weights: Array) -> Spread:
         mean, variance = design.moments(weights)
         return cls(weights.sum(), design.centre + mean, variance)
 
-    def merged(self, other: "Spread") -> "Spread":
+    def merged(self, other: Spread) -> Spread:
         weight, apart = self.weight + other.weight, other.mean - self.mean
         share = other.weight / weight
         variance = (1 - share) * (self.variance + share * apart**2) + share * other.variance

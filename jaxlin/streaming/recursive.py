@@ -41,7 +41,7 @@ class Memory(NamedTuple):
     gradient: Array
     hessian: Array
 
-    def moved(self, change: Array) -> "Memory":
+    def moved(self, change: Array) -> Memory:
         bent = matmul(self.hessian, change.ravel())
         value = self.value + jnp.vdot(change.ravel(), self.gradient + bent / 2)
         return self._replace(value=value, gradient=self.gradient + bent)
@@ -50,7 +50,7 @@ class Memory(NamedTuple):
 class _Problem(LinearProblem):
     """Has the memory as a part of its penalty."""
 
-    model: "_Remembering"
+    model: _Remembering
 
     def change(self, theta: Array) -> Array:
         """From the last parameters, in the memory's coordinates."""

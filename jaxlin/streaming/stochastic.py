@@ -31,7 +31,7 @@ class Reach(NamedTuple):
     terms: Array
 
     @classmethod
-    def after(cls, before: "Reach | None", data: Data) -> "Reach":
+    def after(cls, before: Reach | None, data: Data) -> Reach:
         y = lax.stop_gradient(data.y.reshape(len(data), -1))
         zero = jnp.zeros((), y.dtype)
         level, logs, count = before or (

@@ -349,3 +349,18 @@ def test_a_copy_does_not_drift_and_a_file_says_if_it_must(tmp_path):
     assert_array_equal(copy.deepcopy(fit).predict(X), before)
     with pytest.warns(UserWarning, match="do not compute what they did"):
         jl.load(tmp_path / "fit", kernel=kernel)
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def loss(scores: Scores, y: Targets):  # noqa: F821
+        return (scores - y) ** 2 / 2
+
+    def error(y: Targets, prediction: Scores):  # noqa: F821
+        return ((y - prediction) ** 2).mean()
+
+    class typed(losses.Loss):
+        def __call__(self, scores: Scores, y: Targets):  # noqa: F821
+            return loss(scores, y)
+
+    assert_allclose(*(jl.fit(jl.linear_model(each), X, Y).objective for each in (loss, typed())))
+    assert jl.metrics.calling.Measure.of(error).name == "error"
