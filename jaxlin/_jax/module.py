@@ -72,8 +72,10 @@ class Static:
 
 
 def shown_value(value: Any) -> str:
+    if isinstance(value, jax.core.Tracer):
+        return "..."
     is_scalar = isinstance(value, np.ndarray | np.generic | Array) and not value.ndim
-    return f"{value:.6g}" if is_scalar and not is_traced(value) else repr(value)
+    return f"{value:.6g}" if is_scalar else repr(value)
 
 
 def as_part(name: str, value: Any) -> Any:

@@ -35,6 +35,11 @@ class Target(Module):
     weighted_labels: tuple[Any, ...] | None = static(default=None)
     class_weight: Any = number("finite and non-negative", default=None)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kind not in (kinds := (*KINDS, "multilabel", "none")):
+            raise ValueError(f"a target's kind must be one of {kinds}; got {self.kind!r}")
+
     @classmethod
     def of(cls, kind: str, n_classes: int | None = None, class_weight: Any = None) -> Self:
         if kind not in KINDS:

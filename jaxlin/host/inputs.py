@@ -268,7 +268,9 @@ def read(
     if y is not None and not is_traced((y, extras)) and not spans_hosts(y):
         _require_domain(model, y, extras, used)
     real_y = not bare and not model.target.has_classes
-    missing = traits.missing is True or tuple(each.position for each in columns.categories)
+    missing = traits.missing
+    if missing is not True and traits.categorical is not None:
+        missing = tuple(each.position for each in columns.categories)
     groups = None if groups is None else read_groups(groups, n, used=used)
     has_folds = any(getattr(each, "has_folds", False) for each in (traits, *others))
     data = Data(X, y, weights, extras, groups if has_folds else None)
@@ -314,6 +316,8 @@ def settings(
             memory,
             key,
         )
+    if isinstance(solver, type):
+        raise TypeError(f"solver is the class {solver.__name__}: call it, as {solver.__name__}()")
     if solver is not None and not isinstance(solver, Solver):
         raise TypeError(
             "solver must be an optax optimizer, such as optax.adam(1e-2), or one of "

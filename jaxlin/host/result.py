@@ -20,7 +20,7 @@ from jaxlin.host.prediction import FlatRule, Output, Rule, applied
 from jaxlin.host.snapshots import Snapshot
 from jaxlin.interfaces.component import Component, expected
 from jaxlin.interfaces.predictor import Fitted, Predictor
-from jaxlin.interfaces.transform import names_after
+from jaxlin.interfaces.transform import FeatureMap, names_after
 from jaxlin.models.bare import as_given
 from jaxlin.problems.solution import Solution, Status
 from jaxlin.reading.arrays import as_numbers, require_aligned, require_finite
@@ -187,7 +187,8 @@ class Fit(Module):
     def transformed_names(self) -> list[str]:
         """The names of the columns that `transform` gives."""
         names = feature_names(self.feature_names, self._row_shape[0])
-        return names_after(self.fitted_model.parts, names)
+        parts = self.fitted_model.parts
+        return names_after(parts, names) if any(isinstance(p, FeatureMap) for p in parts) else []
 
     @property
     def details(self) -> Any:

@@ -136,6 +136,10 @@ class Wrapper(Component):
         return min(self.inner.layout(X, options), Layout.PADDED)
 
 
+def undefined(component: Component, method: str) -> NotImplementedError:
+    return NotImplementedError(f"{type(component).__name__} must define {method}")
+
+
 def is_rebalanced(model: Component) -> bool:
     """Whether it is trained on another class ratio than the data's."""
     return model.target.is_weighted or model.traits.rebalances

@@ -18,7 +18,7 @@ class Estimator(Composite, Wrapper, Objective):
     """
 
     def __post_init__(self) -> None:
-        vars(self)["target"] = self.target or passing_on(self.inner.target)
+        vars(self)["target"] = self.target or type(self).target or passing_on(self.inner.target)
         super().__post_init__()
 
     def zeros(self, data: Data) -> PyTree:

@@ -12,7 +12,7 @@ from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, select
 from jaxlin.data.dataset import Data
-from jaxlin.interfaces.component import prepared
+from jaxlin.interfaces.component import prepared, undefined
 from jaxlin.interfaces.objective import Objective
 from jaxlin.interfaces.predictor import Predictor, Scorer
 from jaxlin.interfaces.trainable import Driver, Trainable
@@ -38,7 +38,7 @@ class Model(Trainable, Objective):
 
     def decision_function(self, params: PyTree, X: Array) -> Array:
         """The scores of each row."""
-        raise NotImplementedError
+        raise undefined(self, "decision_function")
 
     def problem(self, data: Data, start: PyTree, options: Options) -> Any:
         """What the solver is given."""

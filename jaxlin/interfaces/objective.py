@@ -14,7 +14,7 @@ from jaxlin._jax.float64 import computed_in, readable
 from jaxlin._jax.resident import is_resident
 from jaxlin._jax.tracing import PyTree, is_traced
 from jaxlin.data.dataset import Data
-from jaxlin.interfaces.component import Component, prepared
+from jaxlin.interfaces.component import Component, prepared, undefined
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.trainable import Trainable
@@ -59,11 +59,11 @@ class Objective(Component):
 
     def zeros(self, data: Data) -> PyTree:
         """Parameters to start from, in the dtype of `data.X`."""
-        raise NotImplementedError
+        raise undefined(self, "zeros")
 
     def objective(self, params: PyTree, data: Data) -> Array:
         """The loss, for labels encoded as the target says and rows that weigh `data.counts`."""
-        raise NotImplementedError
+        raise undefined(self, "objective")
 
     def link(self, scores: Array) -> Array:
         """Predictions for a real target, and class probabilities for a classifier."""

@@ -9,7 +9,7 @@ from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.executor import Finish, Footprint, Plan, Work
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import densified, is_sparse
-from jaxlin.interfaces.component import Component
+from jaxlin.interfaces.component import Component, undefined
 from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.problems.support import with_support
@@ -42,7 +42,7 @@ class Composite(Component):
 
     def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
         """Fits its parts by `driver.fit` or, many at once, by `driver.map`."""
-        raise NotImplementedError
+        raise undefined(self, "fit")
 
 
 class Driver:

@@ -11,7 +11,7 @@ from jaxlin._jax.tracing import PyTree
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import without_missing
 from jaxlin.data.target import Target
-from jaxlin.interfaces.component import Component, Layout, Traits, prepared
+from jaxlin.interfaces.component import Component, Layout, Traits, prepared, undefined
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.trainable import Driver, Trainable
@@ -28,7 +28,7 @@ class FeatureMap(Trainable):
 
     def transform(self, params: PyTree, X: Array) -> Array:
         """The new columns."""
-        raise NotImplementedError
+        raise undefined(self, "transform")
 
     def width(self, features: int) -> int:
         """How many columns `transform` gives for so many. By default, as many."""
@@ -57,7 +57,7 @@ class Transform(FeatureMap):
 
     def learn(self, data: Data) -> PyTree:
         """The parameters, from rows that weigh `data.counts`."""
-        raise NotImplementedError
+        raise undefined(self, "learn")
 
     def names(self, given: list[str]) -> list[str]:
         return given if self.width(len(given)) == len(given) else super().names(given)
@@ -96,7 +96,7 @@ def _learnt(step: Transform, data: Data) -> Solution:
         params, zero, zero, jnp.int32(0), jnp.int32(Status.CONVERGED), jnp.array(False)
     )
     # What follows a step that takes missing values will find any that are left.
-    known = data.replace(X=without_missing(data.X, takes_missing(step)))
+    known = data.replace(X=without_missing(data.X, takes_missing(step) or step.traits.missing))
     return invalidated(solution, step.in_range() & known.is_valid())
 
 
@@ -130,14 +130,14 @@ class Sampler(Component):
 
     def sample(self, data: Data, key: Any) -> Data:
         """The rows to train on, of a shape that does not depend on the values."""
-        raise NotImplementedError
+        raise undefined(self, "sample")
 
     def outline(self, given: Outline) -> Outline:
         """Of what `sample` gives, with classes at least as large."""
 
         def reweighed() -> Census | None:
             before = given.census()
-            return before and Census.at_most(before.rows)
+            return before and Census.at_most(before.rows)._replace(groups=before.groups)
 
         return given._replace(census=reweighed)
 

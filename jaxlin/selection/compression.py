@@ -13,12 +13,18 @@ from jaxlin.host.inputs import Inputs
 from jaxlin.host.moments import Moments
 from jaxlin.host.threads import in_threads
 from jaxlin.metrics.calling import Measure
+from jaxlin.models.linear import LinearModel
+
+
+def _is_linear(model: Any) -> bool:
+    """Whether its predictions are, so that the moments of new rows tell their squared error."""
+    return isinstance(model, LinearModel) and not model.inverse_link
 
 
 def moments_suffice(models: list[Any], named: dict[str, Measure]) -> bool:
     squares = all(each.is_ours and each.name in ("mse", "r2") for each in named.values())
     linear = squares and not is_transforming() and models[0].target.kind == "real"
-    return linear and all(m.traits.moments_suffice and not m.parts[-1].inverse_link for m in models)
+    return linear and all(m.traits.moments_suffice and _is_linear(m.parts[-1]) for m in models)
 
 
 def compressed(given: Inputs, folds: Folds) -> tuple[Inputs, Folds]:

@@ -46,7 +46,7 @@ class Rows(NamedTuple):
         """What turns scikit-learn's sum of losses into jaxlin's mean."""
         return len(self.y) if self.weights is None else float(self.weights.sum(dtype=np.float64))
 
-    def matvec(self, factors: np.ndarray) -> Rows:
+    def times(self, factors: np.ndarray) -> Rows:
         weights = factors if self.weights is None else factors * self.weights
         return self._replace(weights=weights.astype(self.X.dtype))
 
@@ -150,7 +150,7 @@ class Adapter(BaseEstimator):
     def _class_weighted(self, rows: Rows) -> Rows:
         if self.class_weight is None:
             return rows
-        return rows.matvec(self._class_weights(rows)[rows.y])
+        return rows.times(self._class_weights(rows)[rows.y])
 
     def _stopping(self) -> dict[str, Any]:
         """The defaults of `tol` and `max_iter` suit other solvers, and so yield to jaxlin's."""

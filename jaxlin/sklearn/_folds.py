@@ -26,7 +26,7 @@ class Fold(NamedTuple):
 
     def training(self, rows: Rows) -> Rows:
         """Held-out rows get weight 0, so that every fold runs one program on one copy of `X`."""
-        return rows.matvec(np.bincount(self.train, minlength=len(rows.y)))
+        return rows.times(np.bincount(self.train, minlength=len(rows.y)))
 
 
 class Path(NamedTuple):

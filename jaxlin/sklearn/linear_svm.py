@@ -27,7 +27,7 @@ class LinearSVC(LinearClassifier, svm.LinearSVC):
             return [self._solve(jl.one_vs_rest(self._machine(rows)), rows)]
         # As in LIBLINEAR, a class has its weight in its own machine, but not among the rest.
         sides = [
-            rows._replace(y=rows.y == label).matvec(np.where(rows.y == label, weight, 1))
+            rows._replace(y=rows.y == label).times(np.where(rows.y == label, weight, 1))
             for label, weight in enumerate(self._class_weights(rows))
         ]
         return [self._solve(self._machine(side), side) for side in sides]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin import codes
-from jaxlin._jax.functions import Bound, Function
+from jaxlin._jax.functions import Bound, Function, is_users
 from jaxlin._jax.mesh import on_host
 from jaxlin._jax.module import Module, as_part
 from jaxlin._jax.resident import cut
@@ -49,7 +49,9 @@ def _fit(fields: dict[str, Any]) -> Fit:
 def _subclass_fields(value: Module) -> dict[str, str]:
     """Attributes by stored name, without the user's static ones, which may hold anything."""
     ours = attributes(type(value))
-    own = (field.name for field, _ in value._fields() if not field.metadata.get("static"))
+    bases = (base for base in type(value).__mro__ if not is_users(base))
+    inherited = {name for base in bases for name in vars(base).get("__dataclass_fields__", ())}
+    own = (f.name for f, _ in value._fields() if f.name in inherited or "static" not in f.metadata)
     return ours | {name: name for name in own if name not in ours.values()}
 
 
@@ -164,6 +166,10 @@ def decoded(node: Any, arrays: dict[str, np.ndarray], users: dict[str, Any]) -> 
                 return FUNCTIONS[name]
             case {"user": name}:
                 return users[name]
+            case {"pytree": name} | {"subclass": name} if isinstance(users[name], type):
+                raise TypeError(
+                    f"{name} is a class: pass any instance of it, as {name}={name}(...)"
+                )
             case {"pytree": name, "leaves": leaves}:
                 return jax.tree.unflatten(jax.tree.structure(users[name]), read(leaves))
             case {"subclass": name, "fields": fields}:

@@ -20,6 +20,7 @@ from jaxlin.data.sparse import is_sparse
 from jaxlin.interfaces.batchable import Batchable, Trials, footprint, trials
 from jaxlin.interfaces.component import Component, Layout, Traits, Wrapper
 from jaxlin.interfaces.estimator import Estimator, passing_on
+from jaxlin.interfaces.objective import Objective
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.interfaces.trainable import TRACED, Driver
@@ -97,9 +98,11 @@ class Pipeline(Estimator, Batchable):
     @property
     def traits(self) -> Traits:
         last, each = super().traits, [part.traits for part in self.parts]
+        # The order of the steps ensures that none before an imputer does arithmetic.
+        imputes = any(isinstance(p, Transform) and p.traits.missing is True for p in self.parts)
         return last._replace(
             categorical=each[0].categorical,
-            missing=any(part.missing is True for part in each) or each[0].missing,
+            missing=imputes or each[0].missing,
             rebalances=last.rebalances or any(step.rebalances for step in each),
             row_params=(*(False for _ in self.steps), last.row_params),
             moments_suffice=all(part.moments_suffice for part in each),
@@ -135,7 +138,8 @@ class Pipeline(Estimator, Batchable):
         return min(*each, Layout.PADDED)
 
     def _count_classes(self, params: PyTree) -> int | None:
-        return self.inner._count_classes(params[-1])
+        is_model = isinstance(self.inner, Objective)
+        return self.inner._count_classes(params[-1]) if is_model else None
 
     def footprint(self, rows: int, data: Data) -> Footprint:
         inputs = self._inputs(data.X)

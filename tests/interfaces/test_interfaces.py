@@ -69,6 +69,8 @@ def test_a_transform_and_a_sampler_are_no_models():
     assert not callable(jl.standardize()) and not callable(jl.smote())
     with pytest.raises(TypeError, match="no objective"):
         jl.pipeline(jl.standardize()).init(X)
+    with pytest.raises(TypeError, match="no objective"):
+        jl.pipeline(jl.standardize())((None,), X)
     with pytest.raises(TypeError, match="nothing to fit"):
         jl.calibrated(jl.smote())
 
@@ -91,3 +93,40 @@ def test_a_sampler_and_an_estimator_choose_the_rows():
     ]:
         expected = jl.fit(inner, X[rows], Y[rows] > 0).predict_proba(X)
         assert_allclose(jl.fit(model, X, Y > 0).predict_proba(X), expected, atol=1e-7)
+
+
+def test_an_imputer_inside_a_wrapper_excuses_no_step_before_it():
+    holed = np.where(np.arange(X.size).reshape(X.shape) == 12, np.nan, X)
+    model = jl.pipeline(jl.pca(2), jl.move_threshold(jl.pipeline(jl.impute(), jl.logistic(l2=0.1))))
+    with pytest.raises(ValueError, match="row 3, column 0"):
+        jl.fit(model, X, Y > 0).predict(holed)
+
+
+def test_a_transform_may_take_missing_values_in_some_columns():
+    class Zeroed(Centre):
+        traits = jl.Traits(missing=(0,))
+
+        def learn(self, data):
+            return jnp.nanmean(data.X, 0)
+
+    holed = np.where(np.arange(X.size).reshape(X.shape) == 12, np.nan, X).astype("float32")
+    found = jax.jit(lambda: jl.fit(Zeroed(), holed).params)()
+    assert_allclose(found, np.nanmean(holed, 0), atol=1e-6)
+    with pytest.raises(ValueError, match="row 3, column 3"):
+        jl.fit(Zeroed(), holed[:, ::-1])
+
+
+def test_mistakes_in_a_subclass_are_named(tmp_path):
+    class Unfinished(jl.Model):
+        zeros = Logistic.zeros
+
+    with pytest.raises(NotImplementedError, match="Unfinished must define objective"):
+        jl.fit(Unfinished(), X, Y)
+    with pytest.raises(ValueError, match="got 'signs'"):
+        jl.Target("signs")
+    with pytest.raises(TypeError, match="call it"):
+        jl.fit(jl.ridge(0.1), X, Y, solver=jl.solvers.newton)
+    jl.save(jl.fit(Centre(), X), tmp_path / "fit")
+    with pytest.raises(TypeError, match="any instance"):
+        jl.load(tmp_path / "fit", Centre=Centre)
+    assert_allclose(jl.load(tmp_path / "fit", Centre=Centre()).transform(X).mean(0), 0, atol=1e-12)
