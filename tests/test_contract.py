@@ -199,6 +199,7 @@ def test_derivatives_of_the_fit_match_central_differences(case, data):
         assert_allclose(np.vdot(slopes[3], step), difference, rtol=5e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ridge", "own loss", "LDA", "one-vs-one"])
 def test_float64_holds_under_a_traced_hyperparameter(name):
     """One mechanism serves every model, so a model of each family is enough."""

@@ -43,6 +43,7 @@ def test_cross_validation_is_scikit_learns():
     assert "log_loss" in repr(found) and found.converged.all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     variants(
@@ -95,6 +96,7 @@ def test_folds_are_stratified_grouped_or_given():
     assert_allclose(in_time.out_of_fold[24:46], first, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_kernel_grid_is_scikit_learns():
     X, y = problem(3)
     grid = {"C": [0.1, 1, 10], "gamma": [0.05, 2]}
@@ -141,6 +143,7 @@ def test_a_grid_may_change_the_structure(capsys):
     assert found.index == found.mean.argmin()
 
 
+@pytest.mark.slow
 def test_selection_runs_under_jit_vmap_and_grad():
     def loss(l2, key):
         return jl.cross_validate(jl.logistic(l2=l2), X, Y, 3, "log_loss", key=key).mean
@@ -204,6 +207,7 @@ def test_a_ridge_search_is_separate_cross_validations():
     )
 
 
+@pytest.mark.slow
 def test_a_metrics_positive_class_is_a_label():
     asked = [
         partial(jl.metrics.recall, positive=1),

@@ -99,6 +99,7 @@ def wide():
     return scipy.sparse.csr_array((coo.data, (coo.row, coo.col * 12_000)), (3000, 500_000)), X, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     variants(

@@ -39,6 +39,7 @@ def test_watermelon():
     assert_allclose(summary.stderr, [2.880440, 4.053252, 6.880107], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("errors", "cov_type"), variants(("classical", "nonrobust"), ("sandwich", "HC0"))
 )
@@ -71,6 +72,7 @@ def test_counts_and_precisions(errors, cov_type):
     )
 
 
+@pytest.mark.slow
 def test_poisson_gamma_and_softmax():
     Z, counts = sm.add_constant(X), np.floor(np.exp(Y))
     ours = explained(

@@ -91,6 +91,7 @@ def test_float64_goes_to_the_cpu_or_is_refused_on_a_tpu(monkeypatch):
         jax.jit(lambda a: jl.fit(jl.ridge(a), X, y))(0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", variants("logistic", "sparse softmax", "RBF SVM"))
 def test_a_users_precision_reaches_the_steps_and_not_the_proof(name, accelerator):
     model, (X, y) = CASES[name].build(1.0), problem(CASES[name].kind, 600, 10)
@@ -119,6 +120,7 @@ def test_admm_reaches_a_stationary_point_of_an_indefinite_kernel(kernel):
     assert margins[alpha < 10].min() > 1 - 2e-3 and margins[alpha > 0].max() < 1 + 2e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", variants("RBF SVM", "SVR", "one-class SVM", "linear SVM"))
 def test_admm_on_working_sets_agrees_with_smo(model):
     case = CASES[model]
@@ -132,6 +134,7 @@ def test_admm_on_working_sets_agrees_with_smo(model):
     assert_allclose(few.decision_function(X), pairs.decision_function(X), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", variants(jl.lasso, CASES["RBF SVM"].build))
 def test_a_search_in_one_batch_agrees_with_one_in_turn(build, monkeypatch):
     X, y = problem("real" if build is jl.lasso else 2)
@@ -146,6 +149,7 @@ def test_a_search_in_one_batch_agrees_with_one_in_turn(build, monkeypatch):
     assert_allclose(scores(), in_turn, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", variants("softmax", "lasso", "RBF SVM"))
 def test_sparse_rows_agree_with_dense_ones(name, accelerator):
     X, y = problem(CASES[name].kind, 200, 30)

@@ -30,6 +30,7 @@ def test_a_refit_takes_nothing_from_the_first_data():
     assert_array_equal(again.predict(100 * X), fit.predict(X))
 
 
+@pytest.mark.slow
 def test_a_refit_may_have_other_classes():
     fit = jl.fit(jl.logistic(l2=0.1), *problem(3))
     assert len(jl.fit(fit.model, *problem(2)).classes) == 2
@@ -43,6 +44,7 @@ def test_a_fit_cannot_be_given_other_parameters():
         fit.params = fit.params
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, pytest.param({"loss": "huber"}, marks=pytest.mark.slow)])
 def test_an_sgd_estimator_goes_on_from_assigned_coefficients(settings):
     estimator = ours.SGDRegressor(random_state=0, **settings)

@@ -197,6 +197,7 @@ def test_a_loss_sees_the_current_value_of_what_it_closes_over():
     assert not compiles
 
 
+@pytest.mark.slow
 def test_a_loss_may_close_over_a_traced_value():
     def intercept(offset):
         return jl.fit(
@@ -243,6 +244,7 @@ def test_near_sizes_share_a_program():
     assert not compiles
 
 
+@pytest.mark.slow
 def test_a_large_prediction_in_pieces_is_the_product():
     X, y = problem("real", 70_001, 50)
     fit = jl.fit(jl.ridge(0.1), X[:90], y[:90])

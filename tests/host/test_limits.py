@@ -87,6 +87,7 @@ def test_a_job_with_no_memory_setting_is_refused_too(job):
     assert not compiles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", variants(jl.one_hot([0]), jl.polynomial(17), jl.nystroem(kernels.rbf(), 1000)), ids=repr
 )

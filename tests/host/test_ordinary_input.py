@@ -124,6 +124,7 @@ def test_an_unrelated_index_and_the_estimators_go_by_position():
     assert_allclose(ours.Classifier(LOGISTIC).fit(FRAME, y).fit_.params.w, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [bool, np.int8, float])
 def test_repeated_sparse_entries_mean_what_they_do_in_an_array(dtype):
     columns = np.random.default_rng(0).integers(0, 4, 270)
@@ -163,6 +164,7 @@ def test_pandas_missing_values_in_an_object_array():
     assert_allclose(found, np.nanmean(holed, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [jl.linear_model(losses.quantile()), jl.kernel_ridge(kernels.rbf(), 0.1)], ids=repr
 )

@@ -70,6 +70,7 @@ def test_a_sampler_stays(sampler):
     assert_stays(jl.pipeline(sampler, jl.logistic(l2=0.1)), X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", variants(jl.logistic(l2=0.1), jl.one_vs_rest(jl.kernel_svm(kernels.rbf()))), ids=repr
 )
@@ -105,6 +106,7 @@ def test_a_sparse_matrix_and_a_path_stay():
     assert_allclose(results[0], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_support_vectors_are_read_pickled_and_stored(tmp_path):
     X, y = rows_for(2)
     fit, on_host = assert_stays(jl.kernel_svm(kernels.rbf(0.3)), X, 5 * y - 2, tol=1e-5)

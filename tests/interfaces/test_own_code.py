@@ -317,6 +317,7 @@ def test_a_kernel_that_adapts_itself_stays_staged():
     assert_allclose(scores(adaptive()), scores(kernels.rbf(0.6)), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_static_methods():
     class plain(losses.Loss):
         @staticmethod

@@ -188,6 +188,7 @@ def test_the_penalised_dual_in_a_users_own_loop(C):
     assert (own.predict(X) == exact.predict(X)).mean() >= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", variants(1.3, 1 / 1.3))
 def test_a_warm_start_over_c_saves_steps(factor):
     X, y = problem(2, 1500)

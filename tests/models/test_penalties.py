@@ -102,6 +102,7 @@ def test_group_lasso_meets_the_kkt_conditions(features):
     assert min(norms) == 0 < max(norms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "penalty",
     variants(
@@ -166,6 +167,7 @@ def test_quantile(dtype):
     )
 
 
+@pytest.mark.slow
 def test_epsilon_insensitive_huber_and_squared_hinge():
     (X, y), ridge = problem("real"), penalties.l2(1 / 90)
     fit = jl.fit(jl.linear_model(losses.epsilon_insensitive(0.3), ridge), X, y)

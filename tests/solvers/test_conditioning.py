@@ -78,6 +78,7 @@ def test_separation_is_reported(dtype):
     assert_array_equal(fit.predict(X), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", variants(jl.least_squares(), jl.logistic()), ids=repr)
 def test_near_collinear_float32_finishes_in_float64(model):
     generator = np.random.default_rng(0)
@@ -190,6 +191,7 @@ def test_a_bounded_loss_far_from_zero():
     assert_allclose(jl.fit(model, X, y + 100).params.w, jl.fit(model, X, y).params.w, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_exact_wide_fit_far_from_the_origin_converges():
     X, y = problem("real", 24, 60)
     fit = jl.fit(jl.least_squares(), X + 1000, y)
@@ -226,6 +228,7 @@ INTERFACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", variants(*INTERFACES))
 def test_every_interface_bears_an_offset_a_copied_column_and_junk_at_weight_zero(name):
     (X, y), weights = problem("real"), (np.arange(90) % 7 > 0) * 1.0

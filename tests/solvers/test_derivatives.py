@@ -113,6 +113,7 @@ SMOOTH = {"logistic": lambda a: scored(jl.logistic(l2=a / 9), y=LABELS, tol=None
 SMOOTH["LDA"] = lambda a: scored(jl.lda(a / 4), y=CLASSES, tol=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", variants(*SMOOTH))
 def test_second_derivatives(name):
     with jax.enable_x64(True):
@@ -190,6 +191,7 @@ def test_forward_mode_of_an_unconverged_fit_is_nan():
     assert np.isnan(tangent).all()
 
 
+@pytest.mark.slow
 def test_gradient_memory_does_not_grow_with_the_steps():
     def scratch(steps):
         gradient = jax.jit(jax.grad(lambda a: scored(jl.logistic(l2=a), y=LABELS, max_steps=steps)))

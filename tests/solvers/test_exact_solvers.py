@@ -112,6 +112,7 @@ def test_kernel_svm(kernel, same, rows, features, memory):
     assert_allclose(fit.decision_function(X), peer.decision_function(X), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_kernel_memory_follows_the_budget():
     rows, memory = 20_000, 2**25
     X, y = jax.ShapeDtypeStruct((rows, 64), "float32"), jax.ShapeDtypeStruct((rows,), "int32")
@@ -208,6 +209,7 @@ def test_too_few_steps_warn():
     assert (fit.status, fit.steps, fit.converged) == (jl.Status.MAX_STEPS, 1, False)
 
 
+@pytest.mark.slow
 def test_repeated_and_absent_rows_keep_the_minimum_norm():
     (X, y), counts = problem("real", 15, 30), np.arange(15) % 5
     used = counts > 0

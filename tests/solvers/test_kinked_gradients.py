@@ -88,6 +88,7 @@ X, Y = problem("real", 30, 50)
 TALL = problem("real")[0][:30]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "features",
     variants(

@@ -37,6 +37,7 @@ def test_adam_reaches_the_exact_objective(name):
     assert_allclose(fit.history[-1], fit.objective, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", variants("softmax", "dual"))
 def test_optax_lbfgs(name):
     model, kind = MODELS[name]
@@ -61,6 +62,7 @@ def test_mini_batches_converge_and_follow_the_key(batch_size):
     assert not np.allclose(first.history, other.history)
 
 
+@pytest.mark.slow
 def test_mini_batches_skip_rows_of_weight_zero():
     X, y = problem(2)
     keep = np.arange(len(X)) % 3 > 0

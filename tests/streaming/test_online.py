@@ -37,6 +37,7 @@ def by_estimator(size):
     return estimator
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", variants(1, 7, 500))
 @pytest.mark.parametrize(
     "learn",
@@ -83,6 +84,7 @@ def test_one_pass_is_steady_on_rows_with_outliers(model):
         assert model(fit.params, X, y) < 1.1 * best
 
 
+@pytest.mark.slow
 def test_least_squares_remembers_batches_that_are_not_shuffled():
     data, fit = dataset("california"), jl.ridge(1e-4)
     X, y = data["X"], data["y"].astype(float)
@@ -91,6 +93,7 @@ def test_least_squares_remembers_batches_that_are_not_shuffled():
     assert_allclose(fit.objective, jl.fit(jl.ridge(1e-4), X, y).objective, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_small_first_batch_does_not_cut_later_ones_small():
     X, y = problem("real", 5000)
     first = jl.partial_fit(jl.ridge(0.1), X[:3], y[:3])

@@ -125,6 +125,7 @@ def test_online_state_is_saved_and_classes_may_be_missing(tmp_path):
     assert (second.predict(X) == labels).mean() > 0.7
 
 
+@pytest.mark.slow
 def test_online_learning_scans_under_jit_and_takes_sparse_rows():
     X, y = problem(2, 512)
     X, model = X.astype(np.float32), jl.linear_svm()

@@ -42,6 +42,7 @@ def test_smote_lies_between_near_rows_of_the_class_and_keeps_categories(few):
     assert on_segment.any(1).all() and on_segment.sum(0).min() >= len(made) // few
 
 
+@pytest.mark.slow
 def test_easy_ensemble_averages_fits_to_balanced_samples():
     fit = jl.fit(jl.easy_ensemble(jl.lda(), 8), X, Y)
     assert fit.converged and np.ptp(fit.params.w[:, 0, 0]) > 0

@@ -68,6 +68,7 @@ def test_decoding(decoding):
     assert_allclose(distances[np.arange(len(X)), fit.predict(X)], distances.min(1), rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_tied_votes_are_decided_by_margin():
     X, y = problem(3, 40, 2, seed=1)
     fit = jl.fit(jl.one_vs_one(jl.linear_svm()), X, y)
@@ -142,6 +143,7 @@ def own_linear(loss, target, l2=0.01, **more):
     return jl.linear_model(loss, jl.penalties.l2(l2), target, **more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "machine",
     variants(
@@ -167,6 +169,7 @@ def test_one_vs_rest_probabilities():
         jl.fit(jl.one_vs_one(RBF_SVM), X, Y).predict_proba(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", variants(jl.one_vs_one, jl.one_vs_rest))
 def test_classes_masked_out_of_a_traced_fit_are_never_predicted(wrap):
     keep = np.isin(Y, (1, 3))
@@ -185,6 +188,7 @@ def test_multilabel_fits_each_column_and_allows_constant_ones():
     assert_array_equal(fit.predict_proba(X)[:, 2:], labels[:, 2:])
 
 
+@pytest.mark.slow
 def test_a_warm_start_reaches_every_machine():
     model = jl.one_vs_one(RBF_SVM)
     cold = jl.fit(model, X, Y, tol=1e-6)

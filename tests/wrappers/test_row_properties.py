@@ -29,6 +29,7 @@ def deviance_loss(y, rate, exposure):
     return sklearn.metrics.mean_poisson_deviance(y, rate * exposure)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "metric", "slope"),
     variants(
@@ -91,6 +92,7 @@ def test_a_sampler_balances_weights_as_it_does_copies(sampler):
     assert_allclose(*(np.bincount(each.y, each.weights) for each in (weighted, repeated)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "sizes", "scale"),
     variants(
@@ -116,6 +118,7 @@ def subjects(count, copies, seed=0):
 MEMORISING = jl.kernel_svm(kernels.rbf(0.2), 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "shape"),
     variants(
@@ -185,6 +188,7 @@ def test_a_metric_must_give_one_number():
             jl.cross_validate(jl.logistic(l2=0.01), *problem(2), np.arange(90) % 3, metric)
 
 
+@pytest.mark.slow
 def test_the_order_of_a_grid_changes_nothing():
     (X, y), strengths = problem("real"), np.array([0.01, 1, 1e-3, 0.1])
     mixed, falling = (
