@@ -98,6 +98,7 @@ def test_collinearity_is_tamed(numbers):
     assert lines[6][0] > 50 and abs(lines[-1][-1]) < abs(lines[-3][-1]) / 5
 
 
+@pytest.mark.slow
 def test_the_scorecard_finds_the_true_odds_and_rising_rates(numbers):
     lines = numbers("scorecard")
     assert lines[5][0] == pytest.approx(0.9, abs=0.1)

@@ -69,6 +69,7 @@ def test_nothing_from_a_validation_fold_reaches_a_scaler_or_a_sampler(model):
     )
 
 
+@pytest.mark.slow
 def test_weights_are_copies_in_the_scores():
     counts = np.bincount(np.random.default_rng(3).integers(0, 90, 90), minlength=90)
     junk = np.where(counts[:, None] == 0, np.nan, X)
@@ -80,6 +81,7 @@ def test_weights_are_copies_in_the_scores():
     assert_array_equal(np.isnan(weighted.out_of_fold), counts == 0)
 
 
+@pytest.mark.slow
 def test_folds_are_stratified_grouped_or_given():
     order = np.argsort(Y)
     folds = jl.cross_validate(LOGISTIC, X[order], Y[order], 3).folds

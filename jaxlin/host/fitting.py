@@ -30,6 +30,7 @@ from jaxlin.host.result import Fit
 from jaxlin.interfaces.component import Component, Layout
 from jaxlin.interfaces.predictor import Fitted
 from jaxlin.interfaces.trainable import TRACED
+from jaxlin.losses import declared
 from jaxlin.models.bare import as_model
 from jaxlin.models.expansion import trimmed
 from jaxlin.problems.solution import Options, Solution, Status
@@ -135,7 +136,10 @@ def fitted_to(
             given.require_finite_features()
         if widens and given.dtype == np.float32 and _is_unsettled(result.solution, options):
             params = result.solution.params
-            result = run(np.dtype(np.float64), params if measured(all_finite, params) else start)
+            # Least squares would keep float32's rounding in the directions that no row decides.
+            afresh = declared(model.traits.loss).is_squared and result.solution.ill_conditioned
+            is_warm = not afresh and measured(all_finite, params)
+            result = run(np.dtype(np.float64), params if is_warm else start)
     report(result.solution, options)
     return result
 

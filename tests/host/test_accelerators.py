@@ -69,6 +69,7 @@ def test_products_on_a_gpu_ask_for_full_precision(name, accelerator):
     assert products(text) and not rough_products(text)
 
 
+@pytest.mark.slow
 def test_float64_goes_to_the_cpu_or_is_refused_on_a_tpu(monkeypatch):
     X, y = problem("real")
     X, expected = X + 1e9, jl.fit(jl.ridge(0.1), X, y).predict(X)

@@ -73,6 +73,7 @@ def test_an_svc_refuses_assigned_attributes():
         estimator.predict(X)
 
 
+@pytest.mark.slow
 def test_a_fit_that_passed_through_jit_is_saved_and_goes_on_in_float64(tmp_path):
     moved = X + 1.7e9 * np.eye(4)[0]
     fit = jl.partial_fit(jl.ridge(0.1), moved, Y)

@@ -85,6 +85,7 @@ def test_a_model_declares_its_target_and_its_extras_through_any_wrapper():
         jl.fit(model, X, Y > 0, extras={"price": cost})
 
 
+@pytest.mark.slow
 def test_a_sampler_and_an_estimator_choose_the_rows():
     inner = jl.logistic(l2=0.1)
     for model, rows in [

@@ -123,6 +123,7 @@ def test_an_indefinite_kernel_ends():
     assert jl.fit(jl.kernel_svm(kernels.sigmoid(3, 1), C=100), X, Y).converged
 
 
+@pytest.mark.slow
 def test_svr_and_one_class_are_libsvms():
     y = 1e3 + problem("real")[1]
     fit = jl.fit(jl.kernel_svr(RBF, 3, 0.4), X, y, tol=1e-8)
@@ -207,6 +208,7 @@ def test_linear_svm_without_room_for_a_square_matrix():
     assert_allclose(small.decision_function(X + 5), roomy.decision_function(X + 5), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_nystroem():
     fit = jl.fit(jl.nystroem(RBF, 30), X, key=jax.random.key(1))
     features, peer = (

@@ -88,6 +88,7 @@ def test_watermelon_logistic():
     assert_allclose([*w, b], [3.158330, 12.521196, -4.428865], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_vowel_softmax():
     data = dataset("vowel")
     fit = jl.fit(jl.logistic(), data["X"], data["y"])

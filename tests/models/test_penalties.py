@@ -264,6 +264,7 @@ def test_leave_one_out_is_refitting(shape):
     assert default.best == default.strengths[default.mse.argmin()] and default.mse.shape == (100,)
 
 
+@pytest.mark.slow
 def test_a_path_starts_where_the_first_penalised_weight_does():
     X, y = problem("real")
     model = jl.lasso(np.array([0, 1, 1, 1.0]))

@@ -77,6 +77,7 @@ def test_a_feature_that_is_constant_in_each_class_separates():
     assert (jl.fit(jl.lda(), X, y).predict(X) == y).all()
 
 
+@pytest.mark.slow
 def test_lda_as_a_binary_machine():
     X, y = problem(3)
     scores = jl.fit(jl.one_vs_one(jl.lda()), X, y).column_scores(X)
@@ -105,6 +106,7 @@ def test_pca_under_vmap_and_past_the_rank():
         jl.fit(jl.pca(6), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [jl.lda(), jl.pca(2)], ids=repr)
 def test_optax_finds_the_same_projection(model):
     X, y = problem(3)

@@ -70,6 +70,7 @@ KINKED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", variants(*KINKED))
 def test_low_rank_features(name):
     model, rows, positives = KINKED[name]

@@ -22,6 +22,7 @@ ROBUST = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "outlier"), variants((np.float32, 1e10), (np.float64, 1e12)))
 @pytest.mark.parametrize(("rows", "features", "level"), variants((101, 1, 1), (900, 6, -300)))
 @pytest.mark.parametrize("name", ["quantile", "Huber", *variants(*list(ROBUST)[2:])])

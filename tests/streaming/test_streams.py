@@ -88,6 +88,7 @@ def test_a_stream_refuses_what_it_cannot_fit():
         jl.fit_stream(jl.standardize(), [np.eye(4), np.eye(3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "kind"),
     variants(

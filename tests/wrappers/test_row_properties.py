@@ -147,6 +147,7 @@ def test_inner_folds_take_groups_when_fitted_alone():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "labels"),
     variants(
