@@ -48,7 +48,7 @@ def _from_pairs(pairs: Iterable[Any], given: Inputs) -> Folds:
 
 def _dealt(given: Inputs, count: Any, key: Any, stratify: bool, classes: int) -> Folds:
     data, groups = given.data, given.groups
-    used: Any = np.ones(len(data), bool) if data.weights is None else data.weights > 0
+    used = data.used
     most = len(data) if is_traced(used) else used.sum()
     if not isinstance(count, numbers.Integral) or not 2 <= int(count) <= most:
         raise ValueError(f"folds must be an integer from 2 to {most}, got {count!r}")

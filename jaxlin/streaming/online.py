@@ -180,7 +180,7 @@ def _shuffled_pieces(
 ) -> Iterator[tuple[Data, Any]]:
     """Each with the order in which to take its rows. With `rows` 0, the whole batch."""
     data = given.data
-    used = np.ones(len(data), bool) if data.weights is None else data.weights > 0
+    used = data.used
     order = shuffled_rows(used, key)
     if not rows:
         yield typed_data(data, dtype, given.real_y), order

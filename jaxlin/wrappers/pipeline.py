@@ -272,7 +272,7 @@ def pipeline(*steps: Any) -> Pipeline:
     columns alone.
     """
     models = (step if isinstance(step, Sampler) else as_model(step) for step in steps)
-    parts = [part for each in models for part in (each.parts)]
+    parts = [part for each in models for part in each.parts]
     if not parts or isinstance(parts[-1], Sampler):
         raise ValueError("a pipeline ends with a model or a transformation")
     for step in parts[:-1]:
