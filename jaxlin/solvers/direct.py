@@ -17,6 +17,8 @@ from jaxlin.solvers.loop import iterate
 class _State(NamedTuple):
     point: Point
     estimate: Array
+    share: Array
+    """Of the next correction, the part to take."""
 
     @property
     def objective(self) -> Array:
@@ -45,14 +47,17 @@ class direct(Solver):
         )
 
         def refine(state: _State) -> _State:
-            theta = state.point.theta - inverse.solve(state.point.gradient)
+            theta = state.point.theta - state.share * inverse.solve(state.point.gradient)
             point = problem.evaluate(theta, problem.matvec(theta))
             # Coefficients settle later than the objective does, and float64 has digits to spare.
             caution = 100 if tol.dtype == jnp.float64 else 1
-            return _State(point, caution * problem.estimate(point, inverse.solve(point.gradient)))
+            estimate = caution * problem.estimate(point, inverse.solve(point.gradient))
+            # Corrections that stop shrinking are rounding errors, which a running mean evens out.
+            is_noise = (state.share < 1) | (estimate > state.estimate / 4)
+            return _State(point, estimate, jnp.where(is_noise, state.share / (1 + state.share), 1))
 
         outcome = iterate(
-            _State(problem.first_point(), jnp.full_like(tol, jnp.inf)),
+            _State(problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.ones_like(tol)),
             refine,
             lambda state: (state, problem.optimality(state.point, tol)),
             tol=tol,

@@ -101,9 +101,7 @@ NIST_DIGITS |= {f"Wampler{i}": digits for i, digits in enumerate([9, 12, 9, 7, 5
 
 
 @pytest.mark.parametrize("name", variants(*NIST_DIGITS))
-def test_nist_digits(name, request):
-    if name == "Filip" and request.config.getoption("--as-accelerator"):
-        request.applymarker(pytest.mark.xfail(reason="an accelerator's program gets 6.9 digits"))
+def test_nist_digits(name):
     case = json.loads(data_file("nist_strd.json").read_text())[name]
     x = np.array(case["x"], float).reshape(len(case["y"]), -1)
     X = np.concatenate([x**power for power in range(1, case["degree"] + 1)], axis=1)
