@@ -11,6 +11,7 @@ import jaxlin as jl
 from benchmarks.counting import Counts, counted
 from jaxlin import kernels, losses, penalties, solvers
 from jaxlin.host import inputs
+from jaxlin.host.settings import read_options
 from jaxlin.interfaces.trainable import TRACED
 from jaxlin.reading.dtypes import cast
 
@@ -72,7 +73,7 @@ def measure(name, platform, scale=1):
 
     def outcome(data):
         """A direct call's program. A traced `fit` holds derivatives, which XLA would drop."""
-        solution = TRACED.fit(model, data, inputs.settings(job.solver)).solution
+        solution = TRACED.fit(model, data, read_options(job.solver)).solution
         return solution.status, solution.objective
 
     with mock.patch.object(jax, "default_backend", lambda: platform):

@@ -27,7 +27,7 @@ from jaxlin.models.linear_svm import linear_svm
 from jaxlin.models.nystroem import nystroem
 from jaxlin.models.pca import pca
 from jaxlin.problems.solution import Status
-from jaxlin.reading.arrays import sparse
+from jaxlin.reading.sparse import sparse
 from jaxlin.selection.cross_validation import cross_validate
 from jaxlin.selection.leave_one_out import ridge_loo
 from jaxlin.selection.paths import path

@@ -122,9 +122,8 @@ class Code:
     def __init__(self, matrix: np.ndarray) -> None:
         seen = matrix != 0
         self.matrix, self.is_dense = matrix, bool(seen.all())
-        self.machines = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(1).max()].astype(
-            "int32"
-        )
+        seen_first = np.argsort(~seen, axis=1, kind="stable").astype("int32")
+        self.machines = seen_first[:, : seen.sum(1).max()]
         """(K, slots): the machines that see each class, padded with some that do not."""
         self.slots = np.maximum(seen.cumsum(1, dtype=np.int32) - 1, 0)
         """(K, M): the inverse of `machines`."""

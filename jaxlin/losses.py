@@ -86,9 +86,8 @@ def declared(loss: Any) -> Loss:
 def has_pieces(loss: Any) -> bool:
     """Whether `pieces` describes the loss, which a later subclass may have changed."""
     kind = type(loss)
-    return isinstance(loss, PiecewiseLinear) and issubclass(
-        definer(kind, "pieces"), definer(kind, "__call__")
-    )
+    is_piecewise = isinstance(loss, PiecewiseLinear)
+    return is_piecewise and issubclass(definer(kind, "pieces"), definer(kind, "__call__"))
 
 
 def _is_positive(y: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.functions import is_users
-from jaxlin._jax.module import Module, as_part, number, static
+from jaxlin._jax.module import Module, as_number, as_part, number, static
 from jaxlin._jax.tracing import is_traced
 from jaxlin.data.rows import per_row
 
@@ -160,15 +160,13 @@ class l1(NonSmooth):
 
     def face(self, w: Array) -> tuple[Array, Array]:
         kinked, zero = _per_feature(self.strength, w) > 0, jnp.zeros_like(w)
-        return jnp.where(kinked & (w >= 0), zero, -jnp.inf), jnp.where(
-            kinked & (w <= 0), zero, jnp.inf
-        )
+        low = jnp.where(kinked & (w >= 0), zero, -jnp.inf)
+        return low, jnp.where(kinked & (w <= 0), zero, jnp.inf)
 
 
 def elastic_net(strength: Any, l1_ratio: Any = 0.5) -> Penalty:
     """`l1(strength * l1_ratio) + l2(strength * (1 - l1_ratio))` (Zou and Hastie 2005)."""
-    if not is_traced(l1_ratio) and not 0 <= l1_ratio <= 1:
-        raise ValueError(f"l1_ratio must be between 0 and 1, got {l1_ratio}")
+    l1_ratio = as_number("l1_ratio", l1_ratio, "between 0 and 1")
     return l1(l1(strength).strength * l1_ratio) + l2(strength) * (1 - l1_ratio)
 
 

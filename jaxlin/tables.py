@@ -31,12 +31,11 @@ class Table:
     def __repr__(self) -> str:
         cells = self._cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]
-            ).rstrip()
-            for row in cells
-        ]
+        aligned = (
+            [a.ljust(widths[0]), *map(str.rjust, rest, widths[1:], strict=True)]
+            for a, *rest in cells
+        )
+        lines = ["  ".join(row).rstrip() for row in aligned]
         return "\n".join([self.title, *lines, *self.notes])
 
     def _repr_html_(self) -> str:

@@ -36,11 +36,7 @@ def in_float64(function: Callable[[], Any]) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)()
         # Primitives hold jaxprs whose constants are inputs.
         jaxpr = traced.jaxpr.replace(constvars=[], invars=traced.jaxpr.constvars)
-        outputs = _scope.bind(
-            *traced.consts,
-            body=Body(jaxpr),
-            avals=tuple(traced.out_avals),
-        )
+        outputs = _scope.bind(*traced.consts, body=Body(jaxpr), avals=tuple(traced.out_avals))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -97,9 +93,8 @@ def _remainders(leaves: list[Any]) -> list[Any]:
         rounded = whole.astype("float32")
         if xp is jnp:
             rounded = jax.lax.optimization_barrier(rounded)  # Or XLA would skip the rounding.
-        return xp.where(xp.isfinite(rounded), whole - rounded.astype("float64"), 0).astype(
-            "float32"
-        )
+        lost = xp.where(xp.isfinite(rounded), whole - rounded.astype("float64"), 0)
+        return lost.astype("float32")
 
     return [*map(remainder, leaves)]
 

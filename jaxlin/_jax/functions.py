@@ -94,10 +94,6 @@ def holds_users(tree: Any) -> bool:
     return any(map(is_function, jax.tree.leaves(tree, is_function)))
 
 
-def with_functions(replace: Callable[[Function], Any], tree: Any) -> Any:
-    return jax.tree.map(lambda a: replace(a) if is_function(a) else a, tree, is_leaf=is_function)
-
-
 @jax.tree_util.register_pytree_node_class
 class Bound:
     """A callable pytree of the user's own type: its arrays are leaves, and its code is staged."""

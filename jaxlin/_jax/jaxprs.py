@@ -44,12 +44,8 @@ def _described_rule(equation: Any, orders: int) -> Hashable:
         return None
     inputs = [core.Var(atom.aval) for atom in equation.invars]
     outputs = [core.Var(atom.aval) for atom in equation.outvars]
-    alone = body.replace(
-        constvars=[],
-        invars=inputs,
-        outvars=outputs,
-        eqns=[equation.replace(invars=inputs, outvars=outputs)],
-    )
+    own = equation.replace(invars=inputs, outvars=outputs)
+    alone = body.replace(constvars=[], invars=inputs, outvars=outputs, eqns=[own])
     count = equation.params["num_consts"]
 
     def pulled(*values: Any) -> Any:
@@ -87,10 +83,8 @@ def _described(closed: Any, orders: int) -> Hashable:
     def atom(var: Any) -> Hashable:
         return described_value(var.val) if isinstance(var, core.Literal) else numbers[var]
 
-    lines: list[Hashable] = [
-        tuple(var.aval for var in inputs),
-        tuple(map(described_value, getattr(closed, "consts", ()))),
-    ]
+    constants = tuple(map(described_value, getattr(closed, "consts", ())))
+    lines: list[Hashable] = [tuple(var.aval for var in inputs), constants]
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, dict(equation.params)
         if name in ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call"):
@@ -155,14 +149,9 @@ class Jaxpr:
     def __call__(self, constants: Sequence[Any], arguments: Sequence[Any]) -> Any:
         count = len(self.packs)
         numbers = [number for pack in constants[:count] for number in jnp.unstack(pack)]
-        inputs = [
-            value if value.dtype == var.aval.dtype else value.astype(var.aval.dtype)
-            for value, var in zip(
-                map(jnp.asarray, (*numbers, *constants[count:], *arguments)),
-                self.jaxpr.invars,
-                strict=True,
-            )
-        ]
+        values = map(jnp.asarray, (*numbers, *constants[count:], *arguments))
+        pairs = zip(values, (var.aval.dtype for var in self.jaxpr.invars), strict=True)
+        inputs = [value if value.dtype == dtype else value.astype(dtype) for value, dtype in pairs]
         flat = jax.core.eval_jaxpr(self.jaxpr, (), *inputs)
         return jax.tree.unflatten(self.outputs, map(jnp.asarray, flat))
 

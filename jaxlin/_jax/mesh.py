@@ -19,9 +19,8 @@ def count_devices() -> int:
 
 
 def spans_hosts(array: Any) -> bool:
-    return not isinstance(array, jax.core.Tracer) and not getattr(
-        array, "is_fully_addressable", True
-    )
+    is_concrete = not isinstance(array, jax.core.Tracer)
+    return is_concrete and not getattr(array, "is_fully_addressable", True)
 
 
 def on_host(tree: PyTree) -> PyTree:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import math
+import numbers
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -107,6 +109,14 @@ def as_number(name: str, value: Any, must_be: str) -> Any:
     return read_only(array.astype(np.float64)) if array.ndim else float(array)
 
 
+def as_count(name: str, value: Any, least: int = 1, *, or_none: bool = False) -> Any:
+    if value is None and or_none:
+        return None
+    if not (isinstance(value, numbers.Real) and float(value).is_integer() and not value < least):
+        raise ValueError(f"{name} must be an integer, {least} or more; got {value!r}")
+    return math.floor(value)
+
+
 def read_only(leaf: Any) -> Any:
     """A NumPy array that refuses edits, which a fit would otherwise ignore or drift with."""
     if isinstance(leaf, np.ndarray) and leaf.flags.writeable:
@@ -136,6 +146,7 @@ class Module:
     """The methods of a user's subclass that programs call, which map pytrees to pytrees."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         for name in cls.shortcuts:
             newer = cls.__mro__[: cls.__mro__.index(definer(cls, name))]

@@ -18,12 +18,12 @@ import jax
 from jax.extend.backend import get_backend
 
 from jaxlin._jax.devices import brought, platform
-from jaxlin._jax.functions import Function, is_function, with_functions
+from jaxlin._jax.functions import Function, is_function
 from jaxlin._jax.jaxprs import count_equations
 from jaxlin._jax.module import Static
-from jaxlin._jax.precision import asked_precision
+from jaxlin._jax.precision import asked_precision, full_precision
 from jaxlin._jax.staging import Call, Recorder, Stage, Staged
-from jaxlin._jax.tracing import is_transforming
+from jaxlin._jax.tracing import is_transforming, map_nodes
 
 MOST_EQUATIONS = 60_000
 """In all the programs kept. Memory and mappings follow this count: it is about 30 whole fits."""
@@ -111,10 +111,11 @@ class _Arguments(NamedTuple):
         given = iter(arrays)
         staged = [Staged(each, slot, lookup) for slot, each in enumerate(functions)]
         leaves = (next(given) if slot is None else staged[slot] for slot in self.slots)
-        result = body(*jax.tree.unflatten(self.structure, leaves), **dict(self.static))
+        with full_precision():
+            result = body(*jax.tree.unflatten(self.structure, leaves), **dict(self.static))
         if not functions:
             return result
-        return with_functions(lambda a: Static(_Slot(a.slot)) if type(a) is Staged else a, result)
+        return map_nodes(lambda a: type(a) is Staged, lambda a: Static(_Slot(a.slot)), result)
 
 
 def _is_slot(node: Any) -> bool:
@@ -125,10 +126,8 @@ class _Compiled:
     def __init__(self, body: Callable[..., Any], arguments: _Arguments) -> None:
         def run(arrays: list[Any], constants: list[list[Any]]) -> Any:
             functions, stages = _RUNNING.get()
-            own = {
-                call: Stage(stage.jaxpr, values)
-                for (call, stage), values in zip(stages.items(), constants, strict=True)
-            }
+            pairs = zip(stages.items(), constants, strict=True)
+            own = {call: Stage(stage.jaxpr, values) for (call, stage), values in pairs}
             return arguments.applied(body, arrays, functions, own.__getitem__)
 
         run.__name__ = run.__qualname__ = body.__name__
@@ -166,7 +165,10 @@ def _shape(leaf: Any) -> Any:
 
 
 class program[**P, R]:
-    """`jax.jit`, with a bounded lifetime and the user's functions staged. Keywords are static."""
+    """`jax.jit` with a bounded lifetime, full precision, and the user's functions staged.
+
+    Keywords are static.
+    """
 
     def __init__(self, body: Callable[P, R]) -> None:
         self.body: Callable[..., Any] = body
@@ -185,11 +187,7 @@ class program[**P, R]:
             _RUNNING.reset(token)
         if not functions:
             return result
-        return jax.tree.map(
-            lambda node: functions[node.value.place] if _is_slot(node) else node,
-            result,
-            is_leaf=_is_slot,
-        )
+        return map_nodes(_is_slot, lambda node: functions[node.value.place], result)
 
     def stages(self, *args: Any) -> tuple[list[Function], dict[Call, Stage]]:
         """The user's functions in `args`, and what the program's calls of them compute now."""

@@ -9,7 +9,7 @@ from jax import Array
 from jaxlin._jax.devices import default_device, devices_of, on_accelerator
 from jaxlin._jax.module import Module, Static
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree, is_transforming
+from jaxlin._jax.tracing import PyTree, is_transforming, map_nodes
 
 
 def is_resident(array: Any) -> bool:
@@ -61,18 +61,12 @@ def settled(tree: PyTree) -> PyTree:
     """With the length of each `Prefix` known, and most of its spare entries freed."""
 
     def settle(node: Any) -> Any:
-        if not _is_prefix(node):
-            return node
         length = int(scalars(node.length))
         return Prefix(first_rows(node.entries, count=power_of_two(length)), Static(length))
 
-    return jax.tree.map(settle, tree, is_leaf=_is_prefix)
+    return map_nodes(_is_prefix, settle, tree)
 
 
 def cut(tree: PyTree) -> PyTree:
     """With an array in place of each settled `Prefix`."""
-    return jax.tree.map(
-        lambda node: node.entries[: node.length.value] if _is_prefix(node) else node,
-        tree,
-        is_leaf=_is_prefix,
-    )
+    return map_nodes(_is_prefix, lambda node: node.entries[: node.length.value], tree)

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._jax.functions import Function, is_function, with_functions
+from jaxlin._jax.functions import Function, is_function
 from jaxlin._jax.jaxprs import Jaxpr, described_value
 from jaxlin._jax.precision import full_precision
+from jaxlin._jax.tracing import map_nodes
 
 
 class _Array(NamedTuple):
@@ -77,7 +78,7 @@ class Staged(Function):
         arrays = [a for a, kind in zip(leaves, arguments, strict=True) if type(kind) is _Array]
         # A method may return its own instance, whose code must stay staged.
         staged = {leaf.plain: leaf for leaf in leaves if isinstance(leaf, Staged)}
-        return with_functions(lambda code: staged.get(code, code), jaxpr(constants, arrays))
+        return map_nodes(is_function, lambda code: staged.get(code, code), jaxpr(constants, arrays))
 
 
 jax.tree_util.register_static(Staged)
@@ -121,11 +122,8 @@ def stage(call: Call, functions: Sequence[Function]) -> Stage:
         # The program then traces the function itself, and so depends on its constants too.
         return tuple(map(described_value, constants)) if called_back else None
 
-    shapes = [
-        jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type)
-        for each in call.arguments
-        if type(each) is _Array
-    ]
+    arrays = (each for each in call.arguments if type(each) is _Array)
+    shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in arrays]
     with full_precision():
         return Stage(*Jaxpr.of(run, shapes, baked))
 

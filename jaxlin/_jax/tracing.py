@@ -1,5 +1,6 @@
 """Whether values are traced, and choices that hold under `vmap`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -54,3 +55,10 @@ in_any_fit.def_vmap(lambda size, batched, condition: (in_any_fit(condition.any(0
 def ratio(numerator: Array, denominator: Array) -> Array:
     """A quotient in which 0 / 0 is 0."""
     return numerator / jnp.where(numerator == 0, 1, denominator)
+
+
+def map_nodes(
+    is_wanted: Callable[[Any], bool], change: Callable[[Any], Any], tree: PyTree
+) -> PyTree:
+    """The tree with each wanted node changed."""
+    return jax.tree.map(lambda a: change(a) if is_wanted(a) else a, tree, is_leaf=is_wanted)

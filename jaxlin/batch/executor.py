@@ -49,10 +49,8 @@ def _run(work: Work, jobs: PyTree, options: Options, *, width: int, devices: int
         return in_batches(lambda job: work(job, options), jobs, width)
 
     if devices > 1:
-        each, everywhere = (
-            PartitionSpec(jax.sharding.get_abstract_mesh().axis_names),
-            PartitionSpec(),
-        )
+        each = PartitionSpec(jax.sharding.get_abstract_mesh().axis_names)
+        everywhere = PartitionSpec()
         specs = everywhere, each, everywhere
         run = jax.shard_map(run, in_specs=specs, out_specs=each, check_vma=False)
     return replicated(run(work, jobs, options)) if devices > 1 else run(work, jobs, options)

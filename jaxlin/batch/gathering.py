@@ -1,7 +1,6 @@
 """The rows of one of many fits."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,10 @@ from jaxlin.data.sizes import padded
 from jaxlin.data.sparse import is_sparse
 from jaxlin.problems.solution import Options
 
+_Map = Callable[[Array], Array]
 
-def map_rows(
-    by_row: PyTree, on_rows: Callable[[Array], Array], on_rest: Any, params: PyTree
-) -> PyTree:
+
+def map_rows(by_row: PyTree, on_rows: _Map, params: PyTree, on_rest: _Map = lambda a: a) -> PyTree:
     """Maps one function over the leaves that have an entry a training row, one over the rest."""
     return jax.tree.map(
         lambda flag, tree: jax.tree.map(on_rows if flag else on_rest, tree), by_row, params

@@ -99,8 +99,6 @@ def map_blocks(function: Callable[[Any], Array], arrays: PyTree, most: int) -> A
         starts = jnp.minimum(jnp.arange(count, dtype="int32") * size, n - size)
         return lax.scan(write, jnp.zeros((n, *shape.shape[1:]), shape.dtype), starts)[0]
 
-    return (
-        mapped(arrays)
-        if count_shards(arrays) == 1
-        else lax.collapse(by_shard(mapped, arrays), 0, 2)
-    )
+    if count_shards(arrays) == 1:
+        return mapped(arrays)
+    return lax.collapse(by_shard(mapped, arrays), 0, 2)

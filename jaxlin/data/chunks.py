@@ -48,10 +48,8 @@ class Chunks(NamedTuple):
             line = jnp.minimum(line, lines - 1).astype("int32")
         starts = starts if xp is np else starts.astype("int32")
         start = starts[line] + (xp.arange(count, dtype=starts.dtype) - first[line]) * width
-        real = (
-            xp.arange(width, dtype="int8")[None]
-            < (starts[line + 1] - start).clip(0, width).astype("int8")[:, None]
-        )
+        lengths = (starts[line + 1] - start).clip(0, width).astype("int8")
+        real = xp.arange(width, dtype="int8")[None] < lengths[:, None]
 
         def laid_out(entries: Any) -> Any:
             if xp is jnp:

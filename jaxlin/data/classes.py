@@ -7,30 +7,30 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import namespace
+from jaxlin._jax.tracing import masked, namespace
 from jaxlin.data.dataset import Data
 from jaxlin.data.shuffling import shuffled_rows
+
+MOST_COMPARED = 32
+"""Up to this many classes, comparing each row with each class beats a scatter."""
+
+
+def class_totals(y: Any, weights: Any, count: int, dtype: Any) -> Any:
+    """The sum of the weights, or of ones, over the rows of each class index."""
+    if namespace(y, weights) is np:
+        return np.bincount(np.add(y, 1, dtype=int), weights, count + 1)[1 : count + 1].astype(dtype)
+    y, terms = jnp.asarray(y, "int32"), jnp.asarray(1 if weights is None else weights, dtype)
+    if count > MOST_COMPARED:
+        return jnp.zeros(count, dtype).at[y].add(terms, mode="drop", wrap_negative_indices=False)
+    members = y[None] == jnp.arange(count, dtype="int32")[:, None]
+    return masked(members, terms.reshape(1, -1)).sum(1, dtype)
 
 
 @program
 def class_sizes(y: Any, weights: Any, *, count: int) -> Any:
-    """The rows in use of each class, from class indices."""
-    xp = namespace(y, weights)
-    y = xp.asarray(y).astype("int32")
-    used = y >= 0 if weights is None else (y >= 0) & (weights > weights.dtype.type(0))
-    if xp is np:
-        return np.bincount(y[used], minlength=count).astype("int32")
-    return (used[None] & (y[None] == jnp.arange(count, dtype="int32")[:, None])).sum(1, "int32")
-
-
-def class_weights(y: Any, weights: Any, count: int, dtype: Any = None) -> Any:
-    """In float64 on the host, and otherwise in `dtype`."""
-    xp = namespace(y, weights)
-    y = xp.asarray(y, "int32")
-    if xp is np:
-        return np.bincount(y + 1, weights, count + 1)[1:].astype(float)
-    member = y[None] == jnp.arange(count, dtype="int32")[:, None]
-    return jnp.where(member, 1 if weights is None else jnp.asarray(weights)[None], 0).sum(1, dtype)
+    """The rows in use of each class."""
+    used = None if weights is None else weights > weights.dtype.type(0)
+    return class_totals(y, used, count, "int32")
 
 
 def are_whole(weights: Any) -> Any:
@@ -50,9 +50,7 @@ class ByClass(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, count: int, key: Any) -> ByClass:
-        xp, sizes = (
-            namespace(data.y, data.weights, key),
-            class_sizes.body(data.y, data.weights, count=count),
-        )
+        xp = namespace(data.y, data.weights, key)
+        sizes = class_sizes.body(data.y, data.weights, count=count)
         order = shuffled_rows(xp.asarray(data.used), key, xp.asarray(data.y))
         return cls(order, sizes, xp.cumsum(sizes, dtype="int32") - sizes)

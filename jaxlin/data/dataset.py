@@ -97,9 +97,8 @@ class Data(Module):
         arrays = jax.tree.leaves((self.X, self.y, self.extras), is_matrix)
         finite = jnp.stack([finite_rows(array) for array in arrays]).all(0)
         counts = self.counts
-        return jnp.where(counts == 0, True, finite & (counts > 0) & (counts < jnp.inf)).all() & (
-            counts.any()
-        )
+        usable = finite & (counts > 0) & (counts < jnp.inf)
+        return (usable | (counts == 0)).all() & counts.any()
 
     def cleaned(self, shared: bool = False) -> Self:
         """The same rows, with a real row's values in place of whatever rows of weight 0 hold.
@@ -113,12 +112,8 @@ class Data(Module):
         if shared and not isinstance(self.X, Centred):
             keep = _pooled(lax.stop_gradient(self.X), used) & finite_rows(self.X)
         y, extras = filled((self.y, self.extras), used)
-        return self.replace(
-            X=self.X.keeping(keep) if is_matrix(self.X) else filled(self.X, keep),
-            y=y,
-            weights=jnp.where(used, self.weights, 0),
-            extras=extras,
-        )
+        X = self.X.keeping(keep) if is_matrix(self.X) else filled(self.X, keep)
+        return self.replace(X=X, y=y, weights=jnp.where(used, self.weights, 0), extras=extras)
 
     def centre(self) -> Array:
         """A typical row: column medians over a sample of the rows in use.
@@ -127,11 +122,8 @@ class Data(Module):
         """
         if is_sparse(self.X):
             shift = self.X.shift
-            return (
-                jnp.zeros(self.X.shape[1], self.X.dtype)
-                if shift is None
-                else lax.stop_gradient(shift)
-            )
+            zeros = jnp.zeros(self.X.shape[1], self.X.dtype)
+            return zeros if shift is None else lax.stop_gradient(shift)
         return self.centre_and_spread()[0]
 
     def centre_and_spread(self) -> Array:

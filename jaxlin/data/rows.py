@@ -44,9 +44,7 @@ def without_missing(X: Any, missing: tuple[int, ...] | bool) -> Any:
     """With 0 for NaN in the columns, or with `True` in any, that may have missing values."""
     if not missing or isinstance(X, Sparse):
         return X
-    allowed = (
-        np.ones(X.shape[1], bool) if missing is True else np.isin(np.arange(X.shape[1]), missing)
-    )
+    allowed = np.isin(np.arange(X.shape[1]), range(X.shape[1]) if missing is True else missing)
     return namespace(X).where((X != X) & allowed[None], 0, X)
 
 

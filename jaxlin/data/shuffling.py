@@ -31,13 +31,8 @@ class Words(NamedTuple):
 
 def draws(key: Any, index: Any, stream: int = 0) -> Any:
     """A distinct uint32 for each `index`. No key is `jax.random.key(0)`."""
-    words: Any = (
-        key.data
-        if isinstance(key, Words)
-        else np.zeros(2, np.uint32)
-        if key is None
-        else jax.random.key_data(key)
-    )
+    key = Words(np.zeros(2, np.uint32)) if key is None else key
+    words: Any = key.data if isinstance(key, Words) else jax.random.key_data(key)
     words = words if is_traced(words) else np.asarray(words)
     seed = mixed(mixed(words[:1] + np.uint32(0x9E3779B9 + stream)) + words[-1:])
     return mixed(mixed(index.astype("uint32") + seed) ^ seed)
@@ -47,9 +42,8 @@ def shuffled_rows(used: Any, key: Any, within: Any = None) -> Any:
     """The rows in use in random order, or so within each value of `within`; then the others."""
     xp = namespace(used, key, within)
     index = xp.cumsum(used)
-    group = xp.where(used, 0 if within is None else within.astype("int16"), 2**15 - 1).astype(
-        "int16"
-    )
+    own = 0 if within is None else within.astype("int16")
+    group = xp.where(used, own, 2**15 - 1).astype("int16")
     if xp is not np:
         return xp.lexsort((draws(key, index), group))
     order = np.argsort(draws(key, index))

@@ -1,7 +1,7 @@
 """Sparse matrices as pytrees."""
 
+import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
@@ -9,21 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.module import as_real
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin._jax.tracing import namespace
 from jaxlin.data.chunks import Chunks, product
 from jaxlin.data.matrix import Matrix
+from jaxlin.data.room import Need
 
-MOST_DENSE_BYTES = 2**32
 
-
-def require_room(what: str, rows: int, columns: int, way_out: str) -> None:
-    if (size := 8 * rows * columns) > MOST_DENSE_BYTES:
-        raise ValueError(
-            f"{what} would be {rows:,} x {columns:,}, which takes {size / 2**30:,.1f} GiB in "
-            f"float64, past the limit of {MOST_DENSE_BYTES >> 30} GiB: {way_out}"
-        )
+def require_dense_room(what: str, shape: tuple[int, ...]) -> None:
+    size = " x ".join(f"{length:,}" for length in shape)
+    way_out = "keep fewer columns or rows"
+    Need(f"{what}, at {size} in float64,", 8 * math.prod(shape), way_out).require()
 
 
 class Sparse(Matrix):
@@ -86,12 +82,9 @@ class Sparse(Matrix):
     def _with_entries(self, new: Callable[[Array, Array, Array], Array]) -> Self:
         """With `new(values, rows, columns)` in place of the stored values."""
         rows, columns = self.by_row, self.by_column
-        return self.replace(
-            by_row=rows._replace(values=new(rows.values, rows.line[:, None], rows.place)),
-            by_column=columns._replace(
-                values=new(columns.values, columns.place, columns.line[:, None])
-            ),
-        )
+        rows = rows._replace(values=new(rows.values, rows.line[:, None], rows.place))
+        values = new(columns.values, columns.place, columns.line[:, None])
+        return self.replace(by_row=rows, by_column=columns._replace(values=values))
 
     def mapped(self, entry: Callable[[Array], Array]) -> Self:
         """A function that keeps zeros, such as `abs`, of every entry."""
@@ -114,24 +107,17 @@ class Sparse(Matrix):
 
     def by_columns(self, reduce: str, values: Array) -> Array:
         """`"min"`, `"max"` or `"sum"` over each column, of values laid out as `by_column`'s."""
-        return getattr(jax.ops, f"segment_{reduce}")(
-            getattr(values, reduce)(1).astype(values.dtype),
-            self.by_column.line,
-            self.shape[1],
-            indices_are_sorted=True,
-        )
+        by_chunk = getattr(values, reduce)(1).astype(values.dtype)
+        by_segment = getattr(jax.ops, f"segment_{reduce}")
+        return by_segment(by_chunk, self.by_column.line, self.shape[1], indices_are_sorted=True)
 
     def extremes(self, used: Array) -> tuple[Array, Array]:
         """The least and the greatest entry of each column, over the rows in use."""
         values = self.by_column.values
         stored = (values != 0) & used[self.by_column.place]
         has_zero = self.by_columns("sum", stored.astype(jnp.int32)) < used.sum(dtype=jnp.int32)
-        ends = jnp.stack(
-            [
-                self.by_columns("min", jnp.where(stored, values, jnp.inf)),
-                self.by_columns("max", jnp.where(stored, values, -jnp.inf)),
-            ]
-        )
+        least = self.by_columns("min", jnp.where(stored, values, jnp.inf))
+        ends = jnp.stack([least, self.by_columns("max", jnp.where(stored, values, -jnp.inf))])
         with_zero = jnp.stack([jnp.minimum(ends[0], 0), jnp.maximum(ends[1], 0)])
         ends = self._finished(jnp.where(has_zero[None], with_zero, ends))
         return ends.min(0), ends.max(0)
@@ -163,73 +149,8 @@ def is_sparse(node: Any) -> bool:
 def dense(X: Any) -> Array:
     if not isinstance(X, Sparse):
         return X
-    require_room("this model needs a dense X, which", *X.shape, "keep fewer columns or rows")
+    require_dense_room("this model needs a dense X, which", X.shape)
     return X.rows(jnp.arange(len(X)))
 
 
 densified = program(dense)
-
-
-def _from_traced(X: Any) -> Sparse:
-    X = X.sum_duplicates(nse=X.nse)
-
-    def chunks(axis: int) -> Chunks:
-        # Unused entries have indices past the end, and so belong to no line.
-        order = jnp.argsort(X.indices[:, axis])
-        starts = jnp.searchsorted(
-            X.indices[order, axis], jnp.arange(X.shape[axis] + 1, dtype=X.indices.dtype)
-        )
-        return Chunks.of(as_real(X.data[order]), X.indices[order, 1 - axis], starts)
-
-    return Sparse(chunks(0), chunks(1))
-
-
-def _without_offsets(X: Any) -> tuple[Any, Any]:
-    """CSC less the median of each full column whose middle half lies far from 0."""
-    shift = np.zeros(X.shape[1], X.dtype)
-    for column in np.flatnonzero(np.diff(X.indptr) == X.shape[0]):
-        values = X.data[X.indptr[column] : X.indptr[column + 1]]
-        low, median, high = np.sort(values)[
-            [len(values) // 4, len(values) // 2, -1 - len(values) // 4]
-        ]
-        if np.isfinite([low, high]).all() and high - low < abs(median) / 4:
-            values -= median
-            shift[column] = median
-    return X, shift if shift.any() else None
-
-
-def without_repeats(X: Any) -> Any:
-    """A SciPy matrix with repeated entries merged in its own dtype, as `toarray` merges them."""
-    if not getattr(X, "has_canonical_format", True):
-        X = X.copy()
-        X.sum_duplicates()
-    return X
-
-
-def from_any(X: Any, dtype: Callable[[Any], Any]) -> Sparse:
-    """From a SciPy sparse matrix or array, or JAX's BCOO or BCSR."""
-    import scipy.sparse
-
-    if X.ndim != 2 or X.dtype.kind == "c":
-        raise ValueError(f"a sparse X must be a real matrix, got {X.dtype} of shape {X.shape}")
-    if not scipy.sparse.issparse(X):
-        X = X.to_bcoo() if hasattr(X, "to_bcoo") else X
-        X = X.update_layout(n_batch=0, n_dense=0)
-        if is_traced(X):
-            return _from_traced(X)
-        values, places = np.asarray(X.data), np.asarray(X.indices)
-        real = (places < X.shape).all(1)
-        X = scipy.sparse.coo_array((values[real], places[real].T), X.shape)
-    if 0 in X.shape:
-        raise ValueError(f"X has no {'columns' if X.shape[0] else 'rows'}")
-    X = (X if X.dtype.kind == "f" else without_repeats(X)).astype(dtype(X), copy=False)
-    columns = X.tocsc(copy=True)
-    columns.sum_duplicates()
-    columns, shift = _without_offsets(columns)
-    unchanged = X.format == "csr" and shift is None and columns.nnz == X.nnz
-    layouts = (X if unchanged else columns.tocsr(), columns)
-    with ThreadPoolExecutor(2) as pool:
-        by_row, by_column = pool.map(
-            lambda A: Chunks.of(A.data[: A.nnz], A.indices[: A.nnz], A.indptr), layouts
-        )
-    return Sparse(by_row, by_column, None, shift)

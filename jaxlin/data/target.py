@@ -1,6 +1,5 @@
 """How labels reach a loss, and how scores turn back into labels."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -8,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.module import Module, number, static
-from jaxlin._jax.tracing import is_traced
+from jaxlin._jax.module import Module, as_count, number, static
+from jaxlin.data.classes import class_totals
 from jaxlin.data.dataset import Data
 
 KINDS = ("real", "sign", "binary", "class", "logit")
@@ -46,8 +45,7 @@ class Target(Module):
             raise ValueError(f"target must be one of {', '.join(map(repr, KINDS))}; got {kind!r}")
         if kind == "real" and (n_classes is not None or class_weight is not None):
             raise ValueError("n_classes and class_weight need a classifier, but target is 'real'")
-        if n_classes is not None and (not isinstance(n_classes, numbers.Integral) or n_classes < 2):
-            raise ValueError(f"n_classes must be an integer, 2 or more; got {n_classes!r}")
+        n_classes = as_count("n_classes", n_classes, 2, or_none=True)
         if isinstance(class_weight, str):
             if class_weight != "balanced":
                 raise ValueError(
@@ -98,28 +96,9 @@ class Target(Module):
             return y.shape[1:]
         return (self.size,) if self.kind == "class" or self.size > 2 else ()
 
-    def indexed(self, data: Data) -> Data:
-        """Labels 0..K-1, -1/+1 or bool as class indices, with -1 for any other value.
-
-        Concrete labels were made indices when they were read.
-        """
-        if not self.has_classes or not is_traced(data.y):
-            return data
-        y = data.y.astype(data.X.dtype)
-        if self.size == 2:
-            y = jnp.where((y == -1) & ~((y == 0) & (data.counts > 0)).any(), 0, y)
-        known = (y >= 0) & (y < self.size) & (y == jnp.round(y))
-        idle = None if data.idle is None else data.idle & known
-        return data.replace(y=jnp.where(known, y, -1).astype(jnp.int32), idle=idle)
-
     def class_totals(self, data: Data) -> Array:
         """The weight of each class."""
-        if self.size > 32:
-            index = jnp.where(data.y < 0, self.size, data.y)
-            return jnp.zeros(self.size, data.X.dtype).at[index].add(data.counts, mode="drop")
-        return jnp.where(
-            data.y[None] == jnp.arange(self.size, dtype=data.y.dtype)[:, None], data.counts[None], 0
-        ).sum(1)
+        return class_totals(data.y, data.counts, self.size, data.X.dtype)
 
     def labels_known(self, data: Data) -> Array:
         if self.kind == "multilabel":
@@ -134,9 +113,8 @@ class Target(Module):
         if self.balanced:
             totals = self.class_totals(data)
             present = totals > 0
-            by_class = (
-                totals.sum() / present.sum(dtype=totals.dtype) / jnp.where(present, totals, 1)
-            )
+            mean = totals.sum() / present.sum(dtype=totals.dtype)
+            by_class = mean / jnp.where(present, totals, 1)
         elif self.class_weight is not None:
             by_class = jnp.asarray(self.class_weight, data.X.dtype)
         else:

@@ -42,9 +42,5 @@ def vif(X: Any, *, weights: Any = None) -> Table:
     values = np.where(determined, np.diag(inverse) * np.diag(scatter), np.inf)
     marks = np.where(values > HIGH_INFLATION, "*", "").tolist()
     notes = [f"* over {HIGH_INFLATION}"] * any(marks)
-    return Table(
-        "Variance inflation factors",
-        feature_names(given.columns.names, columns),
-        {"vif": values, "high": marks},
-        notes,
-    )
+    names = feature_names(given.columns.names, columns)
+    return Table("Variance inflation factors", names, {"vif": values, "high": marks}, notes)

@@ -73,16 +73,8 @@ def sums(
         spread = blocks.transpose(2, 0, 3, 1).reshape(information.shape)
     penalty = posed.penalty(posed.start) + posed.non_smooth_value(posed.start)
     objective = posed.misfit(point.scores) + penalty
-    return Sums(
-        objective,
-        point.value,
-        penalty,
-        design.centre,
-        information,
-        spread,
-        pearson,
-        point.gradient.ravel(),
-    )
+    derivatives_of_loss = information, spread, pearson, point.gradient.ravel()
+    return Sums(objective, point.value, penalty, design.centre, *derivatives_of_loss)
 
 
 def pseudo_inverse(matrix: np.ndarray, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

@@ -72,15 +72,11 @@ class Summary:
         w, b = self._units.params
         if hasattr(row, "index") and hasattr(row, "to_frame"):
             row = row.to_frame().T
-        values = np.ravel(
-            self._units.columns(row if hasattr(row, "columns") else [np.ravel(row)])
-        ).astype(float)
+        rows = row if hasattr(row, "columns") else [np.ravel(row)]
+        values = np.ravel(self._units.columns(rows)).astype(float)
         parts = np.concatenate([[self.mean_row @ w + b], (w.T * (values - self.mean_row)).T])
-        columns = (
-            {"contribution": parts}
-            if w.ndim == 1
-            else dict(zip(map(str, self.fit.classes), parts.T, strict=True))
-        )
+        titles = ["contribution"] if w.ndim == 1 else map(str, self.fit.classes)
+        columns = dict(zip(titles, np.atleast_2d(parts.T), strict=True))
         names = ["mean row", *self.names[-len(w) :]]
         return Table("Contributions to the score", names, {"value": [np.nan, *values], **columns})
 
@@ -169,28 +165,21 @@ def _infer(
         return
     dispersion = float(found.pearson) / (rows - rank) if estimated else 1.0
     sandwich, bread = found.score_spread is not None, contrasts @ inverse
-    variance = (
-        (bread @ found.score_spread) * bread if sandwich else dispersion * bread * contrasts
-    ).sum(1)
+    terms = (bread @ found.score_spread) * bread if sandwich else dispersion * bread * contrasts
+    variance = terms.sum(1)
     # Where rows are separated, Newton's step stays long however small the gradient has become.
     drift, extent = abs(bread @ found.gradient), np.append([1] * model.intercept, extent)
     extent = np.repeat(extent, len(bread) // len(extent))
     runaway = (drift * extent > 0.05) & (drift > abs(result.coef.ravel()) / 200)
     determined &= ~runaway | losses.declared(model.loss).is_squared
     stderr = np.where(determined & contrasts.any(1), np.sqrt(abs(variance)), np.nan)
-    law, coef = (
-        stats.t(rows - rank) if estimated and not sandwich else stats.norm(),
-        result.coef.ravel(),
-    )
+    law = stats.t(rows - rank) if estimated and not sandwich else stats.norm()
+    coef = result.coef.ravel()
     reach = law.isf((1 - level) / 2) * stderr
     with np.errstate(divide="ignore", invalid="ignore"):
         p_value = 2 * law.sf(abs(coef) / stderr)
-    result._inference = {
-        "stderr": stderr,
-        "p-value": p_value,
-        "lower": coef - reach,
-        "upper": coef + reach,
-    }
+    lower, upper = coef - reach, coef + reach
+    result._inference = {"stderr": stderr, "p-value": p_value, "lower": lower, "upper": upper}
     result.method = (
         f"{'Sandwich (HC0)' if sandwich else 'Classical'} errors; {100 * level:g}% intervals."
     )
@@ -251,10 +240,8 @@ def summary(
     given = inputs.read(model, units.features(X), y, weights, extras)
     given.require_finite_features()
     declared = losses.declared(model.loss).dispersion is not None
-    sandwich, precisions = (
-        errors == "sandwich" or not (errors or declared),
-        weight_kind == "precisions",
-    )
+    sandwich = errors == "sandwich" or not (errors or declared)
+    precisions = weight_kind == "precisions"
     with x64():
         typed, data, params = cast(
             (model, typed_data(given.data, _FLOAT64, given.real_y), units.own_params), _FLOAT64

@@ -12,11 +12,11 @@ from jaxlin._jax.functions import holds_users
 from jaxlin._jax.mesh import count_devices, on_host
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import scalars
+from jaxlin._jax.threads import count_threads, in_threads
 from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.executor import Finish, Footprint, Plan, Work, spare_memory
 from jaxlin.data.dataset import Data
 from jaxlin.host.progress import progress_bar
-from jaxlin.host.threads import count_threads, in_threads
 from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.interfaces.trainable import TRACED, Composite, Driver, Trainable
 from jaxlin.problems.solution import Options, Solution, Status

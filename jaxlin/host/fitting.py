@@ -16,7 +16,7 @@ from jaxlin._jax.functions import holds_users
 from jaxlin._jax.mesh import is_split, on_host, on_mesh
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident, measured, settled
-from jaxlin._jax.tracing import PyTree, is_traced, is_transforming
+from jaxlin._jax.tracing import PyTree, is_traced
 from jaxlin.data.dataset import Data
 from jaxlin.data.matrix import Centred
 from jaxlin.data.rows import without_missing
@@ -27,6 +27,7 @@ from jaxlin.host.interrupts import halting
 from jaxlin.host.padding import padded_data, resized_rows
 from jaxlin.host.progress import Clock
 from jaxlin.host.result import Fit
+from jaxlin.host.settings import read_options, read_start
 from jaxlin.interfaces.component import Component, Layout
 from jaxlin.interfaces.predictor import Fitted
 from jaxlin.interfaces.trainable import TRACED
@@ -37,7 +38,7 @@ from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.problems.support import row_details, with_support
 from jaxlin.reading.arrays import all_finite
 from jaxlin.reading.dtypes import cast, typed_data
-from jaxlin.reading.labels import Classes
+from jaxlin.reading.labels import Classes, indexed
 
 
 class ConvergenceWarning(UserWarning):
@@ -90,9 +91,9 @@ def fit(
             it has run for two seconds.
     """
     model = as_model(model)
-    options = inputs.settings(solver, key, tol, max_steps, batch_size, memory)
+    options = read_options(solver, key, tol, max_steps, batch_size, memory)
     given = inputs.read(model, X, y, weights, extras, groups=groups, memory=memory, in_place=True)
-    start = None if init is None else inputs.read_start(given.bound(model), init, given.data)
+    start = None if init is None else read_start(given.bound(model), init, given.data)
     return fit_inputs(model, given, options, start, progress)
 
 
@@ -120,7 +121,7 @@ def fitted_to(
     def run(dtype: np.dtype, start: PyTree) -> Fitted:
         return computed_in(dtype, lambda: _fit(model, given, options, start, dtype, progress))
 
-    if is_transforming():
+    if not given.is_direct:
         given.require_finite_features()
         return run(given.dtype, start)
     has_bar |= options.is_descent
@@ -159,23 +160,22 @@ def _fit(
     progress: bool | None,
 ) -> Fitted:
     options = options.replace(in_place=options.in_place and on_accelerator())
-    data, direct, split = given.data, not is_transforming(), is_split(given.data.X)
+    data, direct, split = given.data, given.is_direct, is_split(given.data.X)
     # Near sizes share a program. An array that is already on a device stays as it is.
     movable = direct and not isinstance(data.X, jax.Array) and not options.in_place
-    layout = (
-        model.layout(data.X, options) if movable and not options.is_descent else Layout.AS_GIVEN
-    )
+    movable &= not options.is_descent
+    layout = model.layout(data.X, options) if movable else Layout.AS_GIVEN
     if pads := layout >= Layout.PADDED:
         centred = layout == Layout.CENTRED and not on_accelerator()
         data = padded_data(data, padded(len(data)), dtype, centred)
         start = resized_rows(start, len(data), model.traits.row_params)
 
     def train(data: Data) -> Fitted:
-        typed, data, own, first = cast(
-            (model, typed_data(data, dtype, given.real_y), options, start), dtype
-        )
+        data = typed_data(data, dtype, given.real_y)
+        typed, data, own, first = cast((model, data, options, start), dtype)
         if is_traced(given.data.weights):
             data = data.with_idle_rows(without_missing(data.X, given.missing))
+        data = indexed(data, model.target)
         own = own.replace(differentiable=not direct, rows_are_split=split)
         # The checks on a user's functions, and an optax run's progress, need the host in between.
         if options.in_place and not (holds_users(model) or options.is_descent):
@@ -191,10 +191,9 @@ def _fit(
     elif direct:
         model, predictor, solution = on_host((model, predictor, solution))
     if pads:
-        solution = solution._replace(
-            params=resized_rows(solution.params, len(given.data), model.traits.row_params),
-            details=resized_rows(solution.details, len(given.data), row_details(solution.details)),
-        )
+        params = resized_rows(solution.params, len(given.data), model.traits.row_params)
+        details = resized_rows(solution.details, len(given.data), row_details(solution.details))
+        solution = solution._replace(params=params, details=details)
     if isinstance(data.X, Centred):
         solution = solution._replace(details=with_support(solution.details, given.data.X))
     return Fitted(model, solution._replace(state=None), predictor)
@@ -204,9 +203,7 @@ def assembled(model: Component, fitted: Fitted, given: inputs.Inputs) -> Fit:
     data = given.data
     classes: Any = None if given.classes is None else Classes(given.classes)
     if classes is None and (target := fitted.model.target).has_classes:
-        signed = (
-            (data.y.astype("int32") < 0) & (True if data.weights is None else data.weights > 0)
-        ).any()
+        signed = ((data.y.astype("int32") < 0) & data.used).any()
         classes = jnp.arange(target.size, dtype=jnp.int32).at[0].set(-signed.astype("int32"))
         classes = jnp.broadcast_to(classes, (*np.shape(fitted.solution.status), target.size))
     return Fit.of(model, fitted, classes, given.columns, data.X.shape[1:])

@@ -1,6 +1,5 @@
-"""The host layer: reads what the user gave `fit`, and refuses it with a reason if it is bad."""
+"""The rows that the user gave `fit`, which are refused with a reason if they are bad."""
 
-import numbers
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,24 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxlin._jax.float64 import readable
 from jaxlin._jax.functions import holds_users
-from jaxlin._jax.mesh import spans_hosts
-from jaxlin._jax.module import as_real
-from jaxlin._jax.programs import program
+from jaxlin._jax.mesh import on_host, spans_hosts
 from jaxlin._jax.resident import is_resident, measured, scalars
-from jaxlin._jax.tracing import PyTree, is_traced
+from jaxlin._jax.tracing import PyTree, is_traced, is_transforming
 from jaxlin.data.classes import class_sizes
 from jaxlin.data.dataset import Data
-from jaxlin.data.room import LEAST_ROOM, default_memory, default_room
+from jaxlin.data.room import LEAST_ROOM, default_room
 from jaxlin.data.rows import without_missing
-from jaxlin.data.sparse import is_sparse
 from jaxlin.interfaces.component import Component
-from jaxlin.interfaces.objective import first_params
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.validity import in_domain
-from jaxlin.problems.solution import Options
 from jaxlin.reading.arrays import (
-    all_finite,
     as_array,
     as_native,
     as_numbers,
@@ -33,16 +27,13 @@ from jaxlin.reading.arrays import (
     is_missing,
     require_aligned,
     require_finite,
+    require_rows,
 )
 from jaxlin.reading.columns import Columns, find_columns, read_features
-from jaxlin.reading.dtypes import as_floats, float_dtype
+from jaxlin.reading.dtypes import float_dtype
 from jaxlin.reading.labels import as_labels, find_classes
-from jaxlin.solvers.base import Solver
-from jaxlin.solvers.descent import Descent
-from jaxlin.solvers.optimizer import Optimizer, is_optimizer
+from jaxlin.reading.weights import read_weights
 
-DEFAULT_OPTAX_STEPS = 1000
-LEAST_MEMORY = 2**20
 _SPARE_COPIES = 8
 
 
@@ -59,6 +50,12 @@ class Inputs(NamedTuple):
     groups: Any = None
     """A number for each row. The data has them too, if the model has folds of its own."""
     memory: int | None = None
+    is_direct: bool = True
+    """Whether the call is outside any transformation."""
+
+    def delivered(self, result: PyTree) -> PyTree:
+        """In the form in which the caller can use it."""
+        return on_host(result) if self.is_direct else readable(result)
 
     @property
     def room(self) -> int:
@@ -77,51 +74,14 @@ class Inputs(NamedTuple):
         )
 
 
-def _require_rows(name: str, array: Any, n: int) -> Any:
-    if array.ndim == 0 or len(array) != n:
-        found = len(array) if array.ndim else "none"
-        raise ValueError(f"X has {n} rows but {name} has {found}")
-    return array
-
-
-@program
-def _extremes(weights: Any) -> tuple[Any, Any, Any]:
-    """The least weight, the least that is over 0 or else 1, and the greatest."""
-    weights = weights.astype(float_dtype(weights))
-    return weights.min(), weights.min(where=weights > 0, initial=1), weights.max()
-
-
-def _read_weights(weights: Any, n: int, in_place: bool = False) -> tuple[Any, Any, bool]:
-    """The weights; the rows that they leave in, if known and not all; and if float32 will do."""
-    if weights is None:
-        return None, None, True
-    weights = _require_rows("weights", as_numbers("weights", weights), n)
-    if weights.size != n:
-        raise ValueError(f"weights must hold one number a row, got shape {weights.shape}")
-    weights = weights.reshape(n)
-    if is_traced(weights) or spans_hosts(weights):
-        return weights, None, True
-    weights = as_floats(weights, float_dtype(weights)) if in_place else np.asarray(weights)
-    least, smallest, greatest = map(float, measured(_extremes, weights))
-    if not np.isfinite([least, greatest]).all():
-        require_finite("weights", weights)
-    if least < 0:
-        raise ValueError(f"weights has a negative value in row {(weights < 0).argmax()}")
-    if greatest == 0:
-        raise ValueError("weights are all zero, which leaves no rows to fit")
-    # Float32 must hold their sums and products too.
-    return weights, None if least > 0 else weights > 0, smallest > 1e-15 and greatest < 1e15
-
-
 def _read_classes(
     model: Component, y: Any, n: int, used: Any, known: Any, whole: bool, in_place: bool
 ) -> tuple[Any, np.ndarray | None]:
     if spans_hosts(y):
         # No process can read them all, so they are indices, as traced labels are.
-        return _require_rows("y", y, n), np.arange(
-            model.target.n_classes or max(int(y.max()) + 1, 2)
-        )
-    labels = _require_rows("y", as_labels(y, in_place), n)
+        count = model.target.n_classes or max(int(y.max()) + 1, 2)
+        return require_rows("y", y, n), np.arange(count)
+    labels = require_rows("y", as_labels(y, in_place), n)
     if is_traced(labels):
         return labels, None
     if known is not None:
@@ -145,7 +105,7 @@ def _read_classes(
 
 
 def _read_values(model: Component, y: Any, n: int, used: Any) -> Any:
-    y = _require_rows("y", as_numbers("y", y), n)
+    y = require_rows("y", as_numbers("y", y), n)
     if model.target.kind == "multilabel":
         if y.ndim != 2 or not y.shape[1]:
             raise ValueError(f"multilabel needs y of shape (rows, labels), got {y.shape}")
@@ -168,12 +128,9 @@ def _without_column_axis(values: Any) -> Any:
 
 def _require_domain(model: Component, y: Any, extras: dict[str, Any], used: Any) -> None:
     rows = Data(typing.cast(Any, None), y, None, extras)
-    defined, condition = in_domain(
-        model, rows if is_resident(y) else jax.tree.map(np.asarray, rows)
-    )
-    if defined is not True and not (
-        scalars(defined.all()) if is_resident(defined) else np.all(defined)
-    ):
+    rows = rows if is_resident(y) else jax.tree.map(np.asarray, rows)
+    defined, condition = in_domain(model, rows)
+    if defined is not True and not scalars(defined.all()):
         undefined = ~np.reshape(defined, (len(y), -1)).all(1) & (True if used is None else used)
         for row in np.flatnonzero(undefined)[:1]:
             raise ValueError(f"the loss needs {condition}, which row {row} breaks")
@@ -181,7 +138,7 @@ def _require_domain(model: Component, y: Any, extras: dict[str, Any], used: Any)
 
 def read_groups(groups: Any, n: int, name: str = "groups", used: Any = None) -> Any:
     """Any labels, as numbers from 0."""
-    values = _require_rows(name, as_array(name, groups).ravel(), n)
+    values = require_rows(name, as_array(name, groups).ravel(), n)
     if is_traced(values):
         return values
     values = np.asarray(values)
@@ -221,7 +178,7 @@ def read(
     X, used = as_native(X), None
     bare, traits = model.is_opaque, model.traits
     if weights is not None and traits.categorical is not None:
-        own, used, _ = _read_weights(weights, count_rows(X))
+        own, used, _ = read_weights(weights, count_rows(X))
         used = own > 0 if is_traced(own) else used
     if columns is None and traits.categorical is not None:
         columns = find_columns(X, traits.categorical, None if is_traced(used) else used)
@@ -236,10 +193,10 @@ def read(
     n, dtype = len(X), float_dtype(X)
     unknown = is_traced(weights) or spans_hosts(weights)
     in_place = in_place and is_resident(X)
-    weights, used, is_narrow = _read_weights(weights, n, in_place and is_resident(weights))
+    weights, used, is_narrow = read_weights(weights, n, "X", in_place and is_resident(weights))
     dtype = dtype if is_narrow else np.dtype(np.float64)
     extras = {
-        name: _require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
+        name: require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
         for name, values in (extras or {}).items()
     }
     for name in extras:
@@ -274,96 +231,10 @@ def read(
     groups = None if groups is None else read_groups(groups, n, used=used)
     has_folds = any(getattr(each, "has_folds", False) for each in (traits, *others))
     data = Data(X, y, weights, extras, groups if has_folds else None)
-    return Inputs(data, dtype, classes, columns, used, real_y, missing, groups, memory)
+    direct = not is_transforming()
+    return Inputs(data, dtype, classes, columns, used, real_y, missing, groups, memory, direct)
 
 
 def require_width(given: Inputs, width: int | None) -> None:
     if width not in (None, given.data.X.shape[1]):
         raise ValueError(f"X has {given.data.X.shape[1]} columns, but had {width} before")
-
-
-def require_integer(name: str, value: Any, least: int) -> Any:
-    whole = isinstance(value, numbers.Real) and np.isfinite(float(value)) and float(value) % 1 == 0
-    if value is not None and not (whole and value >= least):
-        raise ValueError(f"{name} must be an integer, {least} or more; got {value!r}")
-    return value if value is None else int(value)
-
-
-def settings(
-    solver: Any = None,
-    key: Any = None,
-    tol: Any = None,
-    max_steps: Any = None,
-    batch_size: Any = None,
-    memory: Any = None,
-) -> Options:
-    if tol is not None and not is_traced(tol):
-        if np.ndim(tol) or not 0 < tol < np.inf:
-            raise ValueError(f"tol must be a positive number, got {tol!r}")
-        tol = float(tol)
-    if key is not None and not hasattr(key, "dtype"):
-        raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
-    max_steps = require_integer("max_steps", max_steps, 0)
-    batch_size = require_integer("batch_size", batch_size, 1)
-    memory = require_integer("memory, in bytes,", memory, LEAST_MEMORY) or default_memory()
-    if is_optimizer(solver):
-        steps = DEFAULT_OPTAX_STEPS if max_steps is None else max_steps
-        key = jax.random.key(0) if key is None and batch_size else key
-        return Options(
-            Descent(Optimizer(solver), steps, batch_size),
-            tol,
-            None,
-            memory,
-            key,
-        )
-    if isinstance(solver, type):
-        raise TypeError(f"solver is the class {solver.__name__}: call it, as {solver.__name__}()")
-    if solver is not None and not isinstance(solver, Solver):
-        raise TypeError(
-            "solver must be an optax optimizer, such as optax.adam(1e-2), or one of "
-            f"jaxlin.solvers, such as solvers.newton(); got {solver!r}"
-        )
-    if batch_size is not None:
-        raise ValueError("batch_size needs an optax solver: the exact solvers use every row")
-    return Options(solver, tol, max_steps and min(max_steps, 2**31 - 1), memory, key)
-
-
-def grid_size(strengths: Any) -> int:
-    """How many strengths to choose, or 0 if they are given."""
-    counted = isinstance(strengths, int | np.integer)
-    if not (strengths >= 1 if counted else np.ndim(strengths) == 1 and len(strengths)):
-        raise ValueError("strengths must be a list of numbers, or how many of them to choose")
-    return int(strengths) if counted else 0
-
-
-def read_start(model: Component, init: PyTree, data: Data) -> PyTree:
-    """Starting parameters as floats, checked against the model's own."""
-    if init is None:
-        return None
-    start = jax.tree.map(
-        lambda x: as_real(x) if is_traced(x) or is_resident(x) else np.asarray(x, np.float64), init
-    )
-    if not is_traced(start) and not measured(all_finite, start):
-        raise ValueError("init holds NaN or an infinity")
-    if not model.is_opaque:
-        shapes = jax.tree.map(
-            lambda a: jax.ShapeDtypeStruct(a.shape, np.float32), data.replace(X=None)
-        )
-        shapes = shapes.replace(
-            X=data.X.astype(np.float32)
-            if is_sparse(data.X)
-            else jax.ShapeDtypeStruct(data.X.shape, np.float32)
-        )
-        if model.target.has_classes:
-            shapes = shapes.replace(y=jax.ShapeDtypeStruct(data.y.shape, np.int32))
-        expected = jax.tree.map(
-            np.shape, jax.eval_shape(lambda *both: _zeros(*both), model, shapes)
-        )
-        if (found := jax.tree.map(np.shape, start)) != expected:
-            raise ValueError(f"init should have the shapes {expected}, but has {found}")
-    return start
-
-
-@program
-def _zeros(model: Component, data: Data) -> PyTree:
-    return first_params(model, data)

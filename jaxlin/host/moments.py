@@ -65,6 +65,5 @@ class Moments(NamedTuple):
         normal = np.append(np.ones(count - 1), 1 - count**0.5)
         spread = np.vstack([self.root, np.zeros_like(self.mean)])
         spread -= np.outer(normal, normal @ spread) * 2 / (normal @ normal)
-        return self.mean + spread * np.sqrt(count / self.weight), np.full(
-            count, self.weight / count
-        )
+        weights = np.full(count, self.weight / count)
+        return self.mean + spread * np.sqrt(count / self.weight), weights

@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlin._jax.threads import in_parts
 from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.gathering import map_rows
 from jaxlin.data.dataset import Data
 from jaxlin.data.matrix import Centred, sample_places
 from jaxlin.data.sizes import aligned
 from jaxlin.data.sparse import is_sparse
-from jaxlin.host.threads import in_parts
 
 _BYTES_WORTH_ALIGNING = 2**13
 
@@ -74,4 +74,4 @@ def resized_rows(params: PyTree, rows: int, by_row: PyTree) -> PyTree:
 
     if params is None or by_row is False:
         return params
-    return map_rows(by_row, resize, lambda leaf: leaf, params)
+    return map_rows(by_row, resize, params)

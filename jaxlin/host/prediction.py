@@ -13,7 +13,6 @@ from jaxlin._jax.devices import brought
 from jaxlin._jax.functions import is_function
 from jaxlin._jax.mesh import on_mesh, spans_hosts
 from jaxlin._jax.module import Module
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident, scalars
 from jaxlin._jax.tracing import is_transforming
@@ -73,9 +72,8 @@ class Rule(Module):
     def _guarded(self, X: Array, scores: Any) -> Array:
         if is_sparse(scores):
             return scores
-        usable = finite_rows(without_missing(X, self.model.traits.missing)) & (
-            self.status != Status.INVALID
-        )
+        finite = finite_rows(without_missing(X, self.model.traits.missing))
+        usable = finite & (self.status != Status.INVALID)
         return jnp.where(per_row(usable, scores), scores, jnp.nan)
 
     def scores(self, X: Array) -> Array:
@@ -129,19 +127,21 @@ class FlatRule(NamedTuple):
         scores = np.size(rule.status) * rule.model.target.size
         return cls(structure, leaves, np.ndim(rule.status), scores)
 
+    def run(self, output: Output, X: Any, traced: bool = False) -> tuple[Array, Array]:
+        return _compiled(self.leaves, X, structure=self.structure, output=output, traced=traced)
+
 
 @program
 def _compiled(
-    leaves: list[Any], X: Any, *, structure: Any, output: Output, differentiable: bool
+    leaves: list[Any], X: Any, *, structure: Any, output: Output, traced: bool
 ) -> tuple[Array, Array]:
     def one(rule: Rule) -> Array:
         if rule.status.ndim:
             return jax.vmap(one)(rule)
-        return output(rule.harmless() if differentiable else rule, X)
+        return output(rule.harmless() if traced else rule, X)
 
     rule = jax.tree.unflatten(structure, leaves)
-    with full_precision():
-        return one(rule), finite_rows(without_missing(X, rule.model.traits.missing)).all()
+    return one(rule), finite_rows(without_missing(X, rule.model.traits.missing)).all()
 
 
 def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -> tuple[Any, bool]:
@@ -159,9 +159,7 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
         piece = X[first : first + rows]
         as_it_is = len(piece) == rows and X.dtype == dtype and X.flags.c_contiguous
         piece = piece if as_it_is and (first or not skew) else lengthened(piece, rows, dtype)
-        return _compiled(
-            rule.leaves, piece, structure=rule.structure, output=output, differentiable=False
-        )
+        return rule.run(output, piece)
 
     whole, finite, ahead = None, True, started(0)
     for first, following in zip(firsts, [*firsts[1:], None], strict=True):
@@ -180,17 +178,7 @@ def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[An
     traced = is_transforming()
     if not traced and isinstance(X, np.ndarray) and X.size:
         return _in_pieces(rule, output, X, dtype)
-
-    def run(X: Any) -> tuple[Array, Array]:
-        return _compiled(
-            rule.leaves,
-            as_floats(X, dtype),
-            structure=rule.structure,
-            output=output,
-            differentiable=traced,
-        )
-
-    result, finite = on_mesh(run, X)
+    result, finite = on_mesh(lambda X: rule.run(output, as_floats(X, dtype), traced), X)
     if is_resident(X):
         return result, scalars(finite)
     stays = traced or spans_hosts(result) or is_sparse(result)

@@ -23,7 +23,7 @@ from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.interfaces.transform import FeatureMap, names_after
 from jaxlin.models.bare import as_given
 from jaxlin.problems.solution import Solution, Status
-from jaxlin.reading.arrays import as_numbers, require_aligned, require_finite
+from jaxlin.reading.arrays import as_numbers, require_aligned, require_finite, require_rows
 from jaxlin.reading.columns import Columns, feature_names, read_features
 from jaxlin.reading.dtypes import cast, float_dtype
 from jaxlin.reading.labels import Classes, to_labels
@@ -97,12 +97,8 @@ class Fit(Module):
             return self
         rule, params, state = restored(self._exact, self._remainders)
         solution = cast(self._solution._replace(params=params, state=state), self._dtype)
-        return self.replace(
-            fitted_model=rule.model,
-            _predictor=rule.predictor,
-            _snapshot=rule.snapshot,
-            _solution=solution,
-        )
+        parts = {"_predictor": rule.predictor, "_snapshot": rule.snapshot, "_solution": solution}
+        return self.replace(fitted_model=rule.model, **parts)
 
     def with_constants(self, outline: list[str], constants: list[list[Array]]) -> Fit:
         """With those that the user's functions had when it was stored, if they still fit."""
@@ -201,12 +197,12 @@ class Fit(Module):
             raise TypeError("only a batch of fits can be indexed")
         if not is_traced(index):
             np.empty(np.shape(self._solution.status))[index]  # JAX would clamp a bad index.
-        return jax.tree.map(
-            lambda leaf: (
-                leaf if is_traced((leaf, index)) or is_resident(leaf) else np.asarray(leaf)
-            )[index],
-            self,
-        )
+
+        def chosen(leaf: Any) -> Any:
+            stays = is_traced((leaf, index)) or is_resident(leaf)
+            return (leaf if stays else np.asarray(leaf))[index]
+
+        return jax.tree.map(chosen, self)
 
     def transform(self, X: Any) -> Array:
         """The rows after a fitted step, or after all the steps of a pipeline."""
@@ -247,9 +243,7 @@ class Fit(Module):
     def _exposed(self, rates: Any, X: Any, exposure: Any) -> Any:
         require_aligned({"X": X, "exposure": exposure})
         exposure, axis = as_numbers("exposure", exposure).ravel(), np.ndim(self._solution.status)
-        if len(exposure) != rates.shape[axis]:
-            raise ValueError(f"X has {rates.shape[axis]} rows but exposure has {len(exposure)}")
-        require_finite("exposure", exposure)
+        require_finite("exposure", require_rows("exposure", exposure, rates.shape[axis]))
         shape = (1,) * axis + (-1,) + (1,) * (rates.ndim - axis - 1)
         return expected(self.fitted_model, rates, {"exposure": exposure.reshape(shape)})
 
@@ -288,10 +282,8 @@ class Fit(Module):
     def __repr__(self) -> str:
         if not isinstance(self.status, Status):
             return f"Fit({self.fitted_model!r}, traced or batched)"
-        return (
-            f"Fit({self.fitted_model!r}, status={self.status.name}, steps={self.steps}, "
-            f"objective={self.objective:.6g})"
-        )
+        outcome = f"status={self.status.name}, steps={self.steps}, objective={self.objective:.6g}"
+        return f"Fit({self.fitted_model!r}, {outcome})"
 
 
 def _unpickled(parts: Any, outline: list[str], constants: list[list[Array]]) -> Fit:

@@ -8,7 +8,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlin._jax.float64 import require_float64
 from jaxlin.host.padding import lengthened
-from jaxlin.reading.arrays import as_array, as_numbers
+from jaxlin.reading.arrays import as_array, as_numbers, require_rows
 from jaxlin.reading.dtypes import float_dtype
 from jaxlin.reading.labels import fit_32_bits
 
@@ -37,8 +37,8 @@ def shard(X: Any, y: Any = None, weights: Any = None, *, mesh: Any = None) -> Sh
     y = None if y is None else np.asarray(as_array("y", y))
     weights = np.ones(len(X)) if weights is None else as_numbers("weights", weights)
     for name, array in (("y", y), ("weights", weights)):
-        if array is not None and len(array) != len(X):
-            raise ValueError(f"X has {len(X)} rows but {name} has {len(array)}")
+        if array is not None:
+            require_rows(name, array, len(X))
     numeric = y is None or y.dtype.kind in "biuf"
     if not numeric and mesh.is_multi_process:
         raise TypeError("across processes, labels must be class indices: 0 to K - 1")

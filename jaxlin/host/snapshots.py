@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.functions import Function, with_functions
+from jaxlin._jax.functions import Function, is_function
 from jaxlin._jax.jaxprs import Jaxpr
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.staging import Call, Stage, Staged, stage
-from jaxlin._jax.tracing import PyTree, namespace
+from jaxlin._jax.tracing import PyTree, map_nodes, namespace
 from jaxlin.data.rows import take_rows
 
 _BLOCK_ROWS, _BLOCK_ENTRIES = 128, 2**24
@@ -66,10 +66,8 @@ class Snapshot(Module):
 
     def applied_to(self, tree: PyTree) -> PyTree:
         """`tree`, with its functions as they were."""
-        stages = {
-            call.by_shapes: Stage(jaxpr, constants)
-            for (call, jaxpr), constants in zip(self.calls, self.constants, strict=True)
-        }
+        pairs = zip(self.calls, self.constants, strict=True)
+        stages = {call.by_shapes: Stage(jaxpr, constants) for (call, jaxpr), constants in pairs}
 
         def lookup(call: Call) -> Stage:
             if call.by_shapes not in stages:
@@ -79,4 +77,4 @@ class Snapshot(Module):
             return stages[call.by_shapes]
 
         frozen = {each: Staged(each, slot, lookup) for slot, each in enumerate(self.functions)}
-        return with_functions(frozen.__getitem__, tree)
+        return map_nodes(is_function, frozen.__getitem__, tree)

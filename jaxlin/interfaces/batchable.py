@@ -58,7 +58,7 @@ class Batchable:
 
         start = None
         if count > 1 and self.traits.strengths:
-            start = model.zeros(model.target.encoded(model.target.indexed(rows)))
+            start = model.zeros(model.target.encoded(rows))
         return Trials(run, start, scored)
 
     def own_predictor(self: Any, solution: Solution, data: Data, options: Options) -> Predictor:
@@ -108,6 +108,4 @@ def with_strengths(model: Any, strengths: dict[str, PyTree] | None) -> Any:
     """With `None`, what is left of the model without them."""
     if isinstance(model, Wrapper):
         return model.replace(inner=with_strengths(model.inner, strengths))
-    return model.replace(
-        **(dict.fromkeys(model.traits.strengths) if strengths is None else strengths)
-    )
+    return model.replace(**strengths or dict.fromkeys(model.traits.strengths))

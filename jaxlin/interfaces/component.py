@@ -41,6 +41,8 @@ class Traits(NamedTuple):
     """A prefix of the parameters, which is true where a leaf has an entry for each training row."""
     has_support: bool = False
     """Whether its details are `SVMDetails`."""
+    is_pairwise: bool = False
+    """Whether its column scores are those of every pair of classes."""
     strengths: tuple[str, ...] = ()
     """Fields of the innermost model along which fits can share work, and start from each other."""
     moments_suffice: bool = False
@@ -63,16 +65,8 @@ class Component(Module):
     target: Target = dataclasses.field(default=typing.cast(Any, None), kw_only=True, repr=False)
     """What `y` means: as given by keyword, or else as the class sets it, or else real."""
 
-    staged = (
-        "zeros",
-        "objective",
-        "decision_function",
-        "link",
-        "learn",
-        "transform",
-        "terms",
-        "adapted",
-    )
+    _methods = "zeros", "objective", "decision_function", "link", "learn", "transform", "terms"
+    staged = (*_methods, "adapted")
 
     shares_rows: ClassVar[bool] = False
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""
@@ -124,7 +118,7 @@ class Wrapper(Component):
     def traits(self) -> Traits:
         inner = self.inner.traits
         rebalances = inner.rebalances or self.inner.target.is_weighted
-        return inner._replace(rebalances=rebalances, moments_suffice=False)
+        return inner._replace(rebalances=rebalances, moments_suffice=False, is_pairwise=False)
 
     def bind(self, outline: Outline) -> Self:
         return super().bind(outline).replace(inner=self.inner.bind(outline))

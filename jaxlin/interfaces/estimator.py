@@ -25,7 +25,7 @@ class Estimator(Composite, Wrapper, Objective):
         return first_params(self.inner, data)
 
     def objective(self, params: PyTree, data: Data) -> Array:
-        inner, data = posed(self.inner, self.inner.target.indexed(data))
+        inner, data = posed(self.inner, data)
         return inner.objective(params, data)
 
     def link(self, scores: Array) -> Array:

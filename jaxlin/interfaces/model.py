@@ -8,7 +8,6 @@ from jax import Array, lax
 from jaxlin._jax.devices import platform
 from jaxlin._jax.float64 import differentiated_in_float64
 from jaxlin._jax.functions import holds_users
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, select
 from jaxlin.data.dataset import Data
@@ -59,7 +58,7 @@ def _with_derivatives(
     start, converged = sharp.params, solution.status == Status.CONVERGED
 
     def pose(model: Model, raw: Data) -> Any:
-        data = prepared(model, model.target.weighted(model.target.indexed(raw)))
+        data = prepared(model, model.target.weighted(raw))
         return model.problem(data, start, options.replace(for_derivatives=True))
 
     def condition(point: Array, held: PyTree) -> tuple[Array, PyTree]:
@@ -67,13 +66,12 @@ def _with_derivatives(
         residual, (params, objective, witness) = problem.condition(point, held)
         return residual, (params, objective, problem.details(params, witness))
 
+    optimum = pose(*lax.stop_gradient((model, raw))).optimum(sharp)
+    found = solution.params, solution.objective, solution.details
+    sharper = select(converged, sharp.params, solution.params), *found[1:]
+    valid = solution.status != Status.INVALID
     params, objective, details = differentiated(
-        condition,
-        pose(*lax.stop_gradient((model, raw))).optimum(sharp),
-        (solution.params, solution.objective, solution.details),
-        (select(converged, sharp.params, solution.params), solution.objective, solution.details),
-        converged,
-        solution.status != Status.INVALID,
+        condition, optimum, found, sharper, converged, valid
     )
     return solution._replace(params=params, objective=objective, details=details, state=None)
 
@@ -115,8 +113,7 @@ def train(model: Model, raw: Data, options: Options, start: PyTree, state: PyTre
     posing, data, start = model, raw, start
     if not options.is_descent:
         posing, data, start = lax.stop_gradient((model, raw.replace(idle=None), start))
-    with full_precision():
-        data, valid = validated(posing, data)
-        data = prepared(posing, data)
-        problem = posing.problem(data, posing.zeros(data) if start is None else start, options)
-        return solved(model, raw, problem, options, valid, state)
+    data, valid = validated(posing, data)
+    data = prepared(posing, data)
+    problem = posing.problem(data, posing.zeros(data) if start is None else start, options)
+    return solved(model, raw, problem, options, valid, state)

@@ -19,10 +19,10 @@ from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.trainable import Trainable
 from jaxlin.problems.linear_objective import total_loss
-from jaxlin.reading.arrays import as_numbers, require_aligned
+from jaxlin.reading.arrays import as_numbers, require_aligned, require_rows
 from jaxlin.reading.columns import Columns, find_columns, read_features
 from jaxlin.reading.dtypes import cast, float_dtype, typed_data
-from jaxlin.reading.labels import as_labels, find_classes, require_stable
+from jaxlin.reading.labels import as_labels, find_classes, indexed, require_stable
 
 
 class Objective(Component):
@@ -44,14 +44,13 @@ class Objective(Component):
         dtype = float_dtype(raw.X)
 
         def evaluate() -> Array:
-            data = model.target.indexed(_typed(model, raw, dtype))
+            data = _typed(model, raw, dtype)
             known = model.target.labels_known(data)
             if is_traced(raw.weights) and self.shares_rows:
                 data = data.with_idle_rows(data.X)
             typed, data = posed(cast(model, dtype), data)
-            return typed.objective(cast(params, dtype), data) * jnp.where(known, 1, jnp.nan).astype(
-                dtype
-            )
+            poison = jnp.where(known, 1, jnp.nan).astype(dtype)
+            return typed.objective(cast(params, dtype), data) * poison
 
         value = computed_in(dtype, evaluate)
         stays = is_traced(value) or is_resident(raw.X)
@@ -95,7 +94,7 @@ def posed(model: Component, data: Data) -> tuple[Objective, Data]:
 
 
 def first_params(model: Component, data: Data) -> PyTree:
-    own, data = posed(model, model.target.indexed(data))
+    own, data = posed(model, data)
     return own.zeros(data)
 
 
@@ -120,12 +119,12 @@ def _read(
         classes, y = find_classes(y, None, n_classes)
         if strict:
             require_stable(classes)
-    if y is not None and len(y) != len(X):
-        raise ValueError(f"X has {len(X)} rows but y has {len(y)}")
+    y = None if y is None else require_rows("y", y, len(X))
     data = Data(X, y, None if weights is None else as_numbers("weights", weights), extras)
     classes = classes if len(classes) > 1 else np.arange(2)
     return model.bind(Outline.of(data, float_dtype(X), classes, columns)), data
 
 
 def _typed(model: Component, data: Data, dtype: np.dtype) -> Data:
-    return jax.tree.map(jnp.asarray, typed_data(data, dtype, not model.target.has_classes))
+    data = typed_data(data, dtype, not model.target.has_classes)
+    return jax.tree.map(jnp.asarray, indexed(data, model.target))

@@ -71,7 +71,6 @@ class Projection(Predictor):
 
 def first_directions(X: Array, count: int) -> Linear:
     """Independent directions that favour no feature, from which to optimise a projection."""
-    grid = jnp.outer(
-        jnp.arange(1, X.shape[1] + 1, dtype=X.dtype), jnp.arange(1, count + 1, dtype=X.dtype)
-    )
+    rows, columns = (jnp.arange(1, size + 1, dtype=X.dtype) for size in (X.shape[1], count))
+    grid = jnp.outer(rows, columns)
     return Linear(jnp.sin(grid) / X.shape[1] ** 0.5, jnp.zeros(count, X.dtype))

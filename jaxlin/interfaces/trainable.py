@@ -1,6 +1,6 @@
 """The two ways to be fitted: by one solve, or as a composition of whole fits."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -18,9 +18,12 @@ from jaxlin.problems.support import with_support
 class Trainable(Component):
     """Fitted by one call of `train`: a model, a transform, or many machines of one model."""
 
+    takes_sparse: ClassVar[bool] = False
+
     def arranged(self, data: Data) -> tuple[Self, Data]:
-        """Itself and the rows in the form that it trains on. By default, dense."""
-        return self, data.replace(X=densified(data.X)) if is_sparse(data.X) else data
+        """Itself and the rows in the form that it trains on: dense, unless it `takes_sparse`."""
+        as_given = self.takes_sparse or not is_sparse(data.X)
+        return self, data if as_given else data.replace(X=densified(data.X))
 
     def faults(self, data: Data) -> dict[str, Array]:
         """By their messages, the faults in the user's functions that only running them shows."""

@@ -89,12 +89,9 @@ class Transform(FeatureMap):
 
 @program
 def _learnt(step: Transform, data: Data) -> Solution:
-    target: Target = vars(step)["target"]
-    data, zero = target.indexed(data), jnp.zeros((), data.X.dtype)
+    zero = jnp.zeros((), data.X.dtype)
     params = step.learn(prepared(step, data if step.takes_idle_rows else data.replace(idle=None)))
-    solution = Solution(
-        params, zero, zero, jnp.int32(0), jnp.int32(Status.CONVERGED), jnp.array(False)
-    )
+    solution = Solution(params, zero, zero, jnp.int32(0), jnp.int32(Status.CONVERGED))
     # What follows a step that takes missing values will find any that are left.
     known = data.replace(X=without_missing(data.X, takes_missing(step) or step.traits.missing))
     return invalidated(solution, step.in_range() & known.is_valid())

@@ -16,10 +16,8 @@ from jaxlin.problems.solution import Solution, Status
 
 def invalidated(solution: Solution, valid: Array) -> Solution:
     """The solution, or NaN and `Status.INVALID` in its place."""
-    params, objective, error = jax.tree.map(
-        lambda leaf: jnp.where(valid, leaf, jnp.nan),
-        (solution.params, solution.objective, solution.error),
-    )
+    parts = solution.params, solution.objective, solution.error
+    params, objective, error = jax.tree.map(lambda leaf: jnp.where(valid, leaf, jnp.nan), parts)
     status = jnp.where(valid, solution.status, Status.INVALID).astype(jnp.int32)
     return solution._replace(params=params, objective=objective, error=error, status=status)
 
@@ -27,8 +25,7 @@ def invalidated(solution: Solution, valid: Array) -> Solution:
 def validated_rows(
     target: Target, data: Data, missing: tuple[int, ...] | bool
 ) -> tuple[Data, Array]:
-    """The data with class indices and class weights, and whether it is fit for any such model."""
-    data = target.indexed(data)
+    """The data with its class weights, and whether it is fit for any such model."""
     weighted = target.weighted(data)
     known = weighted.replace(X=without_missing(weighted.X, missing))
     valid = target.labels_known(data) & (data.counts >= 0).all()
@@ -44,9 +41,7 @@ def in_domain(model: Component, data: Data) -> tuple[Any, str]:
 def validated(model: Component, data: Data) -> tuple[Data, Array]:
     """The same, and whether this model can be fitted to it."""
     weighted, valid = validated_rows(model.target, data, model.traits.missing)
-    data = model.target.indexed(data)
-    defined = jnp.broadcast_to(
-        in_domain(model, data)[0], jnp.shape(data.y) if data.y is not None else len(data)
-    )
+    shape = len(data) if data.y is None else data.y.shape
+    defined = jnp.broadcast_to(in_domain(model, data)[0], shape)
     valid &= (defined.reshape(len(data), -1).all(1) | (data.counts == 0)).all()
     return weighted, valid & model.in_range()

@@ -45,11 +45,7 @@ def conjugate_gradient(
 
     plain = precondition(rhs)
     first = jnp.vdot(rhs, plain)
-    end = lax.while_loop(
-        lambda state: (state.size > tol**2 * first) & (state.steps < max_steps),
-        step,
-        _State(
-            jnp.zeros_like(rhs), rhs, plain, first, jnp.int32(0), jnp.zeros_like(rhs), abs(first)
-        ),
-    )
+    zeros = jnp.zeros_like(rhs)
+    start = _State(zeros, rhs, plain, first, jnp.int32(0), zeros, abs(first))
+    end = lax.while_loop(lambda s: (s.size > tol**2 * first) & (s.steps < max_steps), step, start)
     return end.best, jnp.sqrt(end.best_size / jnp.where(first == 0, 1, abs(first)))

@@ -237,11 +237,11 @@ class Design(Module):
 
     def resolution(self) -> Array:
         """The smallest non-zero magnitude in each column, or 0 for a column of zeros."""
-        found = self._reduce(
-            lambda Z, _: jnp.where(Z == 0, jnp.inf, jnp.abs(Z)).min(0),
-            self.rows[:, :0],
-            combine=jnp.minimum,
-        )
+
+        def least(Z: Array, _: Array) -> Array:
+            return jnp.where(Z == 0, jnp.inf, jnp.abs(Z)).min(0)
+
+        found = self._reduce(least, self.rows[:, :0], combine=jnp.minimum)
         return jnp.where(found < jnp.inf, found, 0)
 
 

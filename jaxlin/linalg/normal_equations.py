@@ -43,8 +43,5 @@ def inverse_gram(design: Design, weights: Array, ridge: Array) -> Inverse:
         return _pseudo_inverse(design, masked(carry[1], weights), ridge), jnp.array(False)
 
     # Unlike cond, a loop of at most one turn stays lazy under vmap.
-    return lax.while_loop(
-        lambda carry: carry[1],
-        by_qr,
-        (inverse, condition * jnp.finfo(weights.dtype).eps > 0.01),
-    )[0]
+    is_unstable = condition * jnp.finfo(weights.dtype).eps > 0.01
+    return lax.while_loop(lambda carry: carry[1], by_qr, (inverse, is_unstable))[0]

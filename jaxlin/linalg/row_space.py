@@ -45,8 +45,7 @@ def row_space(Z: Array) -> tuple[Basis, Array]:
         return Basis(masked(real[None], identity), Q.T), masked(real[None], rows)
 
     def by_cholesky() -> tuple[Basis, Array]:
-        return Basis(inverse * masked(present, 1 / scale)[None], Z), lower * masked(present, scale)[
-            :, None
-        ]
+        basis = Basis(inverse * masked(present, 1 / scale)[None], Z)
+        return basis, lower * masked(present, scale)[:, None]
 
     return lax.cond(in_any_fit(~((inverse**2).sum(0).max() < eps**-0.35)), by_qr, by_cholesky)

@@ -7,11 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.module import as_count
 from jaxlin._jax.tracing import is_traced, namespace
-from jaxlin.metrics._concrete_labels import INVALID, Labels, read_classes, settle_classes
 from jaxlin.metrics._rows import Given, Rows, as_real, whole_rows
-from jaxlin.reading.arrays import as_numbers
-from jaxlin.reading.labels import fit_32_bits
+from jaxlin.reading.arrays import as_array, as_numbers
+from jaxlin.reading.labels import Labels, filled_up, fit_32_bits, is_text
+
+INVALID = int(np.iinfo(np.int32).min)
+"""What an invalid fit predicts in place of an integer label."""
 
 
 class Classified(NamedTuple):
@@ -72,16 +75,55 @@ def _traced_index(labels: Any, classes: list[Any], signs: Any) -> Any:
     return jnp.where((labels >= 0) & (labels < size), labels, -1)
 
 
+def _read_classes(classes: Any, n_classes: int | None) -> list[Any] | None:
+    as_count("n_classes", n_classes, 2, or_none=True)
+    # The classes of a fit to traced labels are traced too, and follow the rule for those labels.
+    if classes is None or is_traced(classes):
+        return None
+    array = np.asarray(as_array("classes", classes))
+    if array.ndim != 1 or len(set(array.tolist())) != len(array) or not len(array):
+        raise ValueError(f"classes must list distinct labels, got {classes!r}")
+    if n_classes not in (None, len(array)):
+        raise ValueError(f"classes has {len(array)} labels, but there are {n_classes} classes")
+    return array.tolist()
+
+
+def _settled(found: list[Any], size: int | None) -> list[Any]:
+    if len(found) == size or (size is None and len(found) > 1):
+        return found
+    if (every := filled_up(found, size or 2)) or size is None:
+        return every or found
+    advice = "name them all with classes=" if len(found) < size else "give a score for each class"
+    raise ValueError(
+        f"there are {len(found)} labels, {found[:10]}, where {size} classes are expected: {advice}"
+    )
+
+
+def _unmarked(predicted: list[Any], truth: list[Any]) -> list[Any]:
+    """Without the marks of an invalid fit, given the labels known to be true ones."""
+    if predicted and truth and is_text(predicted[0]) != is_text(truth[0]):
+        raise TypeError(
+            f"the labels are like {truth[0]!r} but the predictions like {predicted[0]!r}: "
+            "give both as text or both as numbers (class indices: fit.classes[index])"
+        )
+    indices = truth != [1] and all(isinstance(v, numbers.Real) and not v < 0 for v in truth)
+    return [value for value in predicted if value != INVALID and not (indices and value == -1)]
+
+
 def _concrete(
     given: Given, known: list[Any] | None, size: int | None, predicted: Any = None
 ) -> tuple[list[Any], Any, Any]:
     """The classes, and the indices of the true labels and of any predicted ones."""
-    truth, output = Labels.read("y_true", given.y, given), None
+    # Traced weights may leave out the rows that are at fault.
+    lenient = ["missing", "continuous"] * is_traced(given.weights)
+    used = None if given.weights is None or lenient else given.weights > 0
+    truth, output = Labels.read("y_true", given.y, used, lenient), None
+    seen = truth.seen.tolist()
     if predicted is not None:
-        output = Labels.read("prediction", predicted, given).as_predictions(known or truth.seen)
-    seen = truth.seen + (output.seen if output else [])
-    classes = known or settle_classes(seen, size)
-    if not is_traced(given.weights) and (strays := set(seen) - set(classes)):
+        output = Labels.read("prediction", predicted, used, ["missing", *lenient])
+        seen += _unmarked(output.seen.tolist(), known or seen)
+    classes = known or _settled(sorted(set(seen)), size)
+    if not lenient and (strays := set(seen) - set(classes)):
         raise ValueError(f"the label {min(strays)!r} is not among the classes {classes}")
     return classes, truth.indices(classes), output and output.indices(classes)
 
@@ -118,7 +160,7 @@ def with_predictions(
         return _multilabel(given, output == 1, _is_binary(output))
     given.require_same_shape()
     size = _size(n_classes, classes)
-    known = read_classes(classes, size)
+    known = _read_classes(classes, size)
     unsized = not (needs_size or known or size)
     if unsized and y.dtype.kind == output.dtype.kind == "U" and not is_traced(weights):
         # An array of text has no missing values, and comparing is much quicker than indexing.
@@ -158,7 +200,7 @@ def with_scores(
         if size not in (None, width):
             raise ValueError(f"scores of shape {scores.shape} are for {width} classes, not {size}")
         size = width
-    known = read_classes(classes, size)
+    known = _read_classes(classes, size)
     if is_traced(y):
         found, y = known or [*range(size or 2)], _integers("y_true", y)
         y = _traced_index(y, found, _are_signs(y, None, weights))

@@ -6,13 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.data.classes import class_totals
 from jaxlin.data.dataset import is_plausible
 from jaxlin.data.rows import per_row
-from jaxlin.reading.arrays import as_array, as_numbers, require_aligned, require_finite
+from jaxlin.reading.arrays import (
+    as_array,
+    as_numbers,
+    require_aligned,
+    require_rows,
+)
 from jaxlin.reading.dtypes import as_floats
-
-MOST_COMPARED = 32
-"""Up to this many classes, comparing each row with each class beats a scatter."""
+from jaxlin.reading.weights import read_weights
 
 
 def ratio(top: Any, bottom: Any, otherwise: float = 0.0) -> Any:
@@ -34,24 +38,6 @@ def as_rows(name: str, value: Any) -> Any:
         raise ValueError(f"{name} must be a vector or a matrix with rows, got shape {array.shape}")
     array = array if is_traced(array) else np.asarray(array)
     return array[:, 0] if array.shape[1:] == (1,) else array
-
-
-def read_weights(weights: Any, n: int) -> Any:
-    if weights is None:
-        return None
-    weights = as_numbers("weights", as_rows("weights", weights))
-    if weights.shape != (n,):
-        raise ValueError(f"weights must hold one number for each of {n} rows, got {weights.shape}")
-    if is_traced(weights):
-        return weights
-    weights = as_floats(weights, np.dtype(np.float64))
-    least, most = weights.min(), weights.max()
-    if not (least >= 0 and most < np.inf):
-        require_finite("weights", weights)
-        raise ValueError(f"weights has a negative value in row {(weights < 0).argmax()}")
-    if most == 0:
-        raise ValueError("weights are all zero, which leaves no rows to measure")
-    return weights
 
 
 class Rows(NamedTuple):
@@ -90,12 +76,7 @@ class Rows(NamedTuple):
 
     def class_totals(self, index: Any, size: int) -> Any:
         """The weight of the rows with each index below `size`."""
-        if self.xp is np:
-            return self.floats(np.bincount(index, self.weights, size)[:size])
-        if size <= MOST_COMPARED:
-            return self.total(index[:, None] == jnp.arange(size, dtype=index.dtype)[None])
-        weights = 1 if self.weights is None else self.weights
-        return jnp.zeros(size, self.dtype).at[index].add(weights, mode="drop")
+        return class_totals(index, self.weights, size, self.dtype)
 
     def result(self, value: Any) -> Any:
         if self.xp is jnp:
@@ -118,9 +99,9 @@ class Given(NamedTuple):
     def read(cls, y_true: Any, output: Any, weights: Any, name: str = "prediction") -> Given:
         require_aligned({"y_true": y_true, name: output, "weights": weights})
         y, output = as_rows("y_true", y_true), as_rows(name, output)
-        if len(y) != len(output):
-            raise ValueError(f"y_true has {len(y)} rows but {name} has {len(output)}")
-        return cls(y, output, read_weights(weights, len(y)))
+        require_rows(name, output, len(y), "y_true")
+        weights = read_weights(weights, len(y), "y_true").values
+        return cls(y, output, None if weights is None else as_real("weights", weights))
 
     def require_same_shape(self) -> None:
         if self.y.shape != self.output.shape:

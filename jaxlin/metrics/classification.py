@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._jax.tracing import is_traced
+from jaxlin.data.classes import MOST_COMPARED
 from jaxlin.metrics._averages import averaged, chosen_class
 from jaxlin.metrics._classes import Classified, with_predictions, with_scores
-from jaxlin.metrics._rows import MOST_COMPARED, Given, as_real, ratio, whole_rows
+from jaxlin.metrics._rows import Given, as_real, ratio, whole_rows
 from jaxlin.metrics.marking import Metric, metric
 
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)

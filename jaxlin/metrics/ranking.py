@@ -85,9 +85,8 @@ def _read(given: Given, positive: Any, n_classes: int | None, classes: Any) -> C
 def _class_sweep(data: Classified, index: int) -> _Sweep:
     rows = data.rows
     is_positive = rows.y[:, index] if data.is_multilabel else rows.y == index
-    return _sweep(
-        rows, is_positive, rows.output if rows.output.ndim == 1 else rows.output[:, index]
-    )
+    scores = rows.output if rows.output.ndim == 1 else rows.output[:, index]
+    return _sweep(rows, is_positive, scores)
 
 
 def _area(formula: Callable[[_Sweep], Any], data: Classified, average: Any, positive: Any) -> Any:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._jax.functions import Bound, Function, interface, taken
+from jaxlin._jax.functions import Bound, Function, interface, is_users, taken
 from jaxlin._jax.module import part
 from jaxlin._jax.tracing import PyTree
 from jaxlin.data.dataset import Data
@@ -28,11 +28,8 @@ class Bare(Model):
         if name not in interface(self.function).methods:
             raise TypeError(f"{self!r} has no {name} method: {lack}")
         function: Any = self.function
-        return (
-            function.method(name)
-            if isinstance(function, Function | Bound)
-            else getattr(function, name)
-        )
+        is_staged = isinstance(function, Function | Bound)
+        return function.method(name) if is_staged else getattr(function, name)
 
     @property
     def traits(self) -> Traits:
@@ -61,9 +58,8 @@ class Bare(Model):
         return jnp.asarray(value, data.X.dtype)
 
     def decision_function(self, params: PyTree, X: Array) -> Array:
-        return self._method("decision_function", "compute predictions from fit.params")(
-            params, dense(X)
-        )
+        method = self._method("decision_function", "compute predictions from fit.params")
+        return method(params, dense(X))
 
     def _held_out_loss(self, predictor: Any, data: Data, mass: Array) -> Array:
         if self.target.has_classes:
@@ -80,7 +76,7 @@ def as_model(model: Any, default_target: str = "real") -> Any:
         raise TypeError(f"{model!r} has nothing to fit: put it in a pipeline, or call resample")
     if isinstance(model, Component):
         return model
-    if not callable(model) or getattr(model, "__module__", "").startswith("jaxlin."):
+    if not is_users(model):
         raise TypeError(
             f"model must be a model, such as logistic(), or a loss(params, X, y); got {model!r}"
         )

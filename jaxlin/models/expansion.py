@@ -10,8 +10,9 @@ from jaxlin._jax.devices import on_accelerator
 from jaxlin._jax.module import static
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import first_rows, measured, power_of_two
-from jaxlin._jax.tracing import masked
+from jaxlin._jax.tracing import map_nodes, masked
 from jaxlin.data.blocks import MOST_KERNEL_ENTRIES, map_blocks
+from jaxlin.data.classes import class_totals
 from jaxlin.data.products import matmul
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.kernels import Kernel
@@ -59,17 +60,14 @@ class Expansion(Predictor):
         X, beta, kept, group = map(xp.asarray, (X, beta, kept, group))
         groups = len(machines)
         order = xp.argsort(xp.where(kept, group, groups), stable=True)
-        sizes = (
-            kept[None, :] & (group[None, :] == xp.arange(groups, dtype=group.dtype)[:, None])
-        ).sum(1)
+        sizes = class_totals(group, kept, groups, order.dtype)
         tiles = -(-sizes // _TILE)
         count = len(X) // _TILE + groups if xp is jnp else power_of_two(tiles.sum())
         tile = xp.arange(count)
         owner = (tile[:, None] >= xp.cumsum(tiles)[None, :]).sum(1)
         known = xp.minimum(owner, groups - 1)
-        within = (tile - (xp.cumsum(tiles) - tiles)[known])[:, None] * _TILE + xp.arange(_TILE)[
-            None
-        ]
+        first = (tile - (xp.cumsum(tiles) - tiles)[known]) * _TILE
+        within = first[:, None] + xp.arange(_TILE)[None]
         real = within < sizes[known][:, None]
         rows = order[xp.where(real, (xp.cumsum(sizes) - sizes)[known][:, None] + within, 0)]
         coefficients = xp.where(real[:, None, :], beta[:, rows].transpose(1, 0, 2), 0)
@@ -130,13 +128,10 @@ def _used_tiles(group: Array) -> Array:
 def trimmed(predictor: Predictor) -> Predictor:
     """Without the padding that a program, which cannot count the support vectors, has left."""
 
-    def trim(node: Any) -> Any:
-        if not isinstance(node, Expansion) or node.group.ndim > 1:
-            return node
+    def trim(node: Expansion) -> Expansion:
+        tiles = node.vectors, node.coefficients, node.group
         count = power_of_two(measured(_used_tiles, node.group))
-        vectors, coefficients, group = first_rows(
-            (node.vectors, node.coefficients, node.group), count=count
-        )
+        vectors, coefficients, group = first_rows(tiles, count=count)
         return node.replace(vectors=vectors, coefficients=coefficients, group=group)
 
-    return jax.tree.map(trim, predictor, is_leaf=lambda node: isinstance(node, Expansion))
+    return map_nodes(lambda a: isinstance(a, Expansion) and a.group.ndim == 1, trim, predictor)

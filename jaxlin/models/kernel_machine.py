@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.devices import on_accelerator
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import masked
 from jaxlin.batch.executor import Footprint
@@ -148,10 +147,8 @@ class KernelMachine(Model, Batchable):
         if jnp.shape(params.alpha) != (len(data),):
             raise ValueError(f"alpha has shape {params.alpha.shape}, but X has {len(data)} rows")
         terms, used = self.terms(data), data.counts > 0
-        matrix, rows = (
-            self._matrix(data, default_memory(), terms.nugget)[0],
-            used.sum(dtype=data.X.dtype),
-        )
+        matrix = self._matrix(data, default_memory(), terms.nugget)[0]
+        rows = used.sum(dtype=data.X.dtype)
         beta = masked(used, params.alpha) * terms.sign
         outside = jnp.where(
             beta < terms.low, beta - terms.low, jnp.where(beta > terms.high, beta - terms.high, 0)
@@ -181,21 +178,9 @@ class KernelMachine(Model, Batchable):
             b += lax.stop_gradient(self.allowance(problem, witness))
             return Dual(beta * terms.sign + 0.0, b), witness.objective
 
-        problem = kind(
-            matrix,
-            terms.target,
-            terms.low,
-            terms.high,
-            start.alpha * terms.sign,
-            report,
-            terms.epsilon,
-            terms.total,
-            terms.unit,
-            terms.nugget,
-            idle=data.idle,
-            compliance=terms.compliance,
-            is_convex=self.kernel.is_positive_semidefinite,
-        )
+        own = {k: v for k, v in terms._asdict().items() if k not in ("sign", "level")}
+        problem = kind(matrix, start.alpha * terms.sign, report, idle=data.idle, **own)
+        problem.is_convex = self.kernel.is_positive_semidefinite
         if self.kernel.is_linear:
             problem.rows = self._kernel.embed(data.X, data.centre())
         return problem
@@ -209,7 +194,7 @@ class KernelMachine(Model, Batchable):
         if self.gram is None:
             return self.predictor(solution, data, options)
         (matrix, shift), (alpha, b) = self.gram, solution.params
-        beta = alpha * self.terms(self.target.encoded(self.target.indexed(data))).sign
+        beta = alpha * self.terms(self.target.encoded(data)).sign
         rows = jnp.arange(len(beta))
         product = (
             matrix.matvec(beta) if options.differentiable else matrix.combine(rows, beta, None)[0]
@@ -227,10 +212,8 @@ class KernelMachine(Model, Batchable):
         if self.gram is not None:
             return self, numbered
         copies = 0 if rows == n else count * rows * (rows + n / 8)
-        cheaper = (
-            n * n * (d + _COPY_COST) + copies * _COPY_COST
-            < count * rows**2 * (d + _COPY_COST) * 0.8
-        )
+        cost = n * n * (d + _COPY_COST) + copies * _COPY_COST
+        cheaper = cost < 0.8 * count * rows**2 * (d + _COPY_COST)
         fits = 2 * n * n * data.X.dtype.itemsize <= options.memory
         if not (cheaper and fits and self.shares_matrix):
             return self, data
@@ -254,6 +237,5 @@ class KernelMachine(Model, Batchable):
 
 @program
 def _whole_matrix(model: KernelMachine, data: Data, options: Options) -> tuple[Whole, Array]:
-    with full_precision():
-        matrix, shift = model._matrix(data.cleaned(), options.memory)
-        return matrix.whole(), shift
+    matrix, shift = model._matrix(data.cleaned(), options.memory)
+    return matrix.whole(), shift

@@ -99,11 +99,8 @@ class KernelRidge(KernelMachine):
 
     def terms(self, data: Data) -> Terms:
         (target, mean, spread), edge = _centred_target(data), ceiling(jnp.inf, data)
-        nugget = (
-            scalar("l2", self.l2)
-            * data.counts.sum()
-            / jnp.where(data.counts > 0, data.counts, data.counts.max())
-        )
+        counts = jnp.where(data.counts > 0, data.counts, data.counts.max())
+        nugget = scalar("l2", self.l2) * data.counts.sum() / counts
         compliance = data.counts / (self.l2 * data.counts.sum())
         return Terms(
             target, -edge, edge, level=mean, unit=spread, nugget=nugget, compliance=compliance

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._jax.module import number, static
+from jaxlin._jax.module import as_count, number, static
 from jaxlin._jax.tracing import PyTree, in_any_fit, masked, ratio
 from jaxlin.data.blocks import map_blocks
 from jaxlin.data.dataset import Data
@@ -21,7 +21,7 @@ from jaxlin.linalg.eigen import descending_eigh, inverse_root, oriented, whiteni
 from jaxlin.linalg.gram import group_means, scatter
 from jaxlin.losses import cross_entropy
 from jaxlin.models import shrinking
-from jaxlin.models.pca import Subspace, require_count
+from jaxlin.models.pca import Subspace
 from jaxlin.problems.eigen import EigenProblem
 from jaxlin.problems.solution import Options, Solution
 
@@ -74,11 +74,8 @@ class _Problem(EigenProblem):
         variance = variance.mean() + 0 * variance if model.spherical else variance
         # A feature that is constant within each class has, in effect, a spread of its rounding.
         self.scale = inverse_root(variance + self.eps * matmul(self.priors, apart**2), 0 * self.eps)
-        self.between = (
-            apart
-            * self.scale[None]
-            * (self.priors * inverse_root(self.priors, 0 * self.eps))[:, None]
-        )
+        roots = self.priors * inverse_root(self.priors, 0 * self.eps)
+        self.between = apart * self.scale[None] * roots[:, None]
         if self.is_wide:
             scaled = self.rows * self.scale[None]
             self.inner = matmul(scaled, scaled.T)
@@ -125,9 +122,8 @@ class _Problem(EigenProblem):
         return jnp.trace(jnp.linalg.solve(spread, matmul(apart.T, apart)))
 
     def _scaled(self, w: Array) -> Array:
-        return (
-            w * jnp.where(self.scale > 0, 1 / jnp.where(self.scale > 0, self.scale, 1), 0)[:, None]
-        )
+        varies = self.scale > 0
+        return w * masked(varies, 1 / jnp.where(varies, self.scale, 1))[:, None]
 
     def criterion(self, w: Array) -> Array:
         return -self._ratio(self._scaled(w))
@@ -144,24 +140,15 @@ class _Problem(EigenProblem):
         return self._finished(matmul(v, descending_eigh(matmul(apart.T, apart))[1]))
 
     def details(self, params: PyTree, witness: None) -> LDADetails:
-        total, gains = (
-            self.counts.sum(),
-            (matmul(self.between, self._scaled(params.w)) ** 2).sum(0),
-        )
-        return LDADetails(
-            self.means,
-            self.counts,
-            self.priors,
-            self.shrinkage,
-            ratio(gains, gains.sum()),
-            None if self.is_wide else total * self.covariance,
-            jnp.sqrt(total) * self.rows if self.is_wide else None,
-        )
+        total = self.counts.sum()
+        gains = (matmul(self.between, self._scaled(params.w)) ** 2).sum(0)
+        shares, root = ratio(gains, gains.sum()), jnp.sqrt(total)
+        within = (None, root * self.rows) if self.is_wide else (total * self.covariance, None)
+        return LDADetails(self.means, self.counts, self.priors, self.shrinkage, shares, *within)
 
     def closed_form(self) -> tuple[Linear, Array, Array, Array]:
-        matrix = (1 - self.shrinkage) * self.inner + self.ridge * jnp.eye(
-            len(self.inner), dtype=self.inner.dtype
-        )
+        identity = jnp.eye(len(self.inner), dtype=self.inner.dtype)
+        matrix = (1 - self.shrinkage) * self.inner + self.ridge * identity
         factor = factorise(lax.stop_gradient(matrix))
 
         def solve(_: Any, rhs: Array) -> Array:
@@ -208,10 +195,8 @@ class LDA(Subspace, Batchable):
     """How many rows the data stands for, if it is a few that have their moments."""
 
     def bind(self, outline: Outline) -> Self:
-        classes, way_out = (
-            len(outline.classes),
-            "check that y holds labels, and merge the rare ones",
-        )
+        classes = len(outline.classes)
+        way_out = "check that y holds labels, and merge the rare ones"
         outline.require(f"lda on {classes:,} classes", 6 * classes**2, way_out)
         most = min(classes - 1, outline.features)
         if (self.n_components or 0) > most:
@@ -285,11 +270,5 @@ def lda(
     if estimated and shrinkage != "ledoit_wolf":
         raise ValueError(f"shrinkage must be a number or 'ledoit_wolf', got {shrinkage!r}")
     target = Target.of("logit", n_classes, class_weight)
-    return LDA(
-        None if estimated else shrinkage,
-        priors,
-        estimated,
-        require_count(n_components),
-        spherical,
-        target=target,
-    )
+    count = as_count("n_components", n_components, or_none=True)
+    return LDA(None if estimated else shrinkage, priors, estimated, count, spherical, target=target)

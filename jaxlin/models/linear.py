@@ -55,7 +55,7 @@ class LinearModel(Model, Batchable):
     inverse_link: Callable[[Array], Array] | None = part(default=None)
     intercept: bool = static(default=True)
 
-    shares_rows = True
+    shares_rows = takes_sparse = True
     _problem_type: ClassVar[type[LinearProblem]] = LinearProblem
 
     @property
@@ -97,9 +97,6 @@ class LinearModel(Model, Batchable):
         scores = self.decision_function(params, data.X)
         misfit = total_loss(self.loss, scores, data, self._mass(data))
         return misfit if self.penalty is None else misfit + self.penalty(params.w)
-
-    def arranged(self, data: Data) -> tuple[Self, Data]:
-        return self, data
 
     def layout(self, X: Any, options: Options) -> Layout:
         return Layout.CENTRED if self.intercept else Layout.PADDED
@@ -156,16 +153,8 @@ class LinearModel(Model, Batchable):
     ) -> LinearProblem:
         """The problem over the weights, with no shortcut."""
         design, mass = design or Design.of(data, self.intercept), self._mass(data)
-        return self._problem_type(
-            design,
-            data,
-            mass,
-            self.loss,
-            self.penalty,
-            start,
-            self.target.has_classes,
-            options.memory,
-        )
+        parts = self.loss, self.penalty, start, self.target.has_classes
+        return self._problem_type(design, data, mass, *parts, options.memory)
 
     def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
         """In fewer features or rows, where that leaves the solution as it is."""
@@ -175,9 +164,8 @@ class LinearModel(Model, Batchable):
         factorises = problem.is_least_squares or problem.piecewise
         factorises |= hessian_is_cheap(n, (n + 1) * jnp.size(start.b))
         if d > n and problem.is_uniform and factorises and not problem.design.is_sparse:
-            return self.primal(
-                data, start, options, problem.design.in_row_space().about_mean(data.counts)
-            )
+            square = problem.design.in_row_space().about_mean(data.counts)
+            return self.primal(data, start, options, square)
         return self.for_reuse(problem) if problem.non_smooth else problem
 
     def for_reuse(self, problem: LinearProblem) -> LinearProblem:
@@ -191,9 +179,8 @@ class LinearModel(Model, Batchable):
         d = data.X.shape[1] + 1
         if is_sparse(data.X):
             square = 4 * d**2 * (d <= MOST_SPARSE_GRAM_COLUMNS)
-            return Footprint(
-                data.X.dtype.itemsize * (24 * rows + 24 * d + data.X.size // 2 + square)
-            )
+            numbers = 24 * rows + 24 * d + data.X.size // 2 + square
+            return Footprint(numbers * data.X.dtype.itemsize)
         own_rows = (
             3 * rows if rows < len(data) or d > rows else 2 * min(rows, rows_at_once(4096, d))
         )
@@ -202,11 +189,8 @@ class LinearModel(Model, Batchable):
     def __repr__(self) -> str:
         terms = {type(t).__name__: t for t in penalties.terms(self.penalty)}
         preset = _PRESETS.get((type(self.loss), self.target.kind))
-        plain = (
-            self.intercept
-            and not self.inverse_link
-            and len(terms) == len(penalties.terms(self.penalty))
-        )
+        are_distinct = len(terms) == len(penalties.terms(self.penalty))
+        plain = self.intercept and not self.inverse_link and are_distinct
         if preset and plain and set(terms) <= {"l1", "l2"}:
             return (
                 f"{preset}({', '.join(f'{k}={shown_value(t.strength)}' for k, t in terms.items())})"
@@ -255,9 +239,8 @@ def linear_model(
         class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
     """
     kind = target or losses.declared(loss).target
-    return LinearModel(
-        loss, penalty, link, intercept, target=Target.of(kind, n_classes, class_weight)
-    )
+    meaning = Target.of(kind, n_classes, class_weight)
+    return LinearModel(loss, penalty, link, intercept, target=meaning)
 
 
 def _penalty(l1: Any, l2: Any) -> penalties.Penalty | None:

@@ -47,9 +47,8 @@ class _Primal(_Margins, LinearProblem):
         (active,), (shortfall,), y = witness.active, witness.shortfall, self.data.y
         norm, edge, alpha = jnp.vdot(params.w, params.w), self.mass * y, self.mass * active
         at = Variables(alpha * y, shortfall * y, jnp.minimum(edge, 0), jnp.maximum(edge, 0))
-        return svm_details(
-            Witness(at, jnp.zeros_like(norm), norm / 2 - alpha.sum()), norm, params.w
-        )
+        witness = Witness(at, jnp.zeros_like(norm), norm / 2 - alpha.sum())
+        return svm_details(witness, norm, params.w)
 
 
 class _Dual(_Margins, DualProblem):
@@ -75,12 +74,8 @@ class LinearSVM(LinearModel):
             least = jnp.where(variance > 0, variance, jnp.inf).min()
             return jnp.finfo(least.dtype).eps ** -0.5 / jnp.where(least < jnp.inf, least, 1)
 
-        C = lax.cond(
-            in_any_fit(hard),
-            steep,
-            lambda data: jnp.ones((), data.X.dtype),
-            lax.stop_gradient(data),
-        )
+        one = jnp.ones((), data.X.dtype)
+        C = lax.cond(in_any_fit(hard), steep, lambda _: one, lax.stop_gradient(data))
         return jnp.where(hard, masked(data.counts > 0, C), jnp.where(hard, 0, self.C) * data.counts)
 
     def _is_dual(self, data: Data, options: Options) -> bool:

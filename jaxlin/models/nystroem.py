@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._jax.module import static
+from jaxlin._jax.module import as_count, static
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, ratio
 from jaxlin.data.blocks import map_blocks
@@ -21,7 +21,6 @@ from jaxlin.interfaces.trainable import Driver
 from jaxlin.interfaces.transform import FeatureMap
 from jaxlin.kernels import Kernel, as_kernel, precomputed
 from jaxlin.linalg.eigen import oriented, whitening
-from jaxlin.models.pca import require_count
 from jaxlin.problems.eigen import EigenProblem
 from jaxlin.problems.solution import Options, Solution
 
@@ -36,9 +35,8 @@ class Landmarks(Projection):
     def of(cls, kernel: Kernel, landmarks: Array) -> Self:
         origin = Data(landmarks, None).centre()
         embedded = kernel.embed(landmarks, origin)
-        return cls(
-            origin, oriented(whitening(kernel.pairwise(embedded, embedded))[1]), kernel, landmarks
-        )
+        directions = oriented(whitening(kernel.pairwise(embedded, embedded))[1])
+        return cls(origin, directions, kernel, landmarks)
 
     def _of_block(self, X: Array) -> Array:
         rows, landmarks = (self.kernel.embed(some, self.origin) for some in (X, self.landmarks))
@@ -74,7 +72,7 @@ class Nystroem(Model, FeatureMap):
     kernel: Kernel
     count: int = static()
 
-    target = Target("none")
+    target, takes_sparse = Target("none"), True
 
     def bind(self, outline: Outline) -> Self:
         count = min(self.count, outline.rows)
@@ -84,9 +82,6 @@ class Nystroem(Model, FeatureMap):
 
     def adapted(self, data: Data) -> Self:
         return self.replace(kernel=self.kernel.adapted(data))
-
-    def arranged(self, data: Data) -> tuple[Self, Data]:
-        return self, data
 
     def width(self, features: int) -> int:
         return self.count
@@ -140,4 +135,4 @@ def nystroem(kernel: Any, n: int = 100) -> Nystroem:
     """
     if isinstance(kernel, precomputed):
         raise TypeError("nystroem needs a kernel that it can evaluate, not a precomputed one")
-    return Nystroem(as_kernel(kernel), require_count(n) or 100)
+    return Nystroem(as_kernel(kernel), as_count("the number of components", n))

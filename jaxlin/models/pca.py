@@ -1,12 +1,11 @@
 """Principal component analysis."""
 
-import numbers
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlin._jax.module import static
+from jaxlin._jax.module import as_count, static
 from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
@@ -67,9 +66,8 @@ class _Problem(EigenProblem):
     def params(self, theta: Array) -> Linear:
         """The principal axes within the span that an optimizer has found."""
         basis = jnp.linalg.qr(self.unravel(theta).w)[0]
-        return self._finished(
-            matmul(basis, descending_eigh(matmul(basis.T, self.spread(basis)))[1])
-        )
+        axes = descending_eigh(matmul(basis.T, self.spread(basis)))[1]
+        return self._finished(matmul(basis, axes))
 
     def closed_form(self) -> tuple[Linear, Array, Array, Array]:
         eps = jnp.finfo(self.mean.dtype).eps
@@ -77,10 +75,8 @@ class _Problem(EigenProblem):
             values, vectors = principal_axes(self.rows, self.share)
             variances = matmul(self.share, self.rows**2)
         else:
-            (values, vectors), variances = (
-                principal_axes(self.covariance, None),
-                jnp.diagonal(self.covariance),
-            )
+            values, vectors = principal_axes(self.covariance, None)
+            variances = jnp.diagonal(self.covariance)
         values, w = values[: self.count], vectors[:, : self.count]
         residual = self.spread(w) - w * values[None]
         # Each variance is also judged on the scale of its own columns, however small.
@@ -145,20 +141,10 @@ class PCA(Subspace):
         return f"pca({self.n_components})"
 
 
-def require_count(n_components: int | None) -> int | None:
-    if n_components is not None and (
-        not isinstance(n_components, numbers.Integral) or n_components < 1
-    ):
-        raise ValueError(
-            f"the number of components must be a positive integer, got {n_components!r}"
-        )
-    return n_components
-
-
 def pca(n: int | None = None) -> PCA:
     """The `n` orthonormal directions of greatest variance; by default all. It needs no `y`.
 
     The loss is minus the variance within the span of `w`, and `transform` gives `X @ w + b`, which
     has mean 0. Features count in their own units, so standardise them if those are unrelated.
     """
-    return PCA(require_count(n))
+    return PCA(as_count("the number of components", n, or_none=True))

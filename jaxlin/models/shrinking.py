@@ -16,9 +16,8 @@ def ledoit_wolf(correlation: Array, fourth_moment: Array, rows: Array) -> Array:
     """The shrinkage of least expected error in the matrix (Ledoit and Wolf 2004)."""
     norm = (correlation**2).sum()
     distance, noise = norm - jnp.trace(correlation), (fourth_moment - norm) / rows
-    return jnp.where(distance > noise, noise / jnp.where(distance > noise, distance, 1), 1).clip(
-        0, 1
-    )
+    is_clear = distance > noise
+    return jnp.where(is_clear, noise / jnp.where(is_clear, distance, 1), 1).clip(0, 1)
 
 
 def if_it_helps(correlation: Array, between: Array, rows: Array, classes: Array) -> Array:
@@ -43,7 +42,6 @@ def if_it_helps(correlation: Array, between: Array, rows: Array, classes: Array)
         distance = jnp.vdot(B.T, directions) - (classes - 1) * used * optimism / freedom
         return distance / (optimism * jnp.sqrt(jnp.vdot(directions, matmul(S, directions)))), spare
 
-    (plain, shrunk), (spare, _) = jax.vmap(separation)(
-        lax.stop_gradient(jnp.stack([0 * estimate, estimate]))
-    )
+    choices = lax.stop_gradient(jnp.stack([0 * estimate, estimate]))
+    (plain, shrunk), (spare, _) = jax.vmap(separation)(choices)
     return jnp.where((plain >= shrunk) & (spare >= _LEAST_SPARE_ROWS), 0, estimate)

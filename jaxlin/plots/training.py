@@ -65,12 +65,8 @@ def loss_history(
     if not 1 <= window <= len(history):
         raise ValueError(f"window must be from 1 to the {len(history)} steps, got {window}")
     steps = np.arange(window - 1, len(history))
-    ax.plot(
-        steps,
-        np.convolve(history, np.ones(window) / window, "valid"),
-        linewidth=1.2,
-        label=None if label is None else literal(label),
-    )
+    smoothed = np.convolve(history, np.ones(window) / window, "valid")
+    ax.plot(steps, smoothed, linewidth=1.2, label=None if label is None else literal(label))
     drawn = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
     ax.set(xlabel="step", ylabel="objective", yscale="log" if _spans_decades(drawn) else "linear")
     legend(ax)
@@ -115,11 +111,8 @@ def _identity(value: Any) -> str:
 
 
 def _is_number(value: Any) -> bool:
-    return (
-        isinstance(value, numbers.Real)
-        and not isinstance(value, bool)
-        and abs(float(value)) < np.inf
-    )
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_number and abs(float(value)) < np.inf
 
 
 def _positions(ax: Axes, values: list[Any], best: Any) -> tuple[np.ndarray, float]:

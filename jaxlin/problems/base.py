@@ -9,11 +9,16 @@ from jaxlin._jax.tracing import PyTree
 from jaxlin.problems.solution import Solution
 
 
-class Outcome(NamedTuple):
-    state: Any
+class Outcome[State](NamedTuple):
+    """How a solver's loop ended."""
+
+    state: State
     error: Array
     steps: Array
     status: Array
+
+    def solution(self, params: PyTree, objective: Array, **optional: PyTree) -> Solution:
+        return Solution(params, objective, self.error, self.steps, self.status, **optional)
 
 
 class Optimum(NamedTuple):

@@ -60,12 +60,8 @@ def early_hessian(problem: LinearObjective, point: Point, early: Array) -> Array
     size = _ROWS_A_COLUMN * width
     if point.scores.ndim > 1 or width < 32 or 4 * size > n or not design.can_be_sampled:
         return problem.hessian(point)
-    bent = _floored(
-        problem.hvp(point.scores, jnp.ones_like(point.scores)),
-        point.slopes,
-        point,
-        problem.worth(point),
-    )
+    bent = problem.hvp(point.scores, jnp.ones_like(point.scores))
+    bent = _floored(bent, point.slopes, point, problem.worth(point))
     rows: Any = np.arange(size) * n // size
     some, weights = design.take(rows), bent[rows] * (n / size)
     shares = weights[:, None] * some.dense() ** 2
@@ -110,8 +106,6 @@ def preconditioner(problem: LinearObjective, point: Point) -> Any:
     each = count <= _MOST_BLOCKS and 2 * count * width**2 * ridge.dtype.itemsize <= problem.memory
     curvatures = own_curvatures(problem, point, each)
     held = ridge > 2 * NEGLIGIBLE * problem.eps * design.rmatvec(curvatures.mean(1), jnp.square)
-    return preconditioners.Blocks(
-        preconditioners.block_inverses(design, curvatures, ridge),
-        jnp.asarray(problem.shift_free & problem.is_ridge),
-        jnp.where(held, 1 / ridge, 0),
-    )
+    inverses = preconditioners.block_inverses(design, curvatures, ridge)
+    shift_free = jnp.asarray(problem.shift_free & problem.is_ridge)
+    return preconditioners.Blocks(inverses, shift_free, jnp.where(held, 1 / ridge, 0))

@@ -11,7 +11,7 @@ from jaxlin._jax.tracing import PyTree, in_any_fit, masked, ratio
 from jaxlin.data.products import matmul
 from jaxlin.linalg.eigen import largest_curvature
 from jaxlin.problems import kernel_inverses
-from jaxlin.problems.base import Landscape, Optimum, Problem
+from jaxlin.problems.base import Landscape, Optimum, Outcome, Problem
 from jaxlin.problems.dual_variables import Variables, Witness, project
 from jaxlin.problems.kernel_matrix import Computed, Whole
 from jaxlin.problems.solution import Solution
@@ -37,12 +37,12 @@ class DualProblem(Problem):
     """
 
     matrix: Whole | Computed
-    target: Array
-    low: Array
-    high: Array
     start: Array
     report: Callable[[Witness], tuple[PyTree, Array]]
     """The model's parameters and objective."""
+    target: Array
+    low: Array
+    high: Array
     epsilon: Array | None = None
     total: Array | None = None
     unit: Any = 1.0
@@ -58,6 +58,11 @@ class DualProblem(Problem):
 
     sums_over_rows, has_delicate_support = False, True
 
+    @property
+    def goal(self) -> Array | int:
+        """What the coefficients add up to."""
+        return 0 if self.total is None else self.total
+
     def details(self, params: PyTree, witness: Witness) -> SVMDetails | None:
         if self.nugget is not None:
             return None
@@ -67,9 +72,7 @@ class DualProblem(Problem):
 
     def projected(self, beta: Array, step: Any = None) -> Array:
         threshold = None if self.epsilon is None or step is None else step * self.epsilon
-        return project(
-            beta, self.low, self.high, 0 if self.total is None else self.total, threshold
-        )
+        return project(beta, self.low, self.high, self.goal, threshold)
 
     def variables(self, beta: Array, product: Array) -> Variables:
         epsilon = None if self.epsilon is None else jnp.broadcast_to(self.epsilon, beta.shape)
@@ -90,10 +93,8 @@ class DualProblem(Problem):
             return at
         product, edge = self.target - at.residual, jnp.where(at.beta > 0, self.high, self.low)
         room = jnp.where(at.beta != 0, edge / at.beta, jnp.inf)
-        gain, norm = (
-            jnp.vdot(at.beta, self.target) - self.non_smooth_value(at.beta),
-            jnp.vdot(at.beta, product),
-        )
+        gain = jnp.vdot(at.beta, self.target) - self.non_smooth_value(at.beta)
+        norm = jnp.vdot(at.beta, product)
         factor = jnp.minimum(jnp.clip(jnp.where(norm > 0, gain / norm, 1), 1, 100), room.min())
         reached = room <= factor * (1 + 4 * jnp.finfo(factor.dtype).eps)
         return self.variables(jnp.where(reached, edge, factor * at.beta), factor * product)
@@ -107,7 +108,7 @@ class DualProblem(Problem):
         shrink = (self.total is None) & (room.min() < 1) & (at_bound.sum() > 1)
         beta = jnp.where(shrink, jnp.where(at_bound, edge, room.min() * beta), beta)
         # Rounding in the sum goes to the free coefficients, or it would free all the others.
-        total, free = 0 if self.total is None else self.total, self.variables(beta, beta).free
+        total, free = self.goal, self.variables(beta, beta).free
         pinned = ~free & (abs(beta.sum() - total) < 1e-4 * abs(beta).sum())
         fixed = jnp.clip(beta, self.low, self.high)
         low, high = jnp.where(pinned, fixed, self.low), jnp.where(pinned, fixed, self.high)
@@ -128,7 +129,7 @@ class DualProblem(Problem):
         return jnp.isinf(self.high).any() & (size > jnp.finfo(size.dtype).eps ** -0.7)
 
     def optimality(self, at: Variables, diagonal: Array) -> Array:
-        excess = at.beta.sum() - (0 if self.total is None else self.total)
+        excess = at.beta.sum() - self.goal
         error = jnp.maximum(at.violation(), self.rounding(at.beta, diagonal)) / self.unit
         return jnp.maximum(error, ratio(abs(excess), abs(at.beta).sum()))
 
@@ -146,6 +147,10 @@ class DualProblem(Problem):
         )
         return *self.report(witness), witness
 
+    def solution(self, outcome: Outcome[Any], at: Variables) -> Solution:
+        params, objective, witness = self.outputs(at)
+        return outcome.solution(params, objective, state=at.beta, details=witness)
+
     def certify(self, beta: Array, tol: Array) -> tuple[PyTree, Array, Witness, Array]:
         at = self.variables(beta, self.matrix.matvec(beta))
         return *self.outputs(at), self.optimality(at, self.matrix.diagonal())
@@ -159,11 +164,8 @@ class DualProblem(Problem):
         at = self.variables(beta, self.matrix.times_among(beta, beta != 0, wanted))
         rising, falling = at.pressures()
         ends = jnp.stack([rising.argmax(), falling.argmin()])
-        share = jnp.where(
-            free.any(),
-            free.astype(beta.dtype) / jnp.maximum(free.sum(dtype=beta.dtype), 1),
-            (0 * beta).at[ends].add(0.5),
-        )
+        evenly = free.astype(beta.dtype) / free.sum(dtype=beta.dtype).clip(1)
+        share = jnp.where(free.any(), evenly, (0 * beta).at[ends].add(0.5))
         side = jnp.where(
             beta != 0, jnp.sign(beta), (0 * beta).at[ends].add(jnp.array([1, -1], beta.dtype))
         )
@@ -186,9 +188,7 @@ class DualProblem(Problem):
             edge = jnp.where(held.push > 0, self.high, self.low)
             entering = edge if self.compliance is None else self.compliance * held.push
             bound = jnp.where(enters, entering, bound)
-        excess = (
-            masked(held.free, point).sum() + bound.sum() - (0 if self.total is None else self.total)
-        )
+        excess = masked(held.free, point).sum() + bound.sum() - self.goal
         moving, deciding = masked(held.free, point - held.share * excess), held.share > 0
         beta, supports = moving + bound, (held.beta != 0) | enters
         others = (supports if self.compliance is None else held.beta != 0) & ~deciding
@@ -218,16 +218,12 @@ class DualProblem(Problem):
 
         seed = masked(used, 1 + jnp.cos(jnp.cumsum(used).astype(self.start.dtype)))
         unit = largest_curvature(objective, 0 * seed, seed)
-        return Landscape(
-            self.projected(self.start),
-            lambda beta, rows, gain: objective(beta) / unit,
-            lambda beta: beta,
-            unit,
-            used,
-            len(used),
-            prox,
-            -self._most_gain() / unit,
-        )
+
+        def value(beta: Array, rows: Array | None, gain: Array) -> Array:
+            return objective(beta) / unit
+
+        start, floor = self.projected(self.start), -self._most_gain() / unit
+        return Landscape(start, value, lambda beta: beta, unit, used, len(used), prox, floor)
 
     def _most_gain(self) -> Array:
         """A bound on how far the objective can fall below 0."""

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlin._jax.tracing import masked, ratio
+from jaxlin.linalg.roots import falling_root
 
-_MOST_SHIFTS, _BISECTIONS = 100, 50
+_BISECTIONS = 50
 
 
 class Variables(NamedTuple):
@@ -104,30 +105,19 @@ def project(beta: Array, low: Array, high: Array, total: Any = 0, threshold: Any
         inside = (beta > low) & (beta < high)
         return jnp.where(inside, beta, jnp.where(beta <= low, low, high)), inside & moves
 
-    fixed, goal, *box = lax.stop_gradient(
-        (beta, jnp.asarray(total, beta.dtype), low, high, threshold)
-    )
+    total = jnp.asarray(total, beta.dtype)
+    fixed, goal, *box = lax.stop_gradient((beta, total, low, high, threshold))
 
-    def narrow(carry: Any) -> Any:
-        below, above, shift, _, count = carry
+    def excess_at(shift: Array) -> tuple[Array, Array, Array]:
         point, free = placed(fixed - shift, *box)
-        excess = point.sum() - goal
-        done = jnp.abs(excess) <= 8 * jnp.finfo(beta.dtype).eps * jnp.abs(point).sum()
-        below, above = jnp.where(excess > 0, shift, below), jnp.where(excess > 0, above, shift)
-        newton = shift + excess / free.sum(dtype=beta.dtype)
-        better = jnp.where((newton > below) & (newton < above), newton, (below + above) / 2)
-        done |= (newton == shift) | (better == shift)
-        return below, above, jnp.where(done, shift, better), done, count + 1
+        return point.sum() - goal, free.sum(dtype=beta.dtype), abs(point).sum()
 
-    reach = jnp.abs(fixed).max() + abs(goal)
-    start = -reach, reach, jnp.zeros_like(reach), jnp.array(False), jnp.int32(0)
-    shift = lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), narrow, start)[2]
+    reach = abs(fixed).max() + abs(goal)
+    shift = falling_root(excess_at, jnp.zeros_like(reach), reach)
     point, free = placed(beta - shift, low, high, threshold)
     # The shift is a constant to autodiff; this last correction carries its derivative.
-    excess = point.sum() - total
-    return point - masked(free, excess - lax.stop_gradient(excess)) / jnp.maximum(
-        free.sum(dtype=beta.dtype), 1
-    )
+    excess, count = point.sum() - total, free.sum(dtype=beta.dtype).clip(1)
+    return point - masked(free, excess - lax.stop_gradient(excess)) / count
 
 
 class Witness(NamedTuple):

@@ -84,11 +84,6 @@ class FunctionProblem(SmoothProblem):
         def value(params: PyTree, rows: Array | None, gain: Array) -> Array:
             return self.objective(params, self.data if rows is None else self.data.take(rows))
 
-        return Landscape(
-            self.unravel(self.start),
-            value,
-            lambda params: ravel_pytree(params)[0],
-            jnp.ones((), self.start.dtype),
-            self.data.counts > 0,
-            row_cost=max(self.start.size, self.data.X[0].size),
-        )
+        start, unit = self.unravel(self.start), jnp.ones((), self.start.dtype)
+        used, row_cost = self.data.counts > 0, max(self.start.size, self.data.X[0].size)
+        return Landscape(start, value, lambda params: ravel_pytree(params)[0], unit, used, row_cost)

@@ -16,16 +16,8 @@ class GramProblem(LinearProblem):
     is_quadratic = True
 
     def __init__(self, full: LinearProblem) -> None:
-        super().__init__(
-            full.design,
-            full.data,
-            full.mass,
-            full.loss,
-            penalties.Sum(full.penalty_terms),
-            full.given,
-            full.classifier,
-            full.memory,
-        )
+        parts = full.loss, penalties.Sum(full.penalty_terms), full.given, full.classifier
+        super().__init__(full.design, full.data, full.mass, *parts, full.memory)
         self.gram = full.design.gram(full.mass)
         mean = jnp.vdot(full.mass, full.data.y) / full.mass.sum() * int(full.design.intercept)
         residuals = mean - full.data.y

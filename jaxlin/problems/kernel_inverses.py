@@ -62,9 +62,8 @@ def low_rank(matrix: Computed, nugget: Array, used: Array) -> Balanced:
     """From Nystroem features on evenly spaced rows, for a matrix with `nugget` on its diagonal."""
     n, dtype = len(used), nugget.dtype
     count = max(min(n, _MOST_LANDMARKS, matrix.memory // (8 * n * dtype.itemsize)), 1)
-    spaced = ((jnp.arange(count, dtype=dtype) + 0.5) / count * used.sum(dtype=dtype)).astype(
-        jnp.int32
-    )
+    places = (jnp.arange(count, dtype=dtype) + 0.5) / count
+    spaced = (places * used.sum(dtype=dtype)).astype(jnp.int32)
     rows = jnp.nonzero(used, size=n)[0][spaced]
     across = masked(
         used[:, None], matrix.columns(rows).at[rows, jnp.arange(count)].add(-nugget[rows])

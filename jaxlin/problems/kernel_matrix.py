@@ -132,11 +132,10 @@ class Computed(Module):
         return jnp.abs(self.kernel.diagonal(self.embedded))
 
     def matvec(self, vector: Array) -> Array:
-        return map_blocks(
-            jax.checkpoint(lambda some: matmul(self.kernel.pairwise(some, self.embedded), vector)),
-            self.embedded,
-            self._tile_entries // len(vector),
+        rows = jax.checkpoint(
+            lambda some: matmul(self.kernel.pairwise(some, self.embedded), vector)
         )
+        return map_blocks(rows, self.embedded, self._tile_entries // len(vector))
 
     def block(self, rows: Array) -> Array:
         some = _take(self.embedded, rows)
@@ -196,9 +195,8 @@ class Computed(Module):
             return _sum_of_tiles(values != 0, for_all_rows, total, _ACCELERATOR_TILE_ROWS), cache
         if cache is None:
             wanted = jnp.ones(len(total), bool) if wanted is None else wanted
-            return _tiles(
-                wanted, compute, total, min(_TARGET_ROWS, self._tile_entries // _TILE_ROWS)
-            ), None
+            size = min(_TARGET_ROWS, self._tile_entries // _TILE_ROWS)
+            return _tiles(wanted, compute, total, size), None
         slots = cache.slot[rows]
         total = _add_rows(total, cache.table, slots, values, (values != 0) & (slots >= 0))
         # A tile costs the same however full it is, and rows of a working set are soon needed.

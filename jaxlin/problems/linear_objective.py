@@ -95,11 +95,8 @@ class LinearObjective(SmoothProblem):
         self.terms = tuple(term for term in terms if not isinstance(term, penalties.NonSmooth))
         self.smooth = not self.piecewise and not self.non_smooth
         self.is_ridge = all(getattr(term, "is_ridge", False) for term in self.terms)
-        self.is_uniform = (
-            not self.non_smooth
-            and self.is_ridge
-            and not any(jnp.ndim(t.strength) for t in self.terms)
-        )
+        are_scalar = self.is_ridge and not any(jnp.ndim(term.strength) for term in self.terms)
+        self.is_uniform = are_scalar and not self.non_smooth
         self.is_least_squares = self.smooth and self.is_ridge and declared(self.loss).is_squared
         self._start_at(start)
 
@@ -168,11 +165,8 @@ class LinearObjective(SmoothProblem):
         return penalties.Sum(self.terms)(self.design.weights(theta)).astype(theta.dtype)
 
     def non_smooth_value(self, theta: Array) -> Array:
-        return (
-            self.non_smooth(self.design.weights(theta))
-            if self.non_smooth
-            else jnp.zeros((), theta.dtype)
-        )
+        w = self.design.weights(theta)
+        return self.non_smooth(w) if self.non_smooth else jnp.zeros((), theta.dtype)
 
     def value(self, theta: Array, scores: Array) -> Array:
         return self.misfit(scores) + self.penalty(theta)
@@ -262,15 +256,14 @@ class LinearObjective(SmoothProblem):
         held = jnp.sqrt(self.penalty_diagonal(theta) * abs(self.penalty(theta)))
         return per_row(held, theta) + abs(self.penalty_slope(theta))
 
-    def imbalance(self, theta: Array, gradient: Array, sizes: Array) -> Array:
+    def imbalance(self, theta: Array, gradient: Array, terms: Array) -> Array:
         """The largest entry of `gradient`, each relative to the terms that it sums.
 
         This componentwise measure (Oettli and Prager 1964) is blind to a column's scale, and an
         outlying cell cannot hide the other rows. The floor serves a column whose rows all drop
         out, as does a rare category that holds one class.
         """
-        terms = per_row(self.term_sizes(sizes), gradient)
-        return ratio(abs(gradient), terms + self.held(theta)).max()
+        return ratio(abs(gradient), per_row(terms, gradient) + self.held(theta)).max()
 
     def term_sizes(self, sizes: Array) -> Array:
         floor = per_row(self.design.resolution(), sizes) * sizes.sum(0, keepdims=True)
@@ -288,23 +281,34 @@ class LinearObjective(SmoothProblem):
 
     def optimality(self, point: Point, tol: Array) -> Array:
         residual, sizes = abs(self.residual(point)), self.row_sizes(point, None)
-        terms = per_row(self.design.rmatvec(sizes, jnp.abs), residual) + self.held(point.theta)
-        bound = ratio(residual, terms).max()
-        # The allowances cost passes over the rows, and are seldom needed.
-        return lax.cond(
-            in_any_fit(~(bound <= tol)),
-            lambda: self.imbalance(point.theta, residual, self.row_sizes(point, tol)),
-            lambda: bound,
-        )
+        bound = self.imbalance(point.theta, residual, self.design.rmatvec(sizes, jnp.abs))
 
-    def separates(self, point: Point) -> Array:
+        def with_allowances() -> Array:
+            terms = self.term_sizes(self.row_sizes(point, tol))
+            return self.imbalance(point.theta, residual, terms)
+
+        # The allowances cost passes over the rows, and are seldom needed.
+        return lax.cond(in_any_fit(~(bound <= tol)), with_allowances, lambda: bound)
+
+    def separation_sums(self, point: Point) -> Array:
+        """Three sums over the rows: the slopes' size beyond a trace of it, and how many rows would
+        lose and gain if the scores grew.
+        """
+        outward = (point.slopes * point.scores).reshape(len(self.mass), -1).sum(1)
+        counts = ((side * outward > 0).sum(dtype=outward.dtype) for side in (1, -1))
+        return jnp.stack([abs(point.slopes).sum() - 1e-4 * self.mass.sum(), *counts])
+
+    def are_separated(self, theta: Array, sums: Array) -> Array:
         if not self.classifier or self.non_smooth:
             return jnp.array(False)
-        outward = (point.slopes * point.scores).reshape(len(self.mass), -1).sum(1)
         # Cross-entropy never stops falling, even where its slope has underflowed.
-        falling = (outward.min() < 0) | declared(self.loss).is_log_odds
-        spent = jnp.abs(point.slopes).sum() < 1e-4 * self.mass.sum()
-        return spent & (self.penalty(point.theta) == 0) & (outward.max() <= 0) & falling
+        falling = (sums[2] > 0) | declared(self.loss).is_log_odds
+        return (sums[0] < 0) & (sums[1] == 0) & falling & (self.penalty(theta) == 0)
+
+    def separates(self, point: Point) -> Array:
+        if not self.classifier:
+            return jnp.array(False)
+        return self.are_separated(point.theta, self.separation_sums(point))
 
     def has_kink_near(self, point: Point) -> Array:
         if not is_users(self.loss):

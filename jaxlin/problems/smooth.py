@@ -125,11 +125,11 @@ class SmoothProblem(Problem):
         at = self.evaluate(point, self.matvec(point))
         return at.gradient, (self.params(point), at.value, None)
 
-    def solution(self, outcome: Outcome, ill_conditioned: Array) -> Solution:
+    def solution(self, outcome: Outcome[Any], **optional: PyTree) -> Solution:
         point = outcome.state.point
         failed = (outcome.status != Status.CONVERGED) & (outcome.steps > 0)
         kinked = lax.cond(failed, self.has_kink_near, lambda _: jnp.array(False), point)
         status = jnp.where(kinked, Status.NOT_SMOOTH, outcome.status)
         status = jnp.where(self.separates(point), Status.SEPARATED, status)
-        params = self.params(point.theta)
-        return Solution(params, point.value, outcome.error, outcome.steps, status, ill_conditioned)
+        outcome = outcome._replace(status=status)
+        return outcome.solution(self.params(point.theta), point.value, **optional)

@@ -3,7 +3,9 @@
 import enum
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import Module, static
@@ -45,6 +47,14 @@ _MESSAGES = {
     Status.DIVERGED: "the objective grew: lower the learning rate",
     Status.INVALID: "the data or a hyperparameter is invalid, or a label is not below n_classes",
 }
+
+
+class Stop(NamedTuple):
+    """When a solver stops."""
+
+    tol: Array
+    max_steps: Array
+    halt: Array | None
 
 
 class Options(Module):
@@ -89,9 +99,10 @@ class Options(Module):
         default = float64 if dtype == jnp.float64 else float32
         return jnp.asarray(default if self.tol is None else self.tol, dtype)
 
-    def step_limit(self, default: int) -> Array:
-        limit = default if self.max_steps is None else self.max_steps
-        return jnp.where(self.valid, limit, 0).astype(jnp.int32)
+    def stop(self, dtype: Any, *, float32: float, float64: float, max_steps: int) -> Stop:
+        """From a solver's defaults: a tolerance for each dtype, and a cap on its steps."""
+        limit = jnp.where(self.valid, max_steps if self.max_steps is None else self.max_steps, 0)
+        return Stop(self.tolerance(dtype, float32, float64), limit.astype(jnp.int32), self.halt)
 
 
 class Solution(NamedTuple):
@@ -101,10 +112,18 @@ class Solution(NamedTuple):
     """The relative optimality measure, recomputed from `params`."""
     steps: Array
     status: Array
-    ill_conditioned: Array
+    ill_conditioned: Array | np.bool_ = np.False_
     """Whether the problem is too ill-conditioned for its dtype to tell how good `params` are."""
     history: Array | None = None
     state: PyTree = None
     """What it takes to go on from the solution, or to differentiate it."""
     details: PyTree = None
     """What the model tells beyond its parameters. A solver leaves its witness for that here."""
+
+
+def summed(each: Solution) -> Solution:
+    """Of fits along a first axis: the sum of their objectives, and the worst of their outcomes."""
+    worst = ("error", "steps", "status", "ill_conditioned")
+    objective, history = jax.tree.map(lambda a: a.sum(0), (each.objective, each.history))
+    outcome = {name: getattr(each, name).max() for name in worst}
+    return each._replace(objective=objective, history=history, **outcome)

@@ -48,17 +48,10 @@ def svm_details(witness: Witness, squared_norm: Array, w: Array | None) -> SVMDe
     # A hard margin's slacks are within the tolerance of 0, and cost nothing.
     high, low = (jnp.where(jnp.isinf(edge), 0, edge) for edge in (at.high, at.low))
     primal = squared_norm / 2 + jnp.vdot(high, short) - jnp.vdot(low, over)
-    return SVMDetails(
-        at.beta * jnp.sign(at.beta),
-        short + over,
-        jnp.where(
-            squared_norm > 0, 2 / jnp.sqrt(jnp.where(squared_norm > 0, squared_norm, 1)), jnp.inf
-        ),
-        primal + witness.intercept * at.beta.sum(),
-        -witness.objective,
-        at.violation(),
-        w,
-    )
+    multipliers, is_flat = at.beta * jnp.sign(at.beta), ~(squared_norm > 0)
+    margin = jnp.where(is_flat, jnp.inf, 2 / jnp.sqrt(jnp.where(is_flat, 1, squared_norm)))
+    objectives = primal + witness.intercept * at.beta.sum(), -witness.objective
+    return SVMDetails(multipliers, short + over, margin, *objectives, at.violation(), w)
 
 
 def with_support(details: PyTree, X: Any) -> PyTree:

@@ -1,7 +1,6 @@
 """Lists, frames, sparse matrices and arrays of any dtype, as numeric arrays."""
 
 import contextlib
-import math
 from typing import Any
 
 import jax
@@ -12,8 +11,8 @@ from jaxlin._jax.mesh import spans_hosts
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident, measured
 from jaxlin._jax.tracing import is_traced, namespace
-from jaxlin.data.sparse import Sparse, from_any, require_room
-from jaxlin.reading.dtypes import float_dtype
+from jaxlin.data.sparse import Sparse, require_dense_room
+from jaxlin.reading.sparse import sparse
 
 
 def as_native(value: Any) -> Any:
@@ -33,6 +32,12 @@ def as_native(value: Any) -> Any:
 def count_rows(value: Any) -> int:
     value = as_native(value)
     return value.shape[0] if hasattr(value, "shape") else len(value)
+
+
+def require_rows(name: str, array: Any, n: int, of: str = "X") -> Any:
+    if array.ndim == 0 or len(array) != n:
+        raise ValueError(f"{of} has {n} rows but {name} has {len(array) if array.ndim else 'none'}")
+    return array
 
 
 def require_aligned(named: dict[str, Any]) -> None:
@@ -89,19 +94,12 @@ def as_array(name: str, value: Any) -> Any:
             # By their codes, because pandas makes floats of integers that stand beside a gap.
             return np.fromiter([*array.categories, np.nan], object)[array.codes]
         # The other values are read as if there were no gap, so that they are spelt the same.
-        known, whole = (
-            as_array(name, value.drop_nulls().to_numpy()),
-            np.full(len(value), np.nan, object),
-        )
+        known = as_array(name, value.drop_nulls().to_numpy())
+        whole = np.full(len(value), np.nan, object)
         whole[~missing] = np.fromiter(known, object) if known.dtype.kind in "mM" else known
         return whole
     if hasattr(value, "toarray"):
-        require_room(
-            f"{name} as a dense array",
-            value.shape[0],
-            math.prod(value.shape[1:]),
-            "keep fewer columns",
-        )
+        require_dense_room(f"{name} as a dense array", value.shape)
         return value.toarray()
     if np.ma.is_masked(value):
         return np.where(value.mask, np.nan, value.data.astype(object))
@@ -134,17 +132,6 @@ def as_numbers(name: str, value: Any) -> Any:
     if array.dtype.kind in "cmM":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     return array
-
-
-def sparse(X: Any) -> Sparse:
-    """A SciPy, BCOO or BCSR matrix as a pytree that passes through `jit` and `vmap`.
-
-    `fit` and `predict` convert for themselves, so convert to save that time, or to pass `X` as an
-    argument. The result has `shape`, `X @ w` and `r @ X`.
-    """
-    if not isinstance(X, Sparse) and not hasattr(X, "todense"):
-        raise TypeError(f"X must be a SciPy, BCOO or BCSR matrix, got {type(X).__name__}")
-    return X if isinstance(X, Sparse) else from_any(X, float_dtype)
 
 
 def stacked_columns(vectors: list[Any]) -> np.ndarray:

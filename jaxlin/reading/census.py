@@ -8,7 +8,7 @@ from jaxlin._jax.mesh import spans_hosts
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import measured
 from jaxlin._jax.tracing import is_traced
-from jaxlin.data.classes import are_whole, class_sizes, class_weights
+from jaxlin.data.classes import are_whole, class_sizes, class_totals
 from jaxlin.data.dataset import Data
 
 
@@ -39,7 +39,7 @@ def _counted(y: Any, weights: Any, *, count: int) -> tuple[Any, ...]:
     rows = class_sizes.body(y, None, count=count)
     if weights is None:
         return rows, rows, rows, True, True
-    used, totals = class_sizes.body(y, weights, count=count), class_weights(y, weights, count)
+    used, totals = class_sizes.body(y, weights, count=count), class_totals(y, weights, count, float)
     return rows, used, totals, are_whole(weights), ((weights == 0) | (weights == 1)).all()
 
 

@@ -18,10 +18,10 @@ from jaxlin.reading.arrays import (
     as_numbers,
     declared_categories,
     is_missing,
-    sparse,
     stacked_columns,
 )
 from jaxlin.reading.dtypes import float_dtype
+from jaxlin.reading.sparse import sparse
 
 _INTERVAL = re.compile(r"([(\[])(-?\d+), (-?\d+)([)\]])")
 
@@ -189,9 +189,8 @@ def read_features(X: Any, columns: Columns, used: Any = None) -> tuple[Any, Colu
     ]
     if is_traced((numbers, used)):
         X = namespace(numbers).stack(numbers, axis=1)
-        return columns.with_unknown_as_infinite(X.astype(float_dtype(X))), columns._replace(
-            names=names
-        )
+        X = columns.with_unknown_as_infinite(X.astype(float_dtype(X)))
+        return X, columns._replace(names=names)
     for each in columns.categories if columns.strict else ():
         if each.position < len(numbers):
             unknown = each.unknown(np.asarray(numbers[each.position], float))

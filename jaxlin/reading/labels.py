@@ -1,6 +1,7 @@
 """The user's labels as class indices, and back."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.mesh import spans_hosts
 from jaxlin._jax.module import read_only
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident, scalars
 from jaxlin._jax.tracing import is_traced, masked, namespace
+from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import padded
-from jaxlin.reading.arrays import as_array, is_missing, require_finite
+from jaxlin.data.target import Target
+from jaxlin.reading.arrays import as_array, is_missing
+from jaxlin.reading.dtypes import float_dtype
 
 _FEW_CLASSES = 16
 
@@ -30,16 +35,65 @@ def as_labels(y: Any, in_place: bool = False) -> Any:
     return labels if is_traced(labels) or (in_place and is_resident(labels)) else np.asarray(labels)
 
 
-def _plain(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Python objects as an array of text or of numbers."""
-    values = labels.tolist()
-    distinct = set(values)
-    if any(map(is_missing, distinct)):
-        row = rows[list(map(is_missing, values)).index(True)]
-        raise ValueError(f"y has a missing value (None or NaN) in row {row}")
-    if len({isinstance(value, str) for value in distinct}) > 1:
-        raise TypeError("y mixes text with numbers: use one kind of label")
-    return np.array(values)
+def _factorized(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values, among which are all the labels, and each row's place among them."""
+    if labels.dtype.kind in "biu":
+        low, high = int(labels.min()), int(labels.max())
+        if high - low < 256 and high < 2**62:
+            codes = labels.astype(np.intp, copy=False)
+            return np.arange(low, high + 1).astype(labels.dtype), codes - low if low else codes
+    if labels.dtype != object:
+        distinct = np.unique(labels)
+        return distinct, np.searchsorted(distinct, labels)
+    entries = labels.tolist()
+    place = {value: i for i, value in enumerate(dict.fromkeys(entries))}
+    return np.fromiter(place, object), np.fromiter(map(place.__getitem__, entries), np.intp)
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str | bytes)
+
+
+class Labels(NamedTuple):
+    """Concrete labels of any type. The checks look at distinct values only."""
+
+    values: np.ndarray
+    codes: np.ndarray
+    """Each row's place in `values`."""
+    seen: np.ndarray
+    """The proper labels of the rows in use."""
+
+    @classmethod
+    def read(
+        cls, name: str, labels: np.ndarray, used: Any, lenient: Collection[str] = ()
+    ) -> Labels:
+        """Raises for a `"missing"` or `"continuous"` value, or passes over it if `lenient`."""
+        values, codes = _factorized(labels)
+        is_seen = np.bincount(codes if used is None else codes[used], minlength=len(values)) > 0
+        for code in np.flatnonzero(is_seen) if values.dtype.kind in "fmMO" else ():
+            value = values[code]
+            is_fraction = isinstance(value, float | np.floating) and not float(value).is_integer()
+            fault = "missing" if is_missing(value) else "continuous" if is_fraction else None
+            if fault and fault not in lenient:
+                row = ((codes == code) & (True if used is None else used)).argmax()
+                raise ValueError(f"{name} has a {fault} value ({value}) in row {row}, for a label")
+            is_seen[code] = not fault
+        if values.dtype == object and len(set(map(is_text, values[is_seen]))) > 1:
+            raise TypeError(f"{name} mixes text with numbers: use one kind of label")
+        return cls(values, codes, values[is_seen])
+
+    def indices(self, classes: list[Any], otherwise: int = -1) -> np.ndarray:
+        """Each row's place among `classes`."""
+        place = {label: i for i, label in enumerate(classes)}
+        table = [place.get(value, otherwise) for value in self.values.tolist()]
+        return self.codes if table == [*range(len(table))] else np.array(table)[self.codes]
+
+
+def filled_up(found: list[Any], size: int) -> list[Any] | None:
+    """All `size` classes, if the labels that were found are class indices or a sign."""
+    if size == 2 and found == [-1]:
+        return [-1, 1]
+    return [*range(size)] if set(found) <= set(range(size)) else None
 
 
 def find_classes(labels: Any, used: Any, n_classes: int | None) -> tuple[np.ndarray, Any]:
@@ -48,32 +102,37 @@ def find_classes(labels: Any, used: Any, n_classes: int | None) -> tuple[np.ndar
         own, order = _distinct_in_place(labels, used)
         classes, places = find_classes(own, None, n_classes)
         return classes, order if len(own) == len(classes) else _taken(places, order)
-    used = None if used is None else np.asarray(used)
-    rows = np.arange(len(labels)) if used is None else np.flatnonzero(used)
-    if labels.dtype.kind == "f":
-        require_finite("y", labels, used)
-    if labels.dtype.kind in "mM":
-        for row in rows[np.isnat(labels[rows])][:1]:
-            raise ValueError(f"y has a missing value (NaT) in row {row}")
-    seen = labels if used is None else labels[rows]
-    seen = _plain(seen, rows) if seen.dtype == object else seen
-    ordered = np.sort(seen)
-    classes = ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
-    if classes.dtype.kind == "f" and (odd := classes[classes != np.round(classes)]).size:
-        raise ValueError(f"y holds continuous values, such as {odd[0]:g}, but the model classifies")
-    if n_classes is not None and len(classes) != n_classes:
-        signed = n_classes == 2 and classes.tolist() == [-1]
-        every = np.array([-1, 1]) if signed else np.arange(n_classes)
-        if classes.dtype.kind not in "biuf" or not np.isin(classes, every).all():
+    read = Labels.read("y", labels, None if used is None else np.asarray(used))
+    found = sorted(read.seen.tolist())
+    classes = np.array(found) if labels.dtype == object else read.seen
+    if n_classes is not None and n_classes != len(found):
+        if not (every := classes.dtype.kind in "biuf" and filled_up(found, n_classes)):
             raise ValueError(
-                f"y has {len(classes)} classes but the model has {n_classes}, "
+                f"y has {len(found)} classes but the model has {n_classes}, "
                 f"so its labels must be indices from 0 to {n_classes - 1}"
             )
-        classes = every.astype(np.result_type(classes.dtype, np.int16))
-    index = np.zeros(len(labels), np.int32)
-    found = seen == classes[1] if len(classes) == 2 else np.searchsorted(classes, seen)
-    index[slice(None) if used is None else rows] = found
-    return classes, index
+        found, classes = every, np.array(every, np.result_type(classes.dtype, np.int16))
+    return classes, read.indices(found, 0).astype(np.int32)
+
+
+@program
+def _indices(y: Array, weights: Array | None, *, count: int) -> Array:
+    y = y.astype(float_dtype(y))
+    if count == 2:
+        has_zero = ((y == 0) & (True if weights is None else weights > 0)).any()
+        y = jnp.where((y == -1) & ~has_zero, 0, y)
+    return jnp.where((y >= 0) & (y < count) & (y == jnp.round(y)), y, -1).astype(jnp.int32)
+
+
+def indexed(data: Data, target: Target) -> Data:
+    """With class indices for labels that the host cannot read, which may be -1/+1 or bool too.
+
+    Any other value becomes -1.
+    """
+    if not target.has_classes or not (is_traced(data.y) or spans_hosts(data.y)):
+        return data
+    y = _indices(data.y, data.weights, count=target.size)
+    return data.replace(y=y, idle=None if data.idle is None else data.idle & (y >= 0))
 
 
 @program
@@ -88,10 +147,16 @@ def _distinct(labels: Array, used: Array | None, *, most: int) -> tuple[Array, A
     return classes.astype(labels.dtype), rank[-1] + 1, masked(True if used is None else used, index)
 
 
+@program
+def _are_whole(labels: Array, used: Array | None) -> Array:
+    return (labels % 1 == 0).all(where=used)
+
+
 def _distinct_in_place(labels: Array, used: Any) -> tuple[np.ndarray, Array]:
     """The sorted labels of the rows in use, and each row's index among them, left on its device."""
-    if jnp.issubdtype(labels.dtype, jnp.floating):
-        require_finite("y", labels, used)
+    if jnp.issubdtype(labels.dtype, jnp.floating) and not scalars(_are_whole(labels, used)):
+        # Reading them on the host raises the error that names the row.
+        Labels.read("y", *jax.device_get((labels, used)))
     most, count = 0, _FEW_CLASSES
     while count > most:
         most = padded(int(count))
@@ -159,6 +224,5 @@ def to_labels(index: Any, classes: Any) -> Any:
 def fit_32_bits(classes: Any) -> bool:
     """Whether JAX's default types hold these numeric labels exactly."""
     classes = np.asarray(classes)
-    return bool(
-        np.abs(classes.astype(float)).max() < (2**24 if classes.dtype.kind == "f" else 2**31)
-    )
+    most = 2**24 if classes.dtype.kind == "f" else 2**31
+    return bool(np.abs(classes.astype(float)).max() < most)

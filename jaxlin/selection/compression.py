@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from jaxlin._jax.float64 import computed_in
-from jaxlin._jax.tracing import is_transforming
+from jaxlin._jax.threads import in_threads
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import aligned, padded
 from jaxlin.host.inputs import Inputs
 from jaxlin.host.moments import Moments
-from jaxlin.host.threads import in_threads
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.linear import LinearModel
 
@@ -23,7 +22,7 @@ def _is_linear(model: Any) -> bool:
 
 def moments_suffice(models: list[Any], named: dict[str, Measure]) -> bool:
     squares = all(each.is_ours and each.name in ("mse", "r2") for each in named.values())
-    linear = squares and not is_transforming() and models[0].target.kind == "real"
+    linear = squares and models[0].target.kind == "real"
     return linear and all(m.traits.moments_suffice and _is_linear(m.parts[-1]) for m in models)
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from jaxlin._jax.devices import follows_data
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import is_traced, namespace
-from jaxlin.host import inputs
+from jaxlin.data.rows import per_row
+from jaxlin.host.settings import read_options
 from jaxlin.models.bare import as_model
 from jaxlin.problems.solution import Status
 from jaxlin.reading.labels import Classes, to_labels
 from jaxlin.selection.scoring import read_metrics, scoring
-from jaxlin.selection.splitting import read_folds
+from jaxlin.selection.splitting import read_with_folds
 from jaxlin.selection.validation import validate
 from jaxlin.tables import Table
 
@@ -127,31 +128,21 @@ def cross_validate(
         settings: those of `fit`, such as `tol`, `solver` and `memory`.
     """
     model = as_model(model)
-    named, options = read_metrics(metric, model), inputs.settings(key=key, **settings)
-    given = inputs.read(
-        model,
-        X,
-        y,
-        weights,
-        extras,
-        groups=groups,
-        folds=folds,
-        memory=settings.get("memory"),
-        others=[*named.values()],
+    named, options = read_metrics(metric, model), read_options(key=key, **settings)
+    rows, memory = (X, y, weights, extras, groups), settings.get("memory")
+    given, split = read_with_folds(
+        model, rows, folds, key, stratify, memory=memory, others=[*named.values()]
     )
-    split = read_folds(given, model.target, folds, groups, key, stratify)
     judge, finish = scoring(named, given, split, ("score", "expected"))
     outcome = validate([model], given, split, judge, options, progress, finish)
-    xp, rows = namespace(outcome, split), np.arange(len(given.data))
+    xp, every = namespace(outcome, split), np.arange(len(given.data))
     tested = split.test.astype(bool) & (True if given.used is None else given.used[None])
     fold = xp.where(tested, np.arange(len(tested))[:, None], -1).max(0)
 
     def own(need: str) -> Any:
-        values = xp.asarray(outcome.verdict.outputs[need])[0, fold, rows]
+        values = xp.asarray(outcome.verdict.outputs[need])[0, fold, every]
         return xp.where(
-            (fold >= 0).reshape(-1, *(1,) * (values.ndim - 1)),
-            values,
-            -1 if values.dtype.kind == "i" else np.nan,
+            per_row(fold >= 0, values), values, -1 if values.dtype.kind == "i" else np.nan
         )
 
     classes = None if given.classes is None else Classes(given.classes)

@@ -7,17 +7,17 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin import penalties
 from jaxlin._jax.devices import follows_data
-from jaxlin._jax.float64 import computed_in, readable
-from jaxlin._jax.mesh import on_host
+from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.module import as_number
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import in_any_fit, is_traced, is_transforming
+from jaxlin._jax.tracing import in_any_fit
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
 from jaxlin.data.room import Need
 from jaxlin.data.sparse import dense
 from jaxlin.host import inputs
+from jaxlin.host.settings import grid_size
 from jaxlin.linalg.design import Design
 from jaxlin.linalg.eigen import principal_axes
 from jaxlin.models.linear import least_squares
@@ -118,15 +118,13 @@ def left_out(
     """`ridge_loo`; if `summed`, for a penalty that is added to the sum of the losses."""
     given = inputs.read(least_squares(), X, y, weights, None)
     given.require_finite_features()
-    count = inputs.grid_size(strengths)
-    grid = None if count else penalties.l2(strengths).strength
-    if not count and not is_traced(grid) and not np.all(grid):
-        raise ValueError("strengths must be positive")
+    count = grid_size(strengths)
+    grid = None if count else as_number("strengths", strengths, "finite and positive")
     outputs = (count or len(strengths)) * given.data.y.size
     way_out = "try fewer strengths or targets at once"
     Need(f"{outputs:,} predictions", 3 * 8 * outputs, way_out).require()
     # One less the leverage cancels, so a direct call does not settle for float32.
-    dtype = given.dtype if is_transforming() else np.dtype(np.float64)
+    dtype = np.dtype(np.float64) if given.is_direct else given.dtype
 
     def run() -> LeaveOneOut:
         data = typed_data(given.data, dtype, True)
@@ -134,8 +132,7 @@ def left_out(
             data, cast(grid, dtype), count=count, intercept=intercept, summed=summed
         )
 
-    result = computed_in(dtype, run)
-    return readable(result) if is_transforming() else on_host(result)
+    return given.delivered(computed_in(dtype, run))
 
 
 @follows_data

@@ -1,6 +1,6 @@
 """One linear model at many strengths of its penalty."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ from jaxlin import penalties
 from jaxlin._jax.devices import follows_data, on_accelerator
 from jaxlin._jax.float64 import readable
 from jaxlin._jax.module import as_number, static
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident
 from jaxlin._jax.tracing import PyTree
@@ -19,6 +18,7 @@ from jaxlin.data.dataset import Data
 from jaxlin.host import inputs
 from jaxlin.host.fitting import assembled, fitted_to
 from jaxlin.host.result import Fit
+from jaxlin.host.settings import grid_size, read_options
 from jaxlin.interfaces.component import Layout, Wrapper
 from jaxlin.interfaces.predictor import Fitted, Predictor, Scorer
 from jaxlin.interfaces.trainable import Driver, Trainable
@@ -49,15 +49,13 @@ def _ridge_grid(problem: LinearProblem, count: int) -> Array:
 def _zeroing_strength(problem: LinearProblem, non_smooth: NonSmoothSum, null: Linear) -> Array:
     """The least strength at which the weights that an endless one zeroes are still zero."""
     theta = problem.design.to_theta(null)
-    gradient = problem.evaluate(theta, problem.matvec(theta)).gradient - problem.penalty_slope(
-        theta
-    )
+    gradient = problem.evaluate(theta, problem.matvec(theta)).gradient
+    gradient -= problem.penalty_slope(theta)
     downhill, limit = -problem.design.weights(gradient), jnp.asarray(_LOG_ENDLESS, theta.dtype)
 
     def zeroed(log_strength: Array) -> Array:
-        return non_smooth.prox(downhill, jnp.exp2(log_strength) + 0 * downhill) == non_smooth.prox(
-            0 * downhill, 0 * downhill
-        )
+        origin = non_smooth.prox(0 * downhill, 0 * downhill)
+        return non_smooth.prox(downhill, jnp.exp2(log_strength) + 0 * downhill) == origin
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
@@ -74,14 +72,13 @@ class _PathModel(Wrapper, Trainable):
     multipliers: Any
     count: int = static()
 
+    takes_sparse = True
+
     def __repr__(self) -> str:
         return f"the path of {self.inner!r}"
 
     def layout(self, X: Any, options: Options) -> Layout:
         return self.inner.layout(X, options) if X.shape[0] > X.shape[1] else Layout.AS_GIVEN
-
-    def arranged(self, data: Data) -> tuple[Self, Data]:
-        return self, data
 
     def faults(self, data: Data) -> dict[str, Array]:
         return self.inner.faults(data)
@@ -107,55 +104,50 @@ def _abreast(model: LinearModel, data: Data, count: int, options: Options) -> in
 
 @program
 def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
-    with full_precision():
-        problem, solve = path.inner.reusable(raw, options)
-        model, data, strengths = lax.stop_gradient(path.inner), problem.data, path.multipliers
-        zeros = model.zeros(data)
-        non_smooth = problem.non_smooth
-        sparse = (
-            strengths is None
-            and non_smooth
-            and any("strength" in vars(t) for t in non_smooth.terms)
-        )
-        if sparse:
-            # Relative to a top strength that a first fit, at an endless one, reveals.
-            span = 1e-2 if data.X.shape[1] > len(data) else 1e-3
-            strengths = np.append(2.0**_LOG_ENDLESS, np.geomspace(1, span, path.count)).astype(
-                data.X.dtype
+    problem, solve = path.inner.reusable(raw, options)
+    model, data, strengths = lax.stop_gradient(path.inner), problem.data, path.multipliers
+    zeros = model.zeros(data)
+    non_smooth = problem.non_smooth
+    can_zero = non_smooth and any("strength" in vars(term) for term in non_smooth.terms)
+    sparse = strengths is None and can_zero
+    if sparse:
+        # Relative to a top strength that a first fit, at an endless one, reveals.
+        span = 1e-2 if data.X.shape[1] > len(data) else 1e-3
+        shares = np.geomspace(1, span, path.count)
+        strengths = np.append(2.0**_LOG_ENDLESS, shares).astype(data.X.dtype)
+    elif strengths is None:
+        strengths = _ridge_grid(model.primal(data, zeros, options), path.count)
+
+    def step(carry: tuple[Linear, Array], relative: Array) -> Any:
+        start, top = carry
+
+        def at(strength: Array) -> tuple[Array, Solution, LinearModel]:
+            live = _scaled(path.inner, strength)
+            return strength, solve(live, start), live
+
+        outputs = (at if width == 1 else jax.vmap(at))(top * relative)
+        params, found = lax.stop_gradient(outputs[1].params), top
+        params = params if width == 1 else entry(params, -1)
+        if sparse and non_smooth:
+            endless = relative.max() > 1
+            found = lax.cond(
+                endless, lambda: _zeroing_strength(problem, non_smooth, params), lambda: top
             )
-        elif strengths is None:
-            strengths = _ridge_grid(model.primal(data, zeros, options), path.count)
+        return (params, found), outputs
 
-        def step(carry: tuple[Linear, Array], relative: Array) -> Any:
-            start, top = carry
-
-            def at(strength: Array) -> tuple[Array, Solution, LinearModel]:
-                live = _scaled(path.inner, strength)
-                return strength, solve(live, start), live
-
-            outputs = (at if width == 1 else jax.vmap(at))(top * relative)
-            params, found = lax.stop_gradient(outputs[1].params), top
-            params = params if width == 1 else entry(params, -1)
-            if sparse and non_smooth:
-                endless = relative.max() > 1
-                found = lax.cond(
-                    endless, lambda: _zeroing_strength(problem, non_smooth, params), lambda: top
-                )
-            return (params, found), outputs
-
-        # Each fit starts from one with a stronger penalty: on an accelerator, several at once.
-        order, count = jnp.argsort(-strengths), len(strengths) - bool(sparse)
-        width = _abreast(model, data, count, options)
-        places = np.minimum(np.arange(-(-count // width) * width), count - 1)
-        places = np.append(np.zeros(width, int), 1 + places) if sparse else places
-        runs = jnp.asarray(strengths)[order][places if width == 1 else places.reshape(-1, width)]
-        outputs = lax.scan(step, (zeros, jnp.ones((), data.X.dtype)), runs)[1]
-        first = width * bool(sparse)
-        strengths, each, models = jax.tree.map(
-            lambda leaf: lax.collapse(leaf, 0, runs.ndim)[first : first + count], outputs
-        )
-        if path.multipliers is not None:
-            strengths, each, models = entry((strengths, each, models), jnp.argsort(order))
+    # Each fit starts from one with a stronger penalty: on an accelerator, several at once.
+    order, count = jnp.argsort(-strengths), len(strengths) - bool(sparse)
+    width = _abreast(model, data, count, options)
+    places = np.minimum(np.arange(-(-count // width) * width), count - 1)
+    places = np.append(np.zeros(width, int), 1 + places) if sparse else places
+    runs = jnp.asarray(strengths)[order][places if width == 1 else places.reshape(-1, width)]
+    outputs = lax.scan(step, (zeros, jnp.ones((), data.X.dtype)), runs)[1]
+    first = width * bool(sparse)
+    strengths, each, models = jax.tree.map(
+        lambda leaf: lax.collapse(leaf, 0, runs.ndim)[first : first + count], outputs
+    )
+    if path.multipliers is not None:
+        strengths, each, models = entry((strengths, each, models), jnp.argsort(order))
     worst = jnp.argmax(jnp.where(each.status == Status.CONVERGED, 0, each.status))
     summary = jax.tree.map(lambda leaf: leaf[worst], each)
     return summary._replace(
@@ -191,10 +183,10 @@ def path(
         raise TypeError(
             f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
         )
-    count = inputs.grid_size(strengths)
+    count = grid_size(strengths)
     grid = None if count else as_number("strengths", strengths, "finite and non-negative")
     wrapped = _PathModel(model, grid, count, target=model.target)
-    options = inputs.settings(tol=tol, max_steps=max_steps, memory=memory)
+    options = read_options(tol=tol, max_steps=max_steps, memory=memory)
     given = inputs.read(wrapped, X, y, weights, extras, memory=memory, in_place=True)
     options = options.replace(in_place=is_resident(given.data.X))
     whole = fitted_to(given.bound(wrapped), given, options, None, None)

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin._jax.devices import follows_data
-from jaxlin._jax.float64 import computed_in, readable
-from jaxlin._jax.tracing import is_transforming
+from jaxlin._jax.float64 import computed_in
 from jaxlin.data.sparse import dense
 from jaxlin.host import inputs
 from jaxlin.interfaces.transform import Sampler
 from jaxlin.reading.dtypes import cast, typed_data
-from jaxlin.reading.labels import to_labels
+from jaxlin.reading.labels import indexed, to_labels
 
 
 class Resampled(NamedTuple):
@@ -36,14 +35,14 @@ def resample(
 
     def run() -> Any:
         data = typed_data(given.data.replace(X=dense(given.data.X)), given.dtype, False)
-        return cast(bound, given.dtype).sample(bound.target.indexed(data), key)
+        return cast(bound, given.dtype).sample(indexed(data, bound.target), key)
 
     data = computed_in(given.dtype, run)
     result = Resampled(
         data.X, data.y if given.classes is None else to_labels(data.y, given.classes), data.weights
     )
-    if is_transforming():
-        return readable(result)
+    if not given.is_direct:
+        return given.delivered(result)
     kept = np.flatnonzero(result.weights)
     rows = slice(len(kept)) if kept[-1] < len(kept) else kept
     return Resampled(*(np.require(np.asarray(array)[rows], requirements="W") for array in result))

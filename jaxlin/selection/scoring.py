@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxlin import metrics
 from jaxlin._jax.module import Module, static
-from jaxlin._jax.tracing import is_transforming
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
 from jaxlin.host.inputs import Inputs
@@ -72,15 +71,10 @@ class Scoring(Module):
         classes = model.target.size if model.target.has_classes else None
 
         def measure(rows: Array) -> Array:
+            weights = data.counts * rows.astype(data.X.dtype)
+            pairs = zip(self.metrics, needs, strict=True)
             values = [
-                metric(
-                    data.y,
-                    found[need],
-                    data.counts * rows.astype(data.X.dtype),
-                    classes,
-                    data.extras,
-                )
-                for metric, need in zip(self.metrics, needs, strict=True)
+                each(data.y, found[need], weights, classes, data.extras) for each, need in pairs
             ]
             return jnp.array([jnp.asarray(value, data.X.dtype) for value in values], data.X.dtype)
 
@@ -98,7 +92,7 @@ def scoring(
     """
     functions = tuple(each.for_classes(given.classes) for each in named.values())
     needs = tuple(map(_need, functions))
-    if is_transforming() or not (any(not each.is_ours for each in functions) or "score" in needs):
+    if not given.is_direct or (all(each.is_ours for each in functions) and "score" not in needs):
         return Scoring(functions, kept), None
     functions = tuple(each.for_classes(given.classes, each.is_ours) for each in named.values())
     data, classes = jax.tree.map(np.asarray, given.data.replace(X=None)), given.classes
@@ -116,11 +110,8 @@ def scoring(
 
     def finish(verdicts: Verdict, fold: int) -> Verdict:
         scores = [
-            [
-                [measure(metric, need, output, side[fold]) for side in folds]
-                for output in verdicts.outputs[need]
-            ]
-            for metric, need in zip(functions, needs, strict=True)
+            [[measure(each, need, a, side[fold]) for side in folds] for a in verdicts.outputs[need]]
+            for each, need in zip(functions, needs, strict=True)
         ]
         return Verdict(
             np.array(scores, float).swapaxes(0, 1), {need: verdicts.outputs[need] for need in kept}

@@ -10,14 +10,14 @@ import numpy as np
 from jaxlin._jax.devices import follows_data
 from jaxlin._jax.module import Static, static
 from jaxlin._jax.tracing import is_traced, namespace
-from jaxlin.host import inputs
 from jaxlin.host.fitting import fit_inputs
 from jaxlin.host.result import Fit
+from jaxlin.host.settings import read_options
 from jaxlin.models.bare import as_model
 from jaxlin.selection.compression import compressed, moments_suffice
 from jaxlin.selection.cross_validation import Scores
 from jaxlin.selection.scoring import read_metrics, scoring
-from jaxlin.selection.splitting import read_folds
+from jaxlin.selection.splitting import read_with_folds
 from jaxlin.selection.validation import validate
 from jaxlin.tables import Table
 
@@ -59,11 +59,8 @@ class Search(Scores):
             name: [v if isinstance(v, float) else str(v) for v in values.tolist()]
             for name, values in self.settings.items()
         }
-        columns |= {
-            self.metric: self.mean,
-            "deviation": self.scores.std(1),
-            "in training": self.train_scores.mean(1),
-        }
+        columns |= {self.metric: self.mean, "deviation": self.scores.std(1)}
+        columns["in training"] = self.train_scores.mean(1)
         columns |= {name: self[name].mean(1) for name in self.metrics[1:]}
         marks = ["best" if index == self.index else "" for index in range(len(self.mean))]
         return Table(f"Grid search on {self.scores.shape[1]} folds", marks, columns)
@@ -113,29 +110,20 @@ def grid_search(
     from the one with the next stronger regularisation.
     """
     values = _read_grid(grid)
-    models = [
-        as_model(build(**dict(zip(values, setting, strict=True))))
-        for setting in itertools.product(*values.values())
-    ]
-    named, options = read_metrics(metric, models[0]), inputs.settings(key=key, **settings)
+    combinations = itertools.product(*values.values())
+    models = [as_model(build(**dict(zip(values, each, strict=True)))) for each in combinations]
+    named, options = read_metrics(metric, models[0]), read_options(key=key, **settings)
     if any(model.traits.categorical != models[0].traits.categorical for model in models):
         raise ValueError("the settings must agree on one_hot and its columns: search each apart")
-    given = inputs.read(
-        models[0],
-        X,
-        y,
-        weights,
-        extras,
-        groups=groups,
-        folds=folds,
-        memory=settings.get("memory"),
-        others=[*named.values(), *(model.traits for model in models[1:])],
+    others = [*named.values(), *(model.traits for model in models[1:])]
+    rows, memory = (X, y, weights, extras, groups), settings.get("memory")
+    given, split = read_with_folds(
+        models[0], rows, folds, key, stratify, memory=memory, others=others
     )
-    split = read_folds(given, models[0].target, folds, groups, key, stratify)
-    few = options.solver is None and moments_suffice(models, named)
-    rows, split = compressed(given, split) if few else (given, split)
-    judge, finish = scoring(named, rows, split, ())
-    outcome = validate(models, rows, split, judge, options, progress, finish)
+    few = given.is_direct and options.solver is None and moments_suffice(models, named)
+    searched, split = compressed(given, split) if few else (given, split)
+    judge, finish = scoring(named, searched, split, ())
+    outcome = validate(models, searched, split, judge, options, progress, finish)
     scores, xp = outcome.verdict.scores, namespace(outcome)
     name, deciding = next(iter(named.items()))
     merit = scores[:, :, 0, 1].mean(1) * (1 if deciding.greater_is_better else -1)

@@ -12,8 +12,8 @@ from jaxlin._jax.tracing import is_traced, namespace
 from jaxlin.batch.folds import Folds
 from jaxlin.data.room import Need
 from jaxlin.data.shuffling import places, shuffled_rows
-from jaxlin.data.target import Target
-from jaxlin.host.inputs import Inputs, read_groups
+from jaxlin.host.inputs import Inputs, read, read_groups
+from jaxlin.interfaces.component import Component
 from jaxlin.reading.arrays import as_native, count_rows, require_aligned
 from jaxlin.reading.labels import as_labels, find_classes
 
@@ -92,12 +92,23 @@ def _whole_groups(folds: Folds, groups: Any) -> Folds:
     return folds
 
 
-def read_folds(
-    given: Inputs, target: Target, folds: Any, groups: Any, key: Any, stratify: bool
-) -> Folds:
-    """The folds, each of which trains on every class and tests on some row."""
+def read_with_folds(
+    model: Component, rows: tuple[Any, ...], folds: Any, key: Any, stratify: bool, **more: Any
+) -> tuple[Inputs, Folds]:
+    """The input, and folds of which each trains on every class and tests on some row.
+
+    Args:
+        rows: `X`, `y`, the weights, the extras and the groups.
+        more: for `inputs.read`.
+    """
+    (X, y, weights, extras, groups), target = rows, model.target
+    given = read(model, X, y, weights, extras, groups=groups, folds=folds, **more)
     classes = target.size if given.classes is None else len(given.classes)
     found = _read(given, folds, groups, key, stratify and target.has_classes, classes)
+    return given, _checked(found, given)
+
+
+def _checked(found: Folds, given: Inputs) -> Folds:
     data = given.data
     if is_traced((found, data.weights)):
         return found
@@ -106,10 +117,8 @@ def read_folds(
         if not ((test > 0) & used).any() or not ((train > 0) & used).any():
             raise ValueError(f"fold {fold} leaves no rows to train on, or none to test on")
         if given.classes is not None:
-            whole, part = (
-                np.bincount(data.y[rows], minlength=len(given.classes))
-                for rows in (used, (train > 0) & used)
-            )
+            whole = np.bincount(data.y[used], minlength=len(given.classes))
+            part = np.bincount(data.y[(train > 0) & used], minlength=len(given.classes))
             for index in np.flatnonzero((whole > 0) & (part == 0)):
                 rows = "one row" if whole[index] == 1 else "rows"
                 raise ValueError(

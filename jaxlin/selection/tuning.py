@@ -19,16 +19,16 @@ from jaxlin._jax.programs import compile_interruptibly
 from jaxlin._jax.tracing import PyTree, masked
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
-from jaxlin.host import inputs
 from jaxlin.host.fitting import ConvergenceWarning, fit_inputs
 from jaxlin.host.interrupts import halting
 from jaxlin.host.progress import progress_bar
 from jaxlin.host.result import Fit
+from jaxlin.host.settings import read_options
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.models.bare import as_model
 from jaxlin.problems.linear_objective import total_loss
 from jaxlin.reading.dtypes import as_floats, cast
-from jaxlin.selection.splitting import read_folds
+from jaxlin.selection.splitting import read_with_folds
 from jaxlin.selection.validation import validate
 from jaxlin.solvers.optimizer import Optimizer
 
@@ -100,20 +100,10 @@ def tune(
     if first.target.kind == "none" and loss is None:
         raise TypeError("a model with no target has no held-out loss of its own: pass loss=")
     judge = _Loss(loss, first if first.target.kind == "real" else None)
-    given = inputs.read(
-        first,
-        X,
-        y,
-        weights,
-        extras,
-        groups=groups,
-        folds=folds,
-        memory=settings.get("memory"),
-        others=[judge],
-    )
+    rows, memory = (X, y, weights, extras, groups), settings.get("memory")
+    given, split = read_with_folds(first, rows, folds, key, True, memory=memory, others=[judge])
     given.require_finite_features()
-    split = read_folds(given, first.target, folds, groups, key, True)
-    options, stepper = inputs.settings(key=key, **settings), Optimizer(optimizer or optax.adam(0.2))
+    options, stepper = read_options(key=key, **settings), Optimizer(optimizer or optax.adam(0.2))
     start = {name: np.asarray(value, np.float64) for name, value in start.items()}
 
     def natural(free: PyTree) -> dict[str, Array]:
@@ -124,13 +114,11 @@ def tune(
 
     def validation_loss(free: PyTree, X: Any, halt: Any) -> Array:
         # Concrete labels tell which rows each machine or sampler needs.
-        traced = given._replace(data=given.data.replace(X=X))
+        traced = given._replace(data=given.data.replace(X=X), is_direct=False)
         model = as_model(build(**natural(free)))
         outcome = validate([model], traced, split, judge, options.replace(halt=halt), False)
-        return (
-            outcome.verdict.sum()
-            / (given.data.counts.astype(X.dtype)[None] * split.test.astype(X.dtype)).sum()
-        )
+        held = given.data.counts.astype(X.dtype)[None] * split.test.astype(X.dtype)
+        return outcome.verdict.sum() / held.sum()
 
     @jax.jit
     def step(free: PyTree, state: optax.OptState, X: Any, halt: Any) -> Any:
@@ -145,16 +133,16 @@ def tune(
     trail: list[Any] = []
     devices = jax.sharding.get_abstract_mesh().size
     with x64(given.dtype == np.float64), halting(devices) as halt:
-        rows = jax.device_put(as_floats(given.data.X, given.dtype))
-        free = cast(
-            {name: np.where(x > 0, np.log(np.where(x > 0, x, 1)), x) for name, x in start.items()},
-            given.dtype,
-        )
+        features = jax.device_put(as_floats(given.data.X, given.dtype))
+        free = {
+            name: np.where(x > 0, np.log(np.where(x > 0, x, 1)), x) for name, x in start.items()
+        }
+        free = cast(free, given.dtype)
         state = stepper.call("init", free)
         failures, last_good = 0, free
-        compile_interruptibly(step.lower(free, state, rows, halt))
+        compile_interruptibly(step.lower(free, state, features, halt))
         for _ in progress_bar(steps, "step", progress, iterable=range(steps)):
-            moved, moved_state, report = step(free, state, rows, halt)
+            moved, moved_state, report = step(free, state, features, halt)
             value, values, usable = on_host(report)
             failures = 0 if usable else failures + 1
             if usable:
@@ -170,9 +158,5 @@ def tune(
                 break
     losses, history = jax.tree.map(lambda *leaves: np.stack(leaves), *trail)
     best = {name: values[losses.argmin()] for name, values in history.items()}
-    return Tuned(
-        fit_inputs(as_model(build(**best)), given, options, None, progress),
-        best,
-        losses,
-        history,
-    )
+    fit = fit_inputs(as_model(build(**best)), given, options, None, progress)
+    return Tuned(fit, best, losses, history)

@@ -20,7 +20,7 @@ from jaxlin.interfaces.estimator import Estimator
 from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.interfaces.trainable import Driver
 from jaxlin.problems.solution import Options, Solution
-from jaxlin.wrappers.held_out import FoldResult, Judge, entry, held_out, labelled
+from jaxlin.wrappers.held_out import FoldResult, Judge, cleaned, entry, held_out
 
 
 class _Batch(Module):
@@ -51,9 +51,8 @@ def _batches(models: list[Component], given: Inputs) -> tuple[_Batch, ...]:
         leaves, structure = jax.tree.flatten(with_strengths(model, None))
         values = tuple(id(a) if is_traced(a) else np.asarray(a).tobytes() for a in leaves)
         shapes = tuple(map(np.shape, leaves + jax.tree.leaves(strengths[index])))
-        chains.setdefault(
-            (structure, jax.tree.structure(strengths[index]), shapes, values), []
-        ).append(index)
+        key = structure, jax.tree.structure(strengths[index]), shapes, values
+        chains.setdefault(key, []).append(index)
     alike: dict[Any, list[tuple[Component, list[int]]]] = {}
     for (*form, _), chain in chains.items():
         if not is_traced(strengths):
@@ -86,7 +85,7 @@ class _Validation(Estimator):
 
     def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
         total = sum(batch.settings.size for batch in self.batches) * len(self.folds.train)
-        data, outcomes = jax.device_put(labelled(self, data, driver)), []
+        data, outcomes = jax.device_put(cleaned(data, driver)), []
         with progress_bar(total, "fit", driver.progress) as bar, Ticker(bar, driver.progress):
 
             def finish(outcome: FoldResult, folds: np.ndarray) -> FoldResult:
@@ -97,19 +96,9 @@ class _Validation(Estimator):
                 return outcome._replace(verdict=_stacked(verdicts))
 
             for batch in self.batches:
-                shape = batch.settings.shape
+                tried = batch.models, batch.strengths, batch.settings.shape
                 outcomes.append(
-                    held_out(
-                        batch.models,
-                        batch.strengths,
-                        shape,
-                        data,
-                        self.folds,
-                        self.judge,
-                        options,
-                        driver,
-                        finish,
-                    )
+                    held_out(*tried, data, self.folds, self.judge, options, driver, finish)
                 )
         order = np.argsort(np.concatenate([batch.settings.ravel() for batch in self.batches]))
 
@@ -118,15 +107,11 @@ class _Validation(Estimator):
             return namespace(flat).concatenate(flat)[order]
 
         outcome: FoldResult = jax.tree.map(by_setting, *outcomes)
-        error, steps, status = entry(
-            (outcome.error.ravel(), outcome.steps.ravel(), outcome.status.ravel()),
-            outcome.status.argmax(),
-        )
+        each = outcome.error.ravel(), outcome.steps.ravel(), outcome.status.ravel()
+        error, steps, status = entry(each, outcome.status.argmax())
         objective: Any = np.zeros((), data.X.dtype)
-        solution = Solution(
-            None, objective, error, steps, status, outcome.ill_conditioned.any(), details=outcome
-        )
-        return Fitted(self, solution, Predictor())
+        solution = Solution(None, objective, error, steps, status, outcome.ill_conditioned.any())
+        return Fitted(self, solution._replace(details=outcome), Predictor())
 
 
 def validate(
@@ -138,7 +123,7 @@ def validate(
     progress: bool | None,
     finish: Callable[[PyTree, int], PyTree] | None = None,
 ) -> FoldResult:
-    """FoldResults of shape (models, folds).
+    """Results of shape (models, folds).
 
     Args:
         finish: in a direct call, gives what to keep of one fold's verdicts on several models.

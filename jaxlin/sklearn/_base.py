@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 import jaxlin as jl
-from jaxlin.data.sparse import without_repeats
+from jaxlin.reading.sparse import without_repeats
 
 SOLVER = "jaxlin"
 """What `solver_` holds."""

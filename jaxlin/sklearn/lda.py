@@ -52,11 +52,9 @@ class LinearDiscriminantAnalysis(
         self.explained_variance_ratio_ = details.explained_variance_ratio[: self._max_components]
         if self.store_covariance or self.solver != "svd":
             pooled = details.within_scatter / details.counts.sum()
-            variances = (
-                np.diag(pooled) * 0 + np.diag(pooled).mean()
-                if self._is_spherical
-                else np.diag(pooled)
-            )
+            variances = np.diag(pooled)
+            if self._is_spherical:
+                variances = np.full_like(variances, variances.mean())
             self.covariance_ = pooled + details.shrinkage * (np.diag(variances) - pooled)
 
         # In the projection the classes are unit spheres, so their scores are linear in it.

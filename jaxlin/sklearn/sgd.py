@@ -100,15 +100,8 @@ class _Online(LinearAdapter):
     def _epoch(self, start: Any, rows: Rows) -> jl.Fit:
         key = jax.random.fold_in(self._key, int(self.t_) % 2**32) if self.shuffle else None
         classes = np.arange(len(self.classes_)) if hasattr(self, "classes_") else None
-        self._learnt = jl.partial_fit(
-            start,
-            rows.X,
-            rows.y,
-            classes=classes,
-            weights=rows.weights,
-            solver=self._solver(),
-            key=key,
-        )
+        settings: Any = {"weights": rows.weights, "solver": self._solver(), "key": key}
+        self._learnt = jl.partial_fit(start, rows.X, rows.y, classes=classes, **settings)
         self.t_ += len(rows.y)
         return self._learnt
 

@@ -58,11 +58,8 @@ def _as_box(at: Variables, level: Array) -> tuple[Array, Array, Array]:
     if at.epsilon is None:
         return downhill, at.low, at.high
     up = jnp.where(at.beta == 0, downhill, at.beta) > 0
-    return (
-        downhill - jnp.where(up, at.epsilon, -at.epsilon),
-        masked(~up, at.low),
-        masked(up, at.high),
-    )
+    downhill -= jnp.where(up, at.epsilon, -at.epsilon)
+    return downhill, masked(~up, at.low), masked(up, at.high)
 
 
 def _round(
@@ -74,14 +71,9 @@ def _round(
     held = ~movable | ((old == low) & (downhill <= 0)) | ((old == high) & (downhill >= 0))
     curvature = abs(jnp.diagonal(K)).mean(where=movable)
     rho = penalty.each((low < old) & (old < high), held) * jnp.where(curvature > 0, curvature, 1)
-    found = admm_round(
-        masked(movable[:, None] & movable[None], K),
-        masked(movable, downhill),
-        lambda v: jnp.clip(v, low - old, high - old),
-        masked(held & movable, downhill),
-        rho,
-        summed=movable,
-    )
+    block, slope = masked(movable[:, None] & movable[None], K), masked(movable, downhill)
+    prox = partial(jnp.clip, min=low - old, max=high - old)
+    found = admm_round(block, slope, prox, masked(held, slope), rho, summed=movable)
     # The sum is made exact by the coefficients that are free, or press least on their bounds.
     new = project(old + found.move + found.multipliers / rho.min(), low, high, total)
     gain, curvature = jnp.vdot(downhill, new - old), jnp.vdot(new - old, matmul(K, new - old))
@@ -98,7 +90,7 @@ def _improve(
     rows = jnp.arange(n) if n <= size else _drawn(at, level, size, rounds)
     part: Variables = jax.tree.map(lambda array: array[rows], at)
     K = matrix.entries if n <= size and isinstance(matrix, Whole) else matrix.block(rows)
-    drift = at.beta.sum() - (0 if problem.total is None else problem.total)
+    drift = at.beta.sum() - problem.goal
     new, penalty = _round(K, part, level, part.beta.sum() - drift, penalty)
     if not problem.is_convex:
         # The penalty that makes up for negative curvature would leave ADMM crawling.
@@ -123,9 +115,5 @@ class admm(WorkingSets):
         n, dtype = len(problem.start), problem.start.dtype
         size = min(_set_size(n), int((memory / 2 / _BLOCK_COPIES / dtype.itemsize) ** 0.5))
         matrix, first = problem.matrix.whole_if_it_fits(), Rho.first(size, dtype)
-        return Plan(
-            matrix,
-            lambda _: _Carried(first, jnp.int32(0)),
-            partial(_improve, problem, matrix, size),
-            500 + 500 * n // size,
-        )
+        improve, max_steps = partial(_improve, problem, matrix, size), 500 + 500 * n // size
+        return Plan(matrix, lambda _: _Carried(first, jnp.int32(0)), improve, max_steps)

@@ -1,11 +1,11 @@
 """The solver that suits a problem."""
 
-from typing import Any
-
 from jaxlin._jax.devices import on_accelerator
+from jaxlin.problems.base import Problem
 from jaxlin.problems.dual import DualProblem
 from jaxlin.problems.eigen import EigenProblem
 from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.smooth import SmoothProblem
 from jaxlin.solvers.admm import admm
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.coordinate_descent import coordinate_descent
@@ -19,7 +19,7 @@ from jaxlin.solvers.newton import newton
 from jaxlin.solvers.smo import smo
 
 
-def default_solver(problem: Any) -> Solver:
+def default_solver(problem: Problem) -> Solver:
     match problem:
         case EigenProblem():
             return eigen()
@@ -34,4 +34,6 @@ def default_solver(problem: Any) -> Solver:
             return direct()
         case LinearProblem(is_quadratic=True):
             return newton()
-    return newton() if problem.hessian_is_cheap else lbfgs()
+        case SmoothProblem(hessian_is_cheap=True):
+            return newton()
+    return lbfgs()

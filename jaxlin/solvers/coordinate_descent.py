@@ -1,6 +1,6 @@
 """Proximal Newton on working sets, as in glmnet (Friedman, Hastie and Tibshirani 2010)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,11 @@ from jax import Array, lax
 from jaxlin._jax.devices import on_accelerator
 from jaxlin._jax.precision import inner_precision
 from jaxlin._jax.tracing import PyTree, in_any_fit, masked, ratio, select
+from jaxlin.data.rows import per_row
 from jaxlin.data.sizes import padded
 from jaxlin.linalg.conjugate_gradient import conjugate_gradient
 from jaxlin.problems import curvature
+from jaxlin.problems.base import Problem
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.non_smooth import NonSmoothSum, best_trial
 from jaxlin.problems.smooth import Point
@@ -65,11 +67,8 @@ def _line_search(problem: LinearProblem, state: _State, target: Array) -> Point:
     point, direction = state.point, target - state.point.theta
     # The scores are made afresh, or their rounding would add up over the steps.
     ahead = target, problem.matvec(target)
-    promised = (
-        jnp.vdot(point.gradient, direction)
-        + problem.non_smooth_value(target)
-        - problem.non_smooth_value(point.theta)
-    )
+    promised = jnp.vdot(point.gradient, direction) + problem.non_smooth_value(target)
+    promised -= problem.non_smooth_value(point.theta)
     size = problem.worth(point) + abs(problem.non_smooth_value(point.theta))
     slack = 256 * problem.eps * (size + jnp.abs(point.slopes * point.scores).sum())
 
@@ -102,44 +101,39 @@ def _newton_on_face(
         hair = (problem.nudge + 4 * problem.eps * abs(start)) * jnp.sign(gradient)
         point, free = point._replace(theta=start - masked(~free, hair)), free | (gradient != 0)
     on_scores = jax.linearize(jax.grad(problem.misfit), point.scores)[1]
-    on_theta = jax.linearize(
-        jax.grad(lambda t: problem.penalty(t) + problem.non_smooth_value(t)), point.theta
-    )[1]
+    slope = jax.grad(lambda t: problem.penalty(t) + problem.non_smooth_value(t))
+    on_theta = jax.linearize(slope, point.theta)[1]
 
     def hvp(v: Array) -> Array:
-        return problem.rmatvec(on_scores(problem.matvec(v))) + on_theta(v)
+        return masked(free, problem.rmatvec(on_scores(problem.matvec(v))) + on_theta(v))
 
+    rhs, reduction = -masked(free, gradient), 0.1 if frees else 1e-3
     move = conjugate_gradient(
-        lambda v: masked(free, hvp(v)),
-        lambda v: masked(free, inverse.solve(v)),
-        -masked(free, gradient),
-        0.1 if frees else 1e-3,
-        _CG_STEPS,
+        hvp, lambda v: masked(free, inverse.solve(v)), rhs, reduction, _CG_STEPS
     )[0]
     lengths, weights = non_smooth.trials(point.theta[:features], move[:features])
-    tried = jax.vmap(lambda length, w: (point.theta + length * move).at[:features].set(w))(
-        lengths, weights
-    )
+    tried = point.theta[None] + per_row(lengths, move[None]) * move[None]
+    tried = tried.at[:, :features].set(weights)
     rises = jax.vmap(lambda theta: problem.rise(point, theta, problem.matvec(theta)))(tried)
     theta = tried[best_trial(rises + problem.worth(point) + problem.non_smooth_value(point.theta))]
     theta = jnp.where(theta == point.theta, start, theta)
     return problem.evaluate(theta, problem.matvec(theta))
 
 
-class coordinate_descent(Solver):
+class coordinate_descent(Solver[LinearProblem]):
     """Coordinate descent inside Newton's method, for a smooth loss with a non-smooth penalty.
 
     The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 1,000 steps.
     """
 
-    def refusal(self, problem: Any) -> str | None:
+    def refusal(self, problem: Problem) -> str | None:
         suits = isinstance(problem, LinearProblem) and problem.non_smooth and not problem.piecewise
         return None if suits else "a smooth loss with a non-smooth penalty"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
         non_smooth, design = problem.non_smooth, problem.design
         assert non_smooth is not None
-        tol = options.tolerance(problem.start.dtype, 1e-4, 1e-7)
+        stop = options.stop(problem.start.dtype, float32=1e-4, float64=1e-7, max_steps=1000)
         size, features = _working_size(problem, non_smooth), len(design.weights(problem.start))
 
         # Where products are cheap, a crowded fit needs no working set.
@@ -148,33 +142,25 @@ class coordinate_descent(Solver):
         def described(point: Point) -> _State:
             relative = ratio(jnp.abs(problem.residual(point)), problem.yardstick(point))
             violation = relative.reshape(len(relative), -1).max(1)
-            return _State(
-                point,
-                violation.max(),
-                point.value + problem.non_smooth_value(point.theta),
-                violation,
-            )
+            objective = point.value + problem.non_smooth_value(point.theta)
+            return _State(point, violation.max(), objective, violation)
 
         def on_working_set(state: _State) -> _State:
             theta, gradient = state.point.theta, state.point.gradient
-            chosen, movable, rows, own = (
-                jnp.arange(features),
-                jnp.ones(features, bool),
-                None,
-                non_smooth,
-            )
+            chosen = jnp.arange(features)
+            movable = jnp.ones(features, bool)
+            rows = None
+            own = non_smooth
             if size < features:
                 chosen, movable = _working_set(
                     non_smooth, theta[:features], state.violation[:features], size
                 )
-                rows, own = (
-                    jnp.append(chosen, jnp.arange(features, len(theta), dtype=chosen.dtype)),
-                    non_smooth.take(chosen),
-                )
+                rows = jnp.append(chosen, jnp.arange(features, len(theta), dtype=chosen.dtype))
+                own = non_smooth.take(chosen)
             rows_or_all = slice(None) if rows is None else rows
             with inner_precision(theta.dtype):
                 H = problem.hessian(state.point, rows, convex=True)
-            forcing = tol / 4 if problem.is_quadratic else jnp.maximum(tol / 4, state.estimate**2)
+            forcing = jnp.maximum(stop.tol / 4, 0 if problem.is_quadratic else state.estimate**2)
             allowed = (
                 jnp.minimum(forcing, state.estimate / 10) * problem.yardstick(state.point)[chosen]
             )
@@ -200,16 +186,10 @@ class coordinate_descent(Solver):
                 state = on_working_set(state)
             return lax.cond(is_crowded(state), on_face, lambda state: state, state)
 
-        outcome = iterate(
-            described(problem.first_point()),
-            step,
-            problem.prover(tol),
-            tol=tol,
-            max_steps=options.step_limit(1000),
-            halt=options.halt,
-            patience=4 if size == features else 4 + 4 * features // size,
-        )
-        solution = problem.solution(outcome, ill_conditioned=jnp.array(False))
+        start = described(problem.first_point())
+        patience = 4 if size == features else 4 + 4 * features // size
+        outcome = iterate(start, step, problem.prover(stop.tol), stop, patience=patience)
+        solution = problem.solution(outcome)
         return solution._replace(
             objective=solution.objective + problem.non_smooth_value(outcome.state.point.theta)
         )

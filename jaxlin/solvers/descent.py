@@ -13,7 +13,7 @@ from jaxlin._jax.functions import Function
 from jaxlin._jax.module import static
 from jaxlin._jax.tracing import PyTree
 from jaxlin.linalg.eigen import largest_curvature
-from jaxlin.problems.base import Landscape
+from jaxlin.problems.base import Landscape, Outcome, Problem
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import is_halted
@@ -60,10 +60,8 @@ class Stepper(NamedTuple):
         """With the curvature judged on `rows`."""
         reach = jnp.ones_like(land.unit)
         if land.prox is not None:
-            seed = jax.tree.map(
-                lambda leaf: 1 + jnp.cos(jnp.ones_like(leaf).cumsum()).reshape(leaf.shape),
-                land.start,
-            )
+            counted = jax.tree.map(lambda a: jnp.ones_like(a).cumsum().reshape(a.shape), land.start)
+            seed = jax.tree.map(lambda leaf: 1 + jnp.cos(leaf), counted)
             curvature = largest_curvature(lambda x: land.value(x, rows, gain), land.start, seed)
             reach /= jnp.maximum(curvature, 1)
         return cls(land, optimizer, gain, reach)
@@ -77,11 +75,9 @@ class Stepper(NamedTuple):
         """The next point and state, and the value before the step."""
 
         def searched(x: PyTree) -> Array:
-            return (
-                self._envelope(x, rows)[0]
-                if self.land.prox
-                else self.land.value(x, rows, self.gain)
-            )
+            if self.land.prox:
+                return self._envelope(x, rows)[0]
+            return self.land.value(x, rows, self.gain)
 
         level, gradient, _ = self._envelope(x, rows)
         floor = jnp.asarray(self.land.floor, level.dtype)
@@ -104,14 +100,14 @@ def _stepped(
     )[1]
 
 
-class Descent(Solver):
+class Descent(Solver[Problem]):
     optimizer: Function
     steps: int = static()
     batch_size: int | None = static()
 
     is_exact = False
 
-    def refusal(self, problem: Any) -> str | None:
+    def refusal(self, problem: Problem) -> str | None:
         separable = self.batch_size is None or problem.sums_over_rows
         return None if separable else "an objective that sums over rows, to use batch_size"
 
@@ -121,7 +117,7 @@ class Descent(Solver):
         step = (self.batch_size or len(land.used)) * land.row_cost + _STEP_OVERHEAD
         return int(max(_CHUNK_COST, 100 * whole_pass) // step) + 1
 
-    def solve(self, problem: Any, options: Options, state: State | None) -> Solution:
+    def solve(self, problem: Problem, options: Options, state: State | None) -> Solution:
         land: Landscape = problem.landscape(partial(moving, self.optimizer, self.steps))
         batch_size = self.batch_size if (self.batch_size or 0) < len(land.used) else None
         shuffler = Shuffler(land.used, batch_size, options.key) if batch_size else None
@@ -150,14 +146,11 @@ class Descent(Solver):
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)
         params, objective, witness, error = problem.certify(land.theta(final), tol)
         params = land.reported(final, params)
-        before = land.value(land.start, None, gain) + (
-            land.prox(land.start, 0 * gain)[1] if land.prox else 0
-        )
+        before = land.value(land.start, None, gain)
+        before += land.prox(land.start, 0 * gain)[1] if land.prox else 0
         before *= land.unit
         status = jnp.where(error <= tol, Status.CONVERGED, Status.MAX_STEPS)
         grew = ~(objective <= before + jnp.abs(before)) & ~(error <= tol)
         status = jnp.where(grew, Status.DIVERGED, status).astype(jnp.int32)
-        error, steps, ill_conditioned = lax.stop_gradient(error), jnp.int32(last), jnp.array(False)
-        return Solution(
-            params, objective, error, steps, status, ill_conditioned, end.history, end, witness
-        )
+        outcome = Outcome(end, lax.stop_gradient(error), jnp.int32(last), status)
+        return outcome.solution(params, objective, history=end.history, state=end, details=witness)

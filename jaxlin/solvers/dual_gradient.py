@@ -5,19 +5,19 @@ A step is two products with `X` and no matrix is formed, so it suits wide and sp
 FISTA (Beck and Teboulle 2009), restarted as in O'Donoghue and Candes (2015).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlin._jax.tracing import PyTree, masked, ratio, select
+from jaxlin.linalg.roots import falling_root
+from jaxlin.problems.base import Problem
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.pieces import Multipliers, Pieces, Support
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers.base import Solver, better
 from jaxlin.solvers.loop import iterate
-
-_MOST_SHIFTS = 60
 
 
 class _Point(NamedTuple):
@@ -39,46 +39,34 @@ class _State(NamedTuple):
 
 
 def _balancing(free: Array, rate: Array, force: Array, guess: Array) -> Array:
-    """The `b` at which `sum(force * clip(free - rate * b, 0, 1))` is 0, by guarded Newton steps."""
+    """The `b` at which `sum(force * clip(free - rate * b, 0, 1))` is 0."""
 
-    def narrow(carry: Any) -> Any:
-        below, above, b, _, count = carry
+    def excess(b: Array) -> tuple[Array, Array, Array]:
         moved = free - rate * b
-        pulls = force * moved.clip(0, 1)
-        excess, slope = pulls.sum(), jnp.where((moved > 0) & (moved < 1), force * rate, 0).sum()
-        done = abs(excess) <= 16 * jnp.finfo(b.dtype).eps * abs(pulls).sum()
-        below, above = jnp.where(excess > 0, b, below), jnp.where(excess > 0, above, b)
-        newton = b + excess / slope
-        better = jnp.where((newton > below) & (newton < above), newton, (below + above) / 2)
-        done |= (newton == b) | (better == b)
-        return below, above, jnp.where(done, b, better), done, count + 1
+        pulls, fall = force * moved.clip(0, 1), masked((moved > 0) & (moved < 1), force * rate)
+        return pulls.sum(), fall.sum(), 2 * abs(pulls).sum()
 
     reach = jnp.where(rate != 0, (abs(free) + 1) / abs(rate), 0).max()
-    start = -reach, reach, guess.clip(-reach, reach), jnp.array(False), jnp.int32(0)
-    return lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), narrow, start)[2]
+    return falling_root(excess, guess.clip(-reach, reach), reach)
 
 
-class dual_gradient(Solver):
+class dual_gradient(Solver[LinearProblem]):
     """A first-order method for a piecewise-linear loss with an L2 penalty, on many features.
 
     The default tolerance, on the relative duality gap, is 1e-4 in float32 and 1e-5 in float64,
     within 20,000 steps.
     """
 
-    def refusal(self, problem: Any) -> str | None:
+    def refusal(self, problem: Problem) -> str | None:
         if not isinstance(problem, LinearProblem) or not problem.piecewise:
             return "a piecewise-linear loss"
-        suits = (
-            problem.terms
-            and problem.is_ridge
-            and not problem.non_smooth
-            and problem.start.ndim == 1
-        )
+        is_ridge = problem.terms and problem.is_ridge and not problem.non_smooth
+        suits = is_ridge and problem.start.ndim == 1
         return None if suits else "an L2 penalty and one score a row"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
         design, mass = problem.design, problem.mass
-        tol = options.tolerance(mass.dtype, 1e-4, 1e-5)
+        stop = options.stop(mass.dtype, float32=1e-4, float64=1e-5, max_steps=20_000)
         pieces = Pieces(problem)
         offset, slope = pieces.offset, pieces.slope
         force, ridge = mass[None] * slope, problem.penalty_diagonal(problem.start)
@@ -116,9 +104,8 @@ class dual_gradient(Solver):
             )
             uphill = (metric * (active - state.now.active)).sum() >= 0
             gap = gap_at(now, b)
-            dual = jnp.vdot((force * active).sum(0), now.scores) / 2 - pieces.total(
-                active * pieces.tamed
-            )
+            norm = jnp.vdot((force * active).sum(0), now.scores)
+            dual = norm / 2 - pieces.total(active * pieces.tamed)
             eased = jnp.maximum(0.9 * state.stiffness, bent)
             taken = _State(now, state.now, b, masked(uphill, state.age + 1), eased, gap, dual)
             return select(bent > 1.3 * state.stiffness, state._replace(stiffness=1.2 * bent), taken)
@@ -127,27 +114,20 @@ class dual_gradient(Solver):
             # Scores are computed afresh in each step. A weight with no penalty has no dual.
             return state, jnp.where(unheld, jnp.inf, abs(gap_at(state.now, state.intercept)))
 
-        origin, zero = _Point(jnp.zeros_like(offset), jnp.zeros_like(mass)), jnp.zeros_like(tol)
+        origin = _Point(jnp.zeros_like(offset), jnp.zeros_like(mass))
+        zero = jnp.zeros_like(stop.tol)
         if state is not None:
             origin = _Point(state.active, problem.matvec(weights(state.active)))
-        end, error, steps, status = iterate(
-            _State(origin, origin, zero, jnp.int32(0), zero + 1, zero + jnp.inf, zero),
-            step,
-            prove,
-            tol=tol,
-            max_steps=options.step_limit(20_000),
-            halt=options.halt,
-            patience=200,
-        )
-        active, theta = end.now.active, weights(end.now.active)
-        theta = theta.at[-1].set(end.intercept) if design.intercept else theta
+        start = _State(origin, origin, zero, jnp.int32(0), zero + 1, zero + jnp.inf, zero)
+        outcome = iterate(start, step, prove, stop, patience=200)
+        active, theta = outcome.state.now.active, weights(outcome.state.now.active)
+        theta = theta.at[-1].set(outcome.state.intercept) if design.intercept else theta
         theta, scores = pieces.centred(theta)
         params, on_kink = problem.params(theta), (active > 0) & (active < 1)
         support = Support(active, on_kink, 0 * reach) if options.differentiable else None
-        witness, ill_conditioned = Multipliers(active, pieces.shortfall(scores)), jnp.array(False)
-        objective = problem.value(theta, scores)
-        return Solution(
-            params, objective, error, steps, status, ill_conditioned, None, support, witness
+        objective, short = problem.value(theta, scores), pieces.shortfall(scores)
+        return outcome.solution(
+            params, objective, state=support, details=Multipliers(active, short)
         )
 
     def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:

@@ -1,23 +1,22 @@
 """The solver of problems that have a closed form."""
 
-from typing import Any
-
 import jax.numpy as jnp
 
 from jaxlin._jax.tracing import PyTree
+from jaxlin.problems.base import Problem
 from jaxlin.problems.eigen import EigenProblem
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.solvers.base import Solver
 
 
-class eigen(Solver):
+class eigen(Solver[EigenProblem]):
     """An eigendecomposition, for LDA, PCA and Nystroem features.
 
     The default tolerance, on the residual of the eigenproblem, is 1e-3 in float32 and 1e-6 in
     float64.
     """
 
-    def refusal(self, problem: Any) -> str | None:
+    def refusal(self, problem: Problem) -> str | None:
         return None if isinstance(problem, EigenProblem) else "a projection"
 
     def solve(self, problem: EigenProblem, options: Options, state: PyTree) -> Solution:

@@ -6,7 +6,7 @@ Each piece of each row, `max(0, offset - slope * score)`, has a `loss` that boun
 takes the very steps of k copies. Eliminating the rows leaves one system in the weights a step.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxlin._jax.tracing import PyTree, ratio, select
 from jaxlin.linalg.cholesky import factorise, is_lost
+from jaxlin.problems.base import Problem
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.pieces import Multipliers, Pieces, Support
 from jaxlin.problems.solution import Options, Solution
@@ -77,10 +78,8 @@ class _Method:
         unit = pieces.typical_shortfall(scores)
         loss, slack = jnp.maximum(short, 0) + unit, jnp.maximum(-short, 0) + unit
         least = jnp.minimum(0.5, _FAR * unit / jnp.maximum(loss, slack))
-        active, idle = (
-            jnp.where(short > 0, 1 - least, least),
-            jnp.where(short > 0, least, 1 - least),
-        )
+        active = jnp.where(short > 0, 1 - least, least)
+        idle = jnp.where(short > 0, least, 1 - least)
         now, one = _Iterate(theta, scores, active, idle, slack, loss), jnp.ones_like(unit)
         return _State(now, jnp.inf * one, jnp.inf * one, theta, one, one, 0 * one, active, 0 * one)
 
@@ -146,10 +145,8 @@ class _Method:
         unpaid = pieces.total(jnp.where(short > 0, at.idle * short, -at.active * short))
         force = problem.mass[None, :] * pieces.slope * at.active
         gradient = problem.penalty_slope(at.theta) - problem.rmatvec(force.sum(0))
-        error = jnp.maximum(
-            ratio(unpaid, self.worth(at, value)),
-            problem.imbalance(at.theta, gradient, jnp.abs(force).sum(0)),
-        )
+        imbalance = problem.imbalance(at.theta, gradient, problem.term_sizes(abs(force).sum(0)))
+        error = jnp.maximum(ratio(unpaid, self.worth(at, value)), imbalance)
         objective, best = select(
             error <= self.tol, (value, at.theta), (state.objective, state.best)
         )
@@ -160,9 +157,8 @@ class _Method:
         at, total = state.now, self.pieces.total
         on_kink = at.give < border
         # A free intercept wanders, and may near a kink although every multiplier is 0 or 1.
-        on_kink &= total(jnp.minimum(at.active, at.idle)) > self.problem.eps**0.75 * total(
-            at.active
-        )
+        undecided = total(jnp.minimum(at.active, at.idle))
+        on_kink &= undecided > self.problem.eps**0.75 * total(at.active)
         active = jnp.where(on_kink, at.active, jnp.round(at.active))
         return Support(active, on_kink, 1 / at.give, 1 / state.least_give)
 
@@ -183,13 +179,13 @@ class _Method:
         return lax.while_loop(is_blunt, advance, (state, jnp.int32(0)))[0]
 
 
-class interior_point(Solver):
+class interior_point(Solver[LinearProblem]):
     """An interior point method for the hinge and other piecewise-linear losses.
 
     The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 200 steps.
     """
 
-    def refusal(self, problem: Any) -> str | None:
+    def refusal(self, problem: Problem) -> str | None:
         if not isinstance(problem, LinearProblem) or not problem.piecewise:
             return "a piecewise-linear loss"
         if problem.non_smooth or problem.start.ndim > 1:
@@ -197,32 +193,16 @@ class interior_point(Solver):
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
-        method = _Method(problem, options.tolerance(problem.mass.dtype, 1e-4, 1e-7))
-        end, error, steps, status = iterate(
-            method.start(),
-            method.step,
-            method.prove,
-            tol=method.tol,
-            max_steps=options.step_limit(200),
-            halt=options.halt,
-            patience=20,
-        )
+        stop = options.stop(problem.mass.dtype, float32=1e-4, float64=1e-7, max_steps=200)
+        method = _Method(problem, stop.tol)
+        outcome = iterate(method.start(), method.step, method.prove, stop, patience=20)
+        end = outcome.state
         # As the barrier falls, pieces on a kink stiffen and the others loosen (Tapia's indicator).
         support = method.support(end, end.last_give)
         theta, scores = method.pieces.centred(end.best)
         witness = Multipliers(support.active, method.pieces.shortfall(scores))
-        objective, ill_conditioned = problem.value(theta, scores), is_lost(end.first_pivot)
-        return Solution(
-            problem.params(theta),
-            objective,
-            error,
-            steps,
-            status,
-            ill_conditioned,
-            None,
-            end,
-            witness,
-        )
+        found = outcome.solution(problem.params(theta), problem.value(theta, scores), state=end)
+        return found._replace(ill_conditioned=is_lost(end.first_pivot), details=witness)
 
     def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:
         method = _Method(problem, options.tolerance(problem.mass.dtype, 1e-4, 1e-7))

@@ -11,7 +11,7 @@ from jaxlin._jax.tracing import PyTree, masked
 from jaxlin.data.products import matmul
 from jaxlin.problems.smooth import Point, SmoothProblem
 from jaxlin.problems.solution import Options, Solution
-from jaxlin.solvers.base import Solver
+from jaxlin.solvers.base import SmoothSolver
 from jaxlin.solvers.line_search import line_search
 from jaxlin.solvers.loop import iterate
 
@@ -35,10 +35,8 @@ class History(NamedTuple):
 
     def added(self, move: Array, change: Array) -> History:
         slot = self.size % len(self.moves)
-        moves, changes = (
-            self.moves.at[slot].set(move.ravel()),
-            self.changes.at[slot].set(change.ravel()),
-        )
+        moves = self.moves.at[slot].set(move.ravel())
+        changes = self.changes.at[slot].set(change.ravel())
         overlaps = matmul(moves, change.ravel())
         # After a failed step the memory is what misled it.
         usable = overlaps[slot] > jnp.finfo(move.dtype).tiny
@@ -51,11 +49,8 @@ class History(NamedTuple):
         count = len(self.moves)
         order = (self.size + jnp.arange(count, dtype="int32")) % count
         live = jnp.arange(count, dtype="int32") >= count - self.size
-        R = jnp.where(
-            live[:, None] & live[None],
-            self.overlaps[order][:, order],
-            jnp.eye(count, dtype=gradient.dtype),
-        )
+        identity = jnp.eye(count, dtype=gradient.dtype)
+        R = jnp.where(live[:, None] & live[None], self.overlaps[order][:, order], identity)
 
         def coordinates(basis: Array, vector: Array) -> Array:
             return jnp.where(live, matmul(basis, vector.ravel())[order], 0)
@@ -86,20 +81,15 @@ class _State(NamedTuple):
         return self.point.value
 
 
-class lbfgs(Solver):
+class lbfgs(SmoothSolver):
     """L-BFGS, preconditioned by the problem's curvature, for smooth objectives of any size.
 
     The default tolerance is 1e-3 in float32 and 1e-5 in float64, within 5,000 steps.
     """
 
-    def refusal(self, problem: Any) -> str | None:
-        return (
-            None if isinstance(problem, SmoothProblem) and problem.smooth else "a smooth objective"
-        )
-
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
         theta = problem.start
-        tol = options.tolerance(theta.dtype, 1e-3, 1e-5)
+        stop = options.stop(theta.dtype, float32=1e-3, float64=1e-5, max_steps=5000)
 
         def restart(state: _State) -> _State:
             preconditioner = problem.preconditioner(state.point)
@@ -116,27 +106,12 @@ class lbfgs(Solver):
             return _State(point, estimate, direction, history, state.preconditioner)
 
         # The memory should not take longer to read than the data does.
-        count = min(
-            options.memory // (4 * theta.size * theta.dtype.itemsize),
-            max(problem.cost, 2**24) // (8 * theta.size),
-        )
+        count = max(problem.cost, 2**24) // (8 * theta.size)
+        count = min(count, options.memory // (4 * theta.size * theta.dtype.itemsize))
         count = min(max(count, 1), _MOST_PAIRS)
         point = problem.first_point()
-        start = _State(
-            point,
-            jnp.full_like(tol, jnp.inf),
-            jnp.zeros_like(theta),
-            History.empty(count, theta),
-            jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.preconditioner, point)),
-        )
-        outcome = iterate(
-            start,
-            step,
-            problem.prover(tol),
-            tol=tol,
-            max_steps=options.step_limit(5000),
-            halt=options.halt,
-            patience=20,
-            restart=restart,
-        )
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.preconditioner, point))
+        unknown, history = jnp.full_like(stop.tol, jnp.inf), History.empty(count, theta)
+        start = _State(point, unknown, jnp.zeros_like(theta), history, blank)
+        outcome = iterate(start, step, problem.prover(stop.tol), stop, patience=20, restart=restart)
         return problem.solution(outcome, ill_conditioned=outcome.state.preconditioner.is_singular)

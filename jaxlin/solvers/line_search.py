@@ -58,9 +58,8 @@ def line_search(problem: SmoothProblem, point: Point, direction: Array, flatness
         short = descended & (slope < 0)
         low, high = select(short | done, trial, low), select(short, high, trial)
         width = high.length - low.length
-        between = low.length + width * jnp.fmin(
-            jnp.fmax(low.slope / (low.slope - high.slope), 0.1), 0.9
-        )
+        share = jnp.fmin(jnp.fmax(low.slope / (low.slope - high.slope), 0.1), 0.9)
+        between = low.length + width * share
         between = jnp.where(high.slope > 0, between, low.length + width / 4)
         beyond = length * jnp.clip(first_slope / jnp.minimum(first_slope - slope, -1e-30), 2, 8)
         # The search ends on the point that it returns, so that its derivatives are at hand.

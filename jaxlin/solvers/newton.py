@@ -1,6 +1,6 @@
 """Newton's method."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,7 +10,7 @@ from jaxlin._jax.tracing import PyTree, ratio
 from jaxlin.linalg.cholesky import Flat, factorise
 from jaxlin.problems.smooth import Point, SmoothProblem
 from jaxlin.problems.solution import Options, Solution
-from jaxlin.solvers.base import Solver
+from jaxlin.solvers.base import SmoothSolver
 from jaxlin.solvers.line_search import line_search
 from jaxlin.solvers.loop import iterate
 
@@ -37,25 +37,20 @@ class _Search(NamedTuple):
     uses: Array
 
 
-class newton(Solver):
+class newton(SmoothSolver):
     """Newton's method with a line search, for any smooth objective with few parameters.
 
     The default tolerance is 1e-4 in float32 and 1e-8 in float64, within 200 steps.
     """
 
-    def refusal(self, problem: Any) -> str | None:
-        return (
-            None if isinstance(problem, SmoothProblem) and problem.smooth else "a smooth objective"
-        )
-
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
-        tol = options.tolerance(problem.start.dtype, 1e-4, 1e-8)
+        stop = options.stop(problem.start.dtype, float32=1e-4, float64=1e-8, max_steps=200)
 
         # A Hessian costs more gradients the more parameters there are, so it serves for longer.
         most_uses = min(1 + problem.start.size // 8, 6)
 
         def step(state: _State) -> _State:
-            with inner_precision(tol.dtype):
+            with inner_precision(stop.tol.dtype):
                 hessian = problem.early_hessian(state.point, state.steps < _EARLY_STEPS)
             factor = factorise(hessian)
 
@@ -75,25 +70,15 @@ class newton(Solver):
 
             def worthwhile(search: _Search) -> Array:
                 downhill = jnp.vdot(search.point.gradient, search.direction) < 0
-                return (search.uses == 0) | (
-                    (search.uses < most_uses) & (search.estimate > tol / 2) & downhill
-                )
+                unfinished = (search.uses < most_uses) & (search.estimate > stop.tol / 2)
+                return (search.uses == 0) | (unfinished & downhill)
 
             plain = newton_step(state.point)
             first = _Search(state.point, plain, plain, state.estimate, jnp.int32(0))
             last = lax.while_loop(worthwhile, advance, first) if most_uses > 1 else advance(first)
             return _State(last.point, last.estimate, factor.is_singular, state.steps + 1)
 
-        start = _State(
-            problem.first_point(), jnp.full_like(tol, jnp.inf), jnp.array(False), jnp.int32(0)
-        )
-        outcome = iterate(
-            start,
-            step,
-            problem.prover(tol),
-            tol=tol,
-            max_steps=options.step_limit(200),
-            halt=options.halt,
-            patience=3,
-        )
+        unknown = jnp.full_like(stop.tol, jnp.inf)
+        start = _State(problem.first_point(), unknown, jnp.array(False), jnp.int32(0))
+        outcome = iterate(start, step, problem.prover(stop.tol), stop, patience=3)
         return problem.solution(outcome, ill_conditioned=outcome.state.singular)

@@ -116,12 +116,9 @@ def minimise(
         def reached(v: Array) -> Array:
             return non_smooth.prox(state.w + v.reshape(shape), 1 / rho)
 
+        downhill, pressure = -state.gradient.ravel(), (state.residual - state.gradient).ravel()
         found = admm_round(
-            H,
-            -state.gradient.ravel(),
-            lambda v: (reached(v) - state.w).ravel(),
-            (state.residual - state.gradient).ravel(),
-            rho.ravel(),
+            H, downhill, lambda v: (reached(v) - state.w).ravel(), pressure, rho.ravel()
         )
         # Only the proximal map itself lands exactly on the kinks.
         whole = reached(found.move + found.multipliers / rho.ravel())

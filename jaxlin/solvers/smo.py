@@ -107,11 +107,6 @@ class smo(WorkingSets):
         if n <= 2 * size:
             size, matrix = SMALL_SET, matrix.whole_if_it_fits()
         cache = matrix.new_cache()
-        return Plan(
-            matrix,
-            partial(_first_kept, size),
-            partial(_improve, matrix, size),
-            2000 + 1000 * n // size,
-            cache,
-            shrinks=size > SMALL_SET and isinstance(matrix, Computed) and cache is None,
-        )
+        shrinks = size > SMALL_SET and isinstance(matrix, Computed) and cache is None
+        begin, improve = partial(_first_kept, size), partial(_improve, matrix, size)
+        return Plan(matrix, begin, improve, 2000 + 1000 * n // size, cache, shrinks)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.tracing import PyTree, in_any_fit, select
+from jaxlin.problems.base import Problem
 from jaxlin.problems.dual import DualProblem
 from jaxlin.problems.dual_variables import Variables
 from jaxlin.problems.kernel_matrix import Computed, Whole
@@ -56,18 +57,19 @@ def _shrunk(at: Variables) -> Variables:
     )
 
 
-class WorkingSets(Solver):
+class WorkingSets(Solver[DualProblem]):
     def plan(self, problem: DualProblem, memory: int) -> Plan:
         raise NotImplementedError
 
-    def refusal(self, problem: Any) -> str | None:
+    def refusal(self, problem: Problem) -> str | None:
         bounded = isinstance(problem, DualProblem) and problem.nugget is None
         return None if bounded else "a support vector machine"
 
     def solve(self, problem: DualProblem, options: Options, state: PyTree) -> Solution:
         plan, n = self.plan(problem, options.memory), len(problem.start)
-        matrix, tol = plan.matrix, options.tolerance(problem.start.dtype, 1e-3, 1e-3)
-        diagonal, aim = matrix.diagonal(), tol * problem.unit
+        matrix, dtype = plan.matrix, problem.start.dtype
+        stop = options.stop(dtype, float32=1e-3, float64=1e-3, max_steps=plan.max_steps)
+        diagonal, aim = matrix.diagonal(), stop.tol * problem.unit
         hard = jnp.isinf(problem.high).any()
 
         def described(work: Work, objective: Array) -> _State:
@@ -83,13 +85,8 @@ class WorkingSets(Solver):
             if plan.shrinks:
                 # Rows that did not move may have stale residuals, so the objective goes by changes.
                 fall = jnp.vdot(at.beta - before.beta, at.residual + before.residual) / 2
-                objective = (
-                    state.objective
-                    - fall
-                    + problem.non_smooth_value(at.beta)
-                    - problem.non_smooth_value(before.beta)
-                )
-                plain = _shrunk(at), objective
+                rise = problem.non_smooth_value(at.beta) - problem.non_smooth_value(before.beta)
+                plain = _shrunk(at), state.objective - fall + rise
             else:
                 plain = at, problem.objective(at)
 
@@ -111,25 +108,13 @@ class WorkingSets(Solver):
             state = described(Work(at, state.work.carried, cache), problem.objective(at))
             return state, problem.optimality(at, diagonal)
 
-        limit = options.step_limit(plan.max_steps)
         at, cache = recomputed(problem.warm_start(), plan.cache)
-        at = select(limit > 0, problem.stretched(at), at)
-        end, error, steps, status = iterate(
-            described(Work(at, plan.begin(at), cache), problem.objective(at)),
-            step,
-            prove,
-            tol=tol,
-            max_steps=limit,
-            halt=options.halt,
-            patience=50,
-            sharpening=0.7,
-        )
-        at = end.work.at
-        status = jnp.where(problem.is_unbounded(at, diagonal), Status.INSEPARABLE, status)
-        params, objective, witness = problem.outputs(at)
-        return Solution(
-            params, objective, error, steps, status, jnp.array(False), None, at.beta, witness
-        )
+        at = select(stop.max_steps > 0, problem.stretched(at), at)
+        start = described(Work(at, plan.begin(at), cache), problem.objective(at))
+        outcome = iterate(start, step, prove, stop, patience=50, sharpening=0.7)
+        at = outcome.state.work.at
+        status = jnp.where(problem.is_unbounded(at, diagonal), Status.INSEPARABLE, outcome.status)
+        return problem.solution(outcome._replace(status=status), at)
 
     def sharpened(self, problem: DualProblem, options: Options, solution: Solution) -> Solution:
         warm = dataclasses.replace(problem, start=solution.state)

@@ -43,9 +43,8 @@ class OneHot(Transform):
         outputs = [[_Output(j, None, "")] for j in range(features)]
         for j, labels, coded, has_missing in self.categories:
             own = [_Output(j, k if coded else label, f"={label}") for k, label in enumerate(labels)]
-            outputs[j] = (own + [_Output(j, np.nan, " is missing")] * has_missing)[
-                self.drop_first :
-            ]
+            own += [_Output(j, np.nan, " is missing")] * has_missing
+            outputs[j] = own[self.drop_first :]
         return [output for each in outputs for output in each]
 
     def indicators(self, features: int) -> tuple[int, ...]:
@@ -91,9 +90,8 @@ class OneHot(Transform):
         return self._coded(dense(X)) * params[None]
 
     def __repr__(self) -> str:
-        shown = [str([*dict(self.named)])] * bool(self.named) + [
-            "drop_first=True"
-        ] * self.drop_first
+        shown = [str([*dict(self.named)])] if self.named else []
+        shown += ["drop_first=True"] if self.drop_first else []
         return f"one_hot({', '.join(shown)})"
 
 

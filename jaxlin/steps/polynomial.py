@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import numbers
 from collections import Counter
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.module import static
+from jaxlin._jax.module import as_count, static
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import dense
 from jaxlin.interfaces.transform import Transform
@@ -61,6 +60,4 @@ def polynomial(degree: int = 2, *, crosses_only: bool = False) -> Polynomial:
 
     With `crosses_only`, no column is multiplied by itself.
     """
-    if not isinstance(degree, numbers.Integral) or degree < 1:
-        raise ValueError(f"degree must be a positive integer, got {degree!r}")
-    return Polynomial(int(degree), crosses_only)
+    return Polynomial(as_count("degree", degree), crosses_only)

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxlin._jax.module import number
 from jaxlin._jax.tracing import namespace
-from jaxlin.data.classes import ByClass, are_whole, class_weights, fewest
+from jaxlin.data.classes import ByClass, are_whole, class_totals, fewest
 from jaxlin.data.dataset import Data
 from jaxlin.data.shuffling import places
 from jaxlin.interfaces.component import Layout
@@ -42,17 +42,12 @@ class _Reweigher(Sampler):
 
     def sample(self, data: Data, key: Any) -> Data:
         """The weight that counts once more is taken from the class's rows in random order."""
-        groups, totals = (
-            ByClass.of(data, self.target.size, key),
-            class_weights(data.y, data.weights, self.target.size, data.X.dtype),
-        )
+        wide = float if namespace(data.y, data.weights) is np else data.X.dtype
+        groups = ByClass.of(data, self.target.size, key)
+        totals = class_totals(data.y, data.weights, self.target.size, wide)
         xp = namespace(groups, totals, self.ratio)
         order, y, totals = map(xp.asarray, (groups.order, data.y, totals))
-        weights = (
-            xp.ones(len(y), totals.dtype)
-            if data.weights is None
-            else xp.asarray(data.weights, totals.dtype)
-        )
+        weights = xp.asarray(data.used if data.weights is None else data.weights, totals.dtype)
         times, rest = self.shares(totals, are_whole(data.weights))
         through = xp.cumsum(weights[order])[places(order)] - (xp.cumsum(totals) - totals)[y]
         part = rest[y] - (through - weights)
@@ -68,10 +63,8 @@ class _Reweigher(Sampler):
 
 class Undersample(_Reweigher):
     def shares(self, totals: Array, whole: Any) -> tuple[Array, Array]:
-        xp, most = (
-            namespace(totals, self.ratio),
-            in_whole_rows(fewest(totals) / self.ratio, whole),
-        )
+        xp = namespace(totals, self.ratio)
+        most = in_whole_rows(fewest(totals) / self.ratio, whole)
         return (totals <= most).astype(totals.dtype), xp.where(totals <= most, 0, most)
 
 

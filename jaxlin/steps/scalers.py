@@ -1,6 +1,6 @@
 """Scalers. A sparse matrix stays sparse, even when it is centred."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +26,7 @@ class Scaler(Transform):
     spared: tuple[int, ...] = static(default=(), repr=False)
     """Columns to leave as they are."""
 
-    pads = by_column = is_affine = True
+    pads = by_column = is_affine = takes_sparse = True
 
     def scaling(self, data: Data) -> Scaling:
         raise NotImplementedError
@@ -35,9 +35,6 @@ class Scaler(Transform):
         centre, scale = self.scaling(data)
         spared = np.isin(np.arange(len(centre)), self.spared)
         return Scaling(jnp.where(spared, 0, centre), jnp.where(spared, 1, scale))
-
-    def arranged(self, data: Data) -> tuple[Self, Data]:
-        return self, data
 
     def transform(self, params: Scaling, X: Array) -> Array:
         varies = params.scale != 0

@@ -1,6 +1,5 @@
 """Synthetic minority oversampling (Chawla, Bowyer, Hall and Kegelmeyer 2002)."""
 
-import numbers
 from typing import Any, Self
 
 import jax
@@ -8,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.module import number, static
+from jaxlin._jax.module import as_count, number, static
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import is_traced, namespace
 from jaxlin.data.blocks import map_blocks
-from jaxlin.data.classes import ByClass, are_whole, class_weights
+from jaxlin.data.classes import ByClass, are_whole, class_totals
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
 from jaxlin.data.rows import take_rows
@@ -34,9 +33,8 @@ def _largest(values: Array, k: int) -> Array:
     if uneven or groups < 4 * k:
         return lax.top_k(values, k)[1]
     best = lax.top_k(values.reshape(-1, _GROUP, groups).max(1), k)[1]
-    places = (best[:, :, None] + groups * jnp.arange(_GROUP, dtype="int32")[None, None]).reshape(
-        len(values), -1
-    )
+    within = groups * jnp.arange(_GROUP, dtype="int32")
+    places = (best[:, :, None] + within[None, None]).reshape(len(values), -1)
     return jnp.take_along_axis(places, lax.top_k(jnp.take_along_axis(values, places, 1), k)[1], 1)
 
 
@@ -106,7 +104,7 @@ class Smote(Sampler):
 def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     data = data.replace(X=dense(data.X), weights=data.counts)
     order, sizes, starts = groups
-    totals = class_weights(data.y, data.weights, len(sizes))
+    totals = class_totals(data.y, data.weights, len(sizes), data.X.dtype)
     wanted, needed = _lack(totals, sizes, smote.ratio, are_whole(data.weights), len(data))
     largest = totals.argmax()
     # The order without the largest class, which never grows.
@@ -131,14 +129,10 @@ def _synthesised(smote: Smote, data: Data, groups: ByClass, key: Any) -> Data:
     new, share = few.take(base), (draws(key, index, 2) >> 8).astype(other.dtype)[:, None] / 2**24
 
     used = (data.counts > 0)[:, None]
-    ends_only = (data.X.min(0, where=used, initial=jnp.inf)[None] == data.X) | (
-        data.X.max(0, where=used, initial=-jnp.inf)[None] == data.X
-    )
-    blended = jnp.where(
-        ends_only.all(0, where=used)[None],
-        jnp.where(share < 0.5, new.X, other),
-        new.X + share * (other - new.X),
-    )
+    ends_only = data.X.min(0, where=used, initial=jnp.inf)[None] == data.X
+    ends_only |= data.X.max(0, where=used, initial=-jnp.inf)[None] == data.X
+    nearer, between = jnp.where(share < 0.5, new.X, other), new.X + share * (other - new.X)
+    blended = jnp.where(ends_only.all(0, where=used)[None], nearer, between)
     weights = jnp.where(index < ends[-1], new.counts, 0)
     found = jnp.zeros_like(wanted).at[label].add(weights)
     new = new.replace(X=blended, weights=weights * (wanted / jnp.where(found > 0, found, 1))[label])
@@ -152,6 +146,4 @@ def smote(k: int = 5, ratio: Any = 1.0) -> Smote:
     of as many as there are. A column with only two values, such as one from `one_hot`, is not
     blended: all such come from the nearer of the two rows. Scale the columns first.
     """
-    if not isinstance(k, numbers.Integral) or k < 1:
-        raise ValueError(f"k must be a positive integer, got {k!r}")
-    return Smote(ratio, int(k))
+    return Smote(ratio, as_count("k", k))

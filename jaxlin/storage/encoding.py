@@ -18,6 +18,7 @@ from jaxlin.solvers.optimizer import Optimizer
 from jaxlin.storage.schema import FUNCTIONS, TAGS, TYPES, attributes
 from jaxlin.streaming.online import NOT_SAVED
 
+_HOLDERS = {Classes: "values", codes.Code: "matrix", Function: "function"}
 _VAGUE_FIELDS = ("function", "terms", "inner", "left", "right")
 
 
@@ -107,14 +108,8 @@ class Encoder:
             return {"Bound": self(value.function, role)}
         if kind is Fit:
             return {"type": "Fit", "fields": self._fields(_fit_fields(value), role)}
-        if kind in (Classes, codes.Code, Function):
-            held = (
-                value.values
-                if kind is Classes
-                else value.function
-                if kind is Function
-                else value.matrix
-            )
+        if kind in _HOLDERS:
+            held = getattr(value, _HOLDERS[kind])
             return {kind.__name__: self(held, role)}
         if kind in TAGS:
             fields = {stored: getattr(value, name) for stored, name in attributes(kind).items()}
@@ -180,11 +175,9 @@ def decoded(node: Any, arrays: dict[str, np.ndarray], users: dict[str, Any]) -> 
             case {"type": name, "fields": fields}:
                 kind: Any = TYPES[name][0]
                 values = {own: read(fields[stored]) for stored, own in attributes(kind).items()}
-                return (
-                    object.__new__(kind).replace(**values)
-                    if issubclass(kind, Module)
-                    else kind(**values)
-                )
+                if issubclass(kind, Module):
+                    return object.__new__(kind).replace(**values)
+                return kind(**values)
         return node
 
     return read(node)

@@ -15,6 +15,7 @@ from jaxlin.host import inputs
 from jaxlin.host.direct import Direct
 from jaxlin.host.fitting import assembled, report
 from jaxlin.host.result import Fit
+from jaxlin.host.settings import read_options
 from jaxlin.interfaces.component import Component
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Fitted
@@ -122,10 +123,8 @@ class _Stream:
         given = inputs.Inputs(
             outline, _FLOAT64, classes, source.columns or Columns(), None, False, memory=2**62
         )
-        model, rows = (
-            given.bound(source.model),
-            totals.moment_rows(classes) if totals.wants_moments else None,
-        )
+        model = given.bound(source.model)
+        rows = totals.moment_rows(classes) if totals.wants_moments else None
         *steps, last = model.parts
         fits: list[Any] = []
         with x64():
@@ -154,7 +153,7 @@ def fit_stream(
     """What `fit` gives on all the batches together, in float64, holding one batch at a time.
 
     Least squares with any penalty, `lda`, `pca` and the scalers take one pass. Other smooth losses
-    take a few more, `fit.steps + 2` in all. A bad batch raises `BatchError`.
+    take a few more, at most `fit.steps + 2` in all. A bad batch raises `BatchError`.
 
     Args:
         model: one of those, a pipeline of them, or a one-pass fit to add these batches to.
@@ -166,10 +165,8 @@ def fit_stream(
     if not isinstance(totals, Totals):
         raise TypeError("only a one-pass fit from fit_stream can take more batches")
     model = totals.model
-    source, options = (
-        Source(model, batches, earlier, progress),
-        inputs.settings(tol=tol, max_steps=max_steps),
-    )
+    source = Source(model, batches, earlier, progress)
+    options = read_options(tol=tol, max_steps=max_steps)
     if again and not source.can_be_read_again:
         raise TypeError(
             f"{model!r} needs several passes, and an iterator gives one: "

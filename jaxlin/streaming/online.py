@@ -12,10 +12,9 @@ from jax import Array
 from jaxlin._jax.devices import follows_data
 from jaxlin._jax.float64 import computed_in
 from jaxlin._jax.mesh import on_host
-from jaxlin._jax.module import Module, Static, static
-from jaxlin._jax.precision import full_precision
+from jaxlin._jax.module import Module, Static, as_count, static
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree, is_traced, is_transforming, select
+from jaxlin._jax.tracing import PyTree, is_traced, select
 from jaxlin.data.dataset import Data
 from jaxlin.data.shuffling import shuffled_rows
 from jaxlin.data.sparse import is_sparse
@@ -28,7 +27,7 @@ from jaxlin.linalg.design import Design, Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.reading.dtypes import cast, typed_data
-from jaxlin.reading.labels import as_labels, find_classes
+from jaxlin.reading.labels import as_labels, find_classes, indexed
 from jaxlin.solvers.optimizer import Optimizer, is_optimizer
 from jaxlin.streaming import recursive, stochastic
 from jaxlin.streaming.pieces import Spread, has_no_weight, piece_rows, pieces
@@ -81,11 +80,8 @@ def _by_steps(
         )(jnp.arange(model.shape(data)[0]), params, state)
     else:
         params, state, objective = one(data, params, state)
-    return (
-        params,
-        online.replace(leaves=state[0], lead=state[1], reach=batch.reach),
-        objective.sum(),
-    )
+    online = online.replace(leaves=state[0], lead=state[1], reach=batch.reach)
+    return params, online, objective.sum()
 
 
 @program
@@ -97,7 +93,6 @@ def _advanced(
     order: Array,
     options: Options,
 ) -> Solution:
-    raw = model.target.indexed(raw)
     valid = model.in_range() & model.target.labels_known(raw) & raw.is_valid()
     data = model.target.weighted(raw)
     # A class of weight 0 can leave a batch with no rows, which then changes nothing.
@@ -112,18 +107,15 @@ def _advanced(
     start, steps, status = before or (model.zeros(data), jnp.int32(0), Status.MAX_STEPS)
     valid &= status != Status.INVALID
     remembers = online.memory is not None or (before is None and recursive.suits(model, data))
-    with full_precision():
-        if remembers and online.solver is None:
-            params, memory, objective = recursive.absorbed(
-                model, data, start, online.memory, spread, row_weight, options
-            )
-            state = online.replace(memory=memory)
-        else:
-            heaviness = new.weight / rows / row_weight
-            batch = stochastic.Batch(order, count, online.batch_size, heaviness, seen, spread, None)
-            params, state, objective = _by_steps(
-                model, data, start, online.replace(memory=None), batch
-            )
+    if remembers and online.solver is None:
+        params, memory, objective = recursive.absorbed(
+            model, data, start, online.memory, spread, row_weight, options
+        )
+        state = online.replace(memory=memory)
+    else:
+        heaviness = new.weight / rows / row_weight
+        batch = stochastic.Batch(order, count, online.batch_size, heaviness, seen, spread, None)
+        params, state, objective = _by_steps(model, data, start, online.replace(memory=None), batch)
     state = state.replace(spread=spread, seen=seen + rows)
     if state.has_the_parts_of(online):
         params, state = select(empty, (start, online), (params, state))
@@ -133,7 +125,7 @@ def _advanced(
     finite = jnp.isfinite(optax.tree.norm(params))
     status = jnp.where(finite, Status.MAX_STEPS, Status.DIVERGED).astype(jnp.int32)
     unknown = jnp.full((), jnp.inf, data.X.dtype)
-    solution = Solution(params, objective, unknown, steps, status, jnp.array(False), None, state)
+    solution = Solution(params, objective, unknown, steps, status, state=state)
     return invalidated(solution, valid)
 
 
@@ -192,7 +184,9 @@ def _shuffled_pieces(
         yield piece, own
 
 
-def _resumed(last: Solution | None, solver: Any, batch_size: int | None, data: Data) -> Online:
+def _resumed(
+    last: Solution | None, solver: Any, batch_size: int | None, given: inputs.Inputs
+) -> Online:
     if solver is not None and not is_optimizer(solver):
         raise TypeError(f"solver must be an optax optimizer, got {solver!r}")
     solver = solver and Optimizer(solver)
@@ -200,8 +194,8 @@ def _resumed(last: Solution | None, solver: Any, batch_size: int | None, data: D
     online = last.state if last is not None and isinstance(last.state, Online) else online
     if solver is None and online.solver == NOT_SAVED:
         raise ValueError("a file keeps the optimizer's state but not its code: pass solver= again")
-    size = inputs.require_integer("batch_size", batch_size, 1) or online.batch_size
-    rows = 0 if is_transforming() else max(piece_rows(data, online.rows), size)
+    size = as_count("batch_size", batch_size, 1, or_none=True) or online.batch_size
+    rows = max(piece_rows(given.data, online.rows), size) if given.is_direct else 0
     return online.replace(solver=solver or online.solver, batch_size=size, rows=rows)
 
 
@@ -240,18 +234,17 @@ def partial_fit(
     if last is not None and has_no_weight(weights):
         return fit_or_model
     given = _read(fit_or_model if last else None, model, (X, y, weights, extras), classes)
-    model, direct = given.bound(model), not is_transforming()
+    model, direct = given.bound(model), given.is_direct
     dtype = given.dtype if last is None else fit_or_model._dtype
     model = model.replace(rows=None) if isinstance(model, Multiclass) else model
 
     def run() -> Fit:
         solution = None if last is None else fit_or_model.uncut()._solution
-        typed, state = cast(model, dtype), _resumed(solution, solver, batch_size, given.data)
+        typed, state = cast(model, dtype), _resumed(solution, solver, batch_size, given)
         for piece, order in _shuffled_pieces(given, state.rows, dtype, key):
             before = solution and (solution.params, solution.steps, solution.status)
-            solution = _advanced(
-                typed, piece, before, state, order, Options(differentiable=not direct)
-            )
+            piece, options = indexed(piece, typed.target), Options(differentiable=not direct)
+            solution = _advanced(typed, piece, before, state, order, options)
             state = solution.state
         assert solution is not None
         fitted = Fitted(model, solution, _predictor(typed, solution))

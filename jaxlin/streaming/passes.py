@@ -11,9 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import per_row
 from jaxlin.linalg.cholesky import Flat, factorise
@@ -25,6 +23,7 @@ from jaxlin.problems.preconditioners import Diagonal
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.solvers import quadratic
 from jaxlin.solvers.lbfgs import History
+from jaxlin.solvers.loop import iterate
 
 _MOST_NEWTON_PARAMETERS, _PAIRS = 2048, 10
 
@@ -36,6 +35,7 @@ class _Sums(NamedTuple):
     """The Hessian, or its diagonal."""
     terms: Array
     """The size of what each entry of the gradient sums."""
+    separation: Array
 
 
 def _posed(
@@ -49,18 +49,31 @@ def _posed(
 
 
 @program
-def _sums(model: LinearModel, data: Data, centre: Array, theta: Array, options: Options) -> _Sums:
-    with full_precision():
-        problem = _posed(model, data, centre, theta, None)
-        point = problem.evaluate(theta, problem.matvec(theta) + problem.nudge)
-        if theta.size <= _MOST_NEWTON_PARAMETERS:
-            bent = problem.hessian(point, convex=True)
-        else:
-            bent = problem.design.rmatvec(
-                curvature.own_curvatures(problem, point, False)[:, 0], jnp.square
-            )
-        terms = problem.term_sizes(problem.row_sizes(point, options.tol))
-        return _Sums(point.value, point.gradient, bent, terms)
+def _sums(model: LinearModel, data: Data, centre: Array, theta: Array, tol: Array) -> _Sums:
+    problem = _posed(model, data, centre, theta, None)
+    point = problem.evaluate(theta, problem.matvec(theta) + problem.nudge)
+    if theta.size <= _MOST_NEWTON_PARAMETERS:
+        bent = problem.hessian(point, convex=True)
+    else:
+        each = curvature.own_curvatures(problem, point, False)[:, 0]
+        bent = problem.design.rmatvec(each, jnp.square)
+    terms = problem.term_sizes(problem.row_sizes(point, tol))
+    return _Sums(point.value, point.gradient, bent, terms, problem.separation_sums(point))
+
+
+class _State(NamedTuple):
+    theta: Array
+    objective: Array
+    error: Array
+    gradient: Array
+    direction: Array
+    history: History | None
+    separates: Array
+
+    @property
+    def estimate(self) -> Array:
+        """Each pass gives the optimality measure itself."""
+        return jnp.where(self.separates, 0, self.error)
 
 
 @program
@@ -69,37 +82,38 @@ def _judged(
     data: Data,
     centre: Array,
     theta: Array,
-    sums: _Sums,
-    last: Any,
-    options: Options,
-) -> tuple[Array, Array, Array, Any]:
-    """The objective, the optimality measure and the next step; and what the step after needs."""
-    problem, features = _posed(model, data, centre, theta, model.penalty), len(centre)
-    value, non_smooth = (
-        sums.value + problem.penalty(theta) + problem.non_smooth_value(theta),
-        problem.non_smooth,
-    )
-    residual = gradient = sums.gradient + problem.penalty_slope(theta)
+    at: _Sums,
+    before: _State | None,
+    tol: Array,
+) -> _State:
+    """The state after a pass, by the measure and the directions of `fit`'s own solvers."""
+    features, history = len(centre), None
+    problem = _posed(model, data, centre, theta, model.penalty)
+    penalty, non_smooth = problem.penalty(theta), problem.non_smooth
+    residual = gradient = at.gradient + problem.penalty_slope(theta)
     if theta.size > _MOST_NEWTON_PARAMETERS:
         if non_smooth:
-            raise ValueError(
-                f"past {_MOST_NEWTON_PARAMETERS} parameters, a stream needs a smooth penalty"
-            )
-        diagonal = sums.curvature + problem.penalty_diagonal(theta)
+            most = _MOST_NEWTON_PARAMETERS
+            raise ValueError(f"past {most} parameters, a stream needs a smooth penalty")
+        diagonal = at.curvature + problem.penalty_diagonal(theta)
         inverse = Diagonal(0 * diagonal, jnp.where(diagonal > 0, diagonal, 1), jnp.array(False))
-        before, slope, history = last or (theta, gradient, History.empty(_PAIRS, theta))
-        history = history.added(theta - before, gradient - slope)
-        step, last = history.direction(gradient, inverse), (theta, gradient, history)
+        history = History.empty(_PAIRS, theta)
+        if before and before.history:
+            history = before.history.added(theta - before.theta, gradient - before.gradient)
+        direction = history.direction(gradient, inverse)
     elif not non_smooth:
-        step = -Flat(factorise(sums.curvature + problem.penalty_hessian(theta))).solve(gradient)
+        direction = -Flat(factorise(at.curvature + problem.penalty_hessian(theta))).solve(gradient)
     else:
-        H, w = sums.curvature + problem.penalty_hessian(theta), theta[:features]
-        allowed = options.tol / 100 * per_row(sums.terms, theta)[:features] + 0 * w
-        step = quadratic.with_intercept(H, gradient, theta, features, non_smooth, allowed) - theta
+        H, w = at.curvature + problem.penalty_hessian(theta), theta[:features]
+        allowed = tol / 100 * per_row(at.terms, theta)[:features] + 0 * w
+        landed = quadratic.with_intercept(H, gradient, theta, features, non_smooth, allowed)
+        direction = landed - theta
         own = jnp.diagonal(H).reshape(theta.shape)[:features]
         residual = gradient.at[:features].set(non_smooth.residual(w, gradient[:features], own))
-    error = ratio(abs(residual), per_row(sums.terms, theta) + problem.held(theta)).max()
-    return value, error, step, last
+    separates = problem.are_separated(theta, at.separation)
+    error = problem.imbalance(theta, residual, at.terms)
+    objective = at.value + penalty + problem.non_smooth_value(theta)
+    return _State(theta, objective, error, gradient, direction, history, separates)
 
 
 @program
@@ -111,6 +125,12 @@ def _coordinates(model: LinearModel, example: Data, start: Linear) -> tuple[Arra
 @program
 def _params(model: LinearModel, example: Data, theta: Array) -> Linear:
     return Design.of(example, model.intercept).to_params(theta)
+
+
+def _on_the_host[S](goes_on: Callable[[S], Any], step: Callable[[S], S], state: S) -> S:
+    while goes_on(state):
+        state = step(state)
+    return state
 
 
 def minimised(
@@ -129,36 +149,35 @@ def minimised(
         total: what to divide the sums over the rows by.
     """
     centre, theta = jax.device_get(_coordinates(model, example, start))
-    exact = theta.size <= _MOST_NEWTON_PARAMETERS
-    options = options.replace(tol=options.tol or (1e-7 if exact else 1e-5))
-    limit = (100 if exact else 2000) if options.max_steps is None else options.max_steps
+    tol, limit = (1e-7, 100) if theta.size <= _MOST_NEWTON_PARAMETERS else (1e-5, 2000)
+    stop = options.stop(theta.dtype, float32=tol, float64=tol, max_steps=limit)
 
-    def judged(theta: Array, last: Any) -> Any:
-        found: list[Any] = [_Sums(0, 0, 0, 0)]  # type: ignore[arg-type]
+    def judged(theta: Array, before: _State | None) -> _State:
+        sums: list[Any] = [0] * len(_Sums._fields)
 
         def add(piece: Data) -> None:
-            more = _sums(model, piece, centre, theta, options)
-            found[0] = _Sums(
-                *(a + np.asarray(b) / total for a, b in zip(found[0], more, strict=True))
-            )
+            more = _sums(model, piece, centre, theta, stop.tol)
+            sums[:] = (a + np.asarray(b) / total for a, b in zip(sums, more, strict=True))
 
         one_pass(add)
-        return jax.device_get(_judged(model, example, centre, theta, found[0], last, options))
+        before = before if before and before.history else None
+        return jax.device_get(
+            _judged(model, example, centre, theta, _Sums(*sums), before, stop.tol)
+        )
 
-    value, error, step, last = judged(theta, None)
-    first, length, passes = value, 1.0, 0
-    while not error <= options.tol and passes < limit and length > 1e-9:
-        moved, passes = theta + length * step, passes + 1
-        tried = judged(moved, last)
-        if tried[0] <= value + 1e-13 * abs(value):
-            theta, length, (value, error, step, last) = moved, 1.0, tried
-        else:
-            length /= 4
-        if model.target.has_classes and model.penalty is None and value < min(1e-6, 1e-3 * first):
-            status = Status.SEPARATED
-            break
-    else:
-        failure = Status.MAX_STEPS if passes == limit else Status.STALLED
-        status = Status.CONVERGED if error <= options.tol else failure
-    counts: Any = np.int32(passes), np.int32(status), np.False_
-    return Solution(_params(model, example, theta), value, error, *counts)
+    def step(state: _State) -> _State:
+        """Each trial of a line search would cost a pass, so it takes any that does not climb."""
+        if state.estimate <= stop.tol / 2:
+            return state
+        tried = judged(state.theta + state.direction, state)
+        climbs = not tried.objective <= state.objective + 1e-13 * abs(state.objective)
+        return state._replace(direction=state.direction / 4) if climbs else tried
+
+    first = judged(theta, None)
+    outcome = iterate(
+        first, step, lambda s: (s, s.error), stop, patience=16, while_loop=_on_the_host
+    )
+    end = outcome.state
+    status = jnp.where(end.separates, jnp.int32(Status.SEPARATED), outcome.status)
+    params = _params(model, example, end.theta)
+    return outcome._replace(status=status).solution(params, end.objective)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxlin._jax.resident import power_of_two
 from jaxlin._jax.tracing import is_traced
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import is_sparse
@@ -19,15 +20,11 @@ from jaxlin.reading.dtypes import typed_data
 _MOST_ENTRIES, _CHEAP_ENTRIES, _LEAST_ROWS, _SLACK = 2**21, 2**15, 64, 16
 
 
-def _power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()
-
-
 def piece_rows(batch: Data, current: int) -> int:
     """The current size, which has a program, unless this batch is far larger or smaller."""
     width = batch.X.shape[1]
     most = len(batch) if is_sparse(batch.X) else max(_MOST_ENTRIES // width, 1024)
-    wanted = _power_of_two(max(min(len(batch), most), _LEAST_ROWS))
+    wanted = power_of_two(max(min(len(batch), most), _LEAST_ROWS))
     wastes = current > _SLACK * wanted and current * width > _CHEAP_ENTRIES
     return wanted if wastes or _SLACK * current < wanted else current
 
@@ -42,8 +39,8 @@ def pieces(given: Inputs, rows: int, dtype: np.dtype, order: Any = None) -> Iter
     """The rows in use, in `order` if that is given. A sparse batch stays whole and in its order."""
     data = given.data
     if is_sparse(data.X):
-        data = padded_data(data, max(rows, _power_of_two(len(data))), dtype)
-        data = data.replace(X=data.X.with_chunks(_power_of_two), is_clean=False)
+        data = padded_data(data, max(rows, power_of_two(len(data))), dtype)
+        data = data.replace(X=data.X.with_chunks(power_of_two), is_clean=False)
         yield typed_data(data, dtype, given.real_y)
         return
     data = jax.tree.map(np.asarray, data)

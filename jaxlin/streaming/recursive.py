@@ -110,10 +110,6 @@ def absorbed(
     own = LinearProblem(design, data, data.counts, model.loss, None, solution.params, False, 0)
     point = own.evaluate(own.start, own.matvec(own.start))
     moved = memory.moved(own.start - last)
-    memory = Memory(
-        centre,
-        moved.value + point.value,
-        moved.gradient + point.gradient.ravel(),
-        moved.hessian + own.hessian(point),
-    )
+    value, gradient = moved.value + point.value, moved.gradient + point.gradient.ravel()
+    memory = Memory(centre, value, gradient, moved.hessian + own.hessian(point))
     return solution.params, memory, solution.objective

@@ -1,6 +1,6 @@
 """Probabilities for any classifier, by Platt scaling of its out-of-fold scores."""
 
-import numbers
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,25 +9,21 @@ import numpy as np
 from jax import Array
 
 from jaxlin import codes, losses, penalties
-from jaxlin._jax.module import static
-from jaxlin._jax.precision import full_precision
-from jaxlin._jax.programs import program
+from jaxlin._jax.module import as_count
 from jaxlin._jax.tracing import PyTree, masked, select
 from jaxlin.data.blocks import map_blocks
 from jaxlin.data.dataset import Data
 from jaxlin.interfaces.component import Traits
-from jaxlin.interfaces.estimator import Estimator
 from jaxlin.interfaces.model import train
 from jaxlin.interfaces.outline import Outline
-from jaxlin.interfaces.predictor import Fitted, Predictor
-from jaxlin.interfaces.trainable import Driver
+from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.validity import invalidated
 from jaxlin.linalg.design import Linear
 from jaxlin.models.bare import as_model
 from jaxlin.models.linear import LinearModel
 from jaxlin.problems.solution import Options, Solution, Status
-from jaxlin.wrappers.held_out import Reading, out_of_fold, require_two_rows_a_class
 from jaxlin.wrappers.multiclass import present_classes
+from jaxlin.wrappers.post_hoc import PostHoc
 
 _SURE = 1e4
 """Stands in for an infinite score."""
@@ -62,34 +58,25 @@ def _coupled(pairwise: Array, present: Array) -> Array:
     return map_blocks(jax.vmap(one), pairwise, 2**22 // size**2)
 
 
-class Calibrated(Estimator):
-    count: int = static()
-
-    needs_real_ratio = True
-
+class Calibrated(PostHoc):
     @property
     def traits(self) -> Traits:
         inner = super().traits
         by_row = Platt(inner.row_params, False, False)  # type: ignore[arg-type]
         return inner._replace(rebalances=False, has_folds=True, row_params=by_row)
 
-    @property
-    def _is_pairwise(self) -> bool:
-        return getattr(self.inner.parts[-1], "name", None) == "one_vs_one"
-
     def bind(self, outline: Outline) -> Self:
         bound, classes = super().bind(outline), len(outline.classes)
-        scores = classes * (classes - 1) // 2 if self._is_pairwise else classes
+        scores = classes * (classes - 1) // 2 if self.inner.traits.is_pairwise else classes
         outline.require(
             f"calibrating {scores:,} scores on {outline.rows:,} rows",
             (self.count + 12) * scores * outline.rows,
             "merge the rare classes, or use fewer rows",
         )
-        require_two_rows_a_class(self, outline)
         return bound
 
     def raw_scores(self, predictor: Predictor, X: Array) -> Array:
-        scores = predictor.column_scores(X) if self._is_pairwise else predictor(X)
+        scores = predictor.column_scores(X) if self.inner.traits.is_pairwise else predictor(X)
         return jnp.nan_to_num(scores.reshape(len(X), -1), nan=jnp.nan, posinf=_SURE, neginf=-_SURE)
 
     def signs(self, data: Data) -> Array:
@@ -97,104 +84,57 @@ class Calibrated(Estimator):
         size = self.target.size
         if self.target.kind == "multilabel":
             return 2 * data.y - 1
-        if self._is_pairwise:
+        if self.inner.traits.is_pairwise:
             return jnp.asarray(codes.one_vs_one(size), data.X.dtype)[data.y]
-        signs = jnp.where(
-            data.y[:, None] == jnp.arange(size, dtype=data.y.dtype)[None], 1, -1
-        ).astype(data.X.dtype)
+        signs = 2 * jax.nn.one_hot(data.y, size, dtype=data.X.dtype) - 1
         return signs if self.inner.target.score_shape(data.y) else signs[:, 1:]
 
     def zeros(self, data: Data) -> Platt:
         zero = jnp.zeros(self.signs(data).shape[1], data.X.dtype)
         return Platt(super().zeros(data), zero + 1, zero)
 
-    def _count_classes(self, params: Platt) -> int | None:
-        return self.inner._count_classes(params.inner)
-
-    def objective(self, params: Platt, data: Data) -> Array:
-        return super().objective(params.inner, data)
+    def concerns(self, data: Data) -> Array:
+        return self.signs(data) != 0
 
     def link(self, scores: Array) -> Array:
-        return (
-            jax.nn.sigmoid(scores)
-            if self.target.kind == "multilabel"
-            else losses.cross_entropy().link(scores)
-        )
+        is_multilabel = self.target.kind == "multilabel"
+        return jax.nn.sigmoid(scores) if is_multilabel else losses.cross_entropy().link(scores)
 
-    def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
-        # The folds take the defaults of the whole, whose scores they stand for.
-        model = self.adapted(data)
-        whole = driver.fit(model.inner, data, options, start and start.inner)
-        each = out_of_fold(
-            model.inner, whole.predictor, data, self.count, _RawScores(self), options, driver
+    def learnt(self, data: Data, whole: Solution, folds: PyTree, options: Options) -> Solution:
+        fit_column = partial(_sigmoid, data, options.exact())
+        each = jax.vmap(fit_column, 1)(folds.verdict, self.signs(data))
+        is_usable = each.status != Status.INVALID
+        slope, offset = (masked(is_usable, leaf.ravel()) for leaf in each.params)
+        statuses = jnp.append(folds.status, each.status)
+        status = jnp.maximum(whole.status, masked(statuses != Status.INVALID, statuses).max())
+        found = whole._replace(params=Platt(whole.params, slope, offset), status=status, state=None)
+        return invalidated(found, (whole.status != Status.INVALID) & is_usable.any())
+
+    def reader(self, inner: Predictor, params: Platt, data: Data) -> Predictor:
+        present = (
+            present_classes(self.inner.target, data) if self.inner.traits.is_pairwise else None
         )
-        solution = _scaled(self, data, whole.solution._replace(details=None), *each, options)
-        solution = solution._replace(details=whole.solution.details)
-        present = present_classes(self.inner.target, data) if self._is_pairwise else None
-        _, slope, offset = solution.params
-        predictor = Probable(self, whole.predictor, slope, offset, present)
-        return Fitted(self.replace(inner=whole.model), solution, predictor)
+        return Probable(self, inner, params.slope, params.offset, present)
 
     def __repr__(self) -> str:
         return f"calibrated({self.inner!r})"
 
 
-class _RawScores(Reading):
-    model: Calibrated
-
-    def __call__(self, predictor: Predictor, X: Array) -> Array:
-        return self.model.raw_scores(predictor, X)
-
-    def concerns(self, data: Data) -> Array:
-        return self.model.signs(data) != 0
-
-
-@program
-def _scaled(
-    model: Calibrated,
-    data: Data,
-    whole: Solution,
-    scores: Array,
-    statuses: Array,
-    ill_conditioned: Array,
-    options: Options,
-) -> Solution:
+def _sigmoid(data: Data, options: Options, scores: Array, signs: Array) -> Solution:
+    # A fold that lacks a class has no scores. The weights are the user's, never rebalanced.
+    weights = jnp.where(jnp.isnan(scores) | (signs == 0), 0, data.counts)
+    side = jnp.where(signs > 0, masked(signs > 0, weights).sum(), masked(signs < 0, weights).sum())
+    side = side * jnp.maximum((weights > 0).sum(dtype=weights.dtype) / weights.sum(), 1)
+    softened = jnp.where(signs > 0, side + 1, 1) / (side + 2)
+    idle = None if data.idle is None else data.idle & jnp.isfinite(scores)
     # The penalty is negligible, but holds the slope of a score that never varies.
     platt = LinearModel(losses.cross_entropy(), penalties.l2(1e-12))
-    exact, data = options.exact(), model.target.indexed(data)
-
-    def fit_column(scores: Array, signs: Array) -> Solution:
-        # A fold that lacks a class has no scores. The weights are the user's, never rebalanced.
-        weights = jnp.where(jnp.isnan(scores) | (signs == 0), 0, data.counts)
-        side = jnp.where(
-            signs > 0, masked(signs > 0, weights).sum(), masked(signs < 0, weights).sum()
-        )
-        side = side * jnp.maximum((weights > 0).sum(dtype=weights.dtype) / weights.sum(), 1)
-        softened = jnp.where(signs > 0, side + 1, 1) / (side + 2)
-        idle = None if data.idle is None else data.idle & jnp.isfinite(scores)
-        found = train(platt, Data(scores[:, None], softened, weights, idle=idle), exact, None, None)
-        # A falling sigmoid would reverse the model, on the evidence of noise.
-        rate = jnp.vdot(weights, softened) / jnp.where(weights.any(), weights.sum(), 1)
-        rate = jnp.where(weights.any(), rate, 0.5)
-        flat = Linear(jnp.zeros_like(found.params.w), jnp.log(rate / (1 - rate)))
-        return found._replace(params=select(found.params.w[0] < 0, flat, found.params))
-
-    with full_precision():
-        each = jax.vmap(fit_column, 1)(scores, model.signs(data))
-    slope, offset = (
-        jnp.where(each.status == Status.INVALID, 0, leaf.ravel()) for leaf in each.params
-    )
-    statuses = jnp.concatenate([statuses, each.status])
-    worst = jnp.where(statuses == Status.INVALID, 0, statuses).max()
-    solution = whole._replace(
-        params=Platt(whole.params, slope, offset),
-        status=jnp.maximum(whole.status, worst),
-        ill_conditioned=whole.ill_conditioned | ill_conditioned.any(),
-        state=None,
-    )
-    return invalidated(
-        solution, (whole.status != Status.INVALID) & (each.status != Status.INVALID).any()
-    )
+    found = train(platt, Data(scores[:, None], softened, weights, idle=idle), options, None, None)
+    # A falling sigmoid would reverse the model, on the evidence of noise.
+    rate = jnp.vdot(weights, softened) / jnp.where(weights.any(), weights.sum(), 1)
+    rate = jnp.where(weights.any(), rate, 0.5)
+    flat = Linear(jnp.zeros_like(found.params.w), jnp.log(rate / (1 - rate)))
+    return found._replace(params=select(found.params.w[0] < 0, flat, found.params))
 
 
 class Probable(Predictor):
@@ -210,7 +150,7 @@ class Probable(Predictor):
         log_odds = self.model.raw_scores(self.inner, X) * self.slope[None] + self.offset[None]
         if self.model.target.kind == "multilabel":
             return log_odds
-        if self.model._is_pairwise:
+        if self.model.inner.traits.is_pairwise:
             scores = jnp.log(_coupled(jax.nn.sigmoid(log_odds), self.present))
         elif log_odds.shape[1] == 1:
             return log_odds[:, 0]
@@ -230,6 +170,4 @@ def calibrated(model: Any, folds: int = 5) -> Calibrated:
     model = as_model(model, default_target="sign")
     if model.target.kind in ("real", "none") or isinstance(model.parts[-1], Calibrated):
         raise TypeError(f"calibrated needs a classifier that is not calibrated yet, got {model!r}")
-    if not isinstance(folds, numbers.Integral) or folds < 2:
-        raise ValueError(f"folds must be an integer, 2 or more; got {folds!r}")
-    return Calibrated(model, folds)
+    return Calibrated(model, as_count("folds", folds, 2))

@@ -28,14 +28,11 @@ def euclidean(scores: Array, code: Array) -> Array:
 def by_loss(scores: Array, code: Array, loss: Callable[[Array, int], Array]) -> Array:
     """What the machines would lose if the class were true (Allwein, Schapire and Singer 2000)."""
     flat, most = scores.ravel(), jnp.finfo(scores.dtype).max / (2 * code.shape[1])
-    distance = (code == 0).sum(1, dtype=scores.dtype) * loss(jnp.zeros(1, scores.dtype), 1)
-    return distance[None, :] + sum(
-        matmul(
-            jnp.minimum(loss(flat, sign), most).reshape(scores.shape),
-            (code == sign).T.astype(scores.dtype),
-        )
-        for sign in (-1, 1)
-    )
+    distance = ((code == 0).sum(1, dtype=scores.dtype) * loss(jnp.zeros(1, scores.dtype), 1))[None]
+    for sign in (-1, 1):
+        losses = jnp.minimum(loss(flat, sign), most).reshape(scores.shape)
+        distance += matmul(losses, (code == sign).T.astype(scores.dtype))
+    return distance
 
 
 def margin_loss(machine: Component, scores: Array, sign: int) -> Array:

@@ -1,6 +1,5 @@
 """An average of models, each on its own balanced sample (Liu, Wu and Zhou 2009)."""
 
-import numbers
 from typing import Any, Self
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.module import Module, static
+from jaxlin._jax.module import Module, as_count, static
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.executor import Footprint
@@ -27,7 +26,7 @@ from jaxlin.interfaces.predictor import Fitted, Predictor, Stacked
 from jaxlin.interfaces.trainable import TRACED, Driver
 from jaxlin.interfaces.validity import invalidated, validated
 from jaxlin.models.bare import as_model
-from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.problems.solution import Options, Solution, Status, summed
 from jaxlin.reading.census import Census
 from jaxlin.solvers.shuffle import permuted
 
@@ -77,10 +76,8 @@ class EasyEnsemble(Estimator, Batchable):
         return Layout.PADDED if self._gathers(X) else Layout.AS_GIVEN
 
     def sample(self, data: Data, groups: ByClass, seed: Array) -> Data:
-        place, (order, sizes, starts) = (
-            jnp.arange(self.quota, dtype="int32"),
-            map(jnp.asarray, groups),
-        )
+        place = jnp.arange(self.quota, dtype="int32")
+        order, sizes, starts = map(jnp.asarray, groups)
 
         def of_class(size: Array, start: Array) -> Array:
             size = size.clip(1).astype(jnp.uint32)
@@ -105,9 +102,8 @@ class EasyEnsemble(Estimator, Batchable):
 
     def _each(self, function: Any, data: Data, params: PyTree) -> PyTree:
         groups = ByClass.of(data, self.target.size, None)
-        return jax.vmap(lambda seed, own: function(own, self.sample(data, groups, seed)))(
-            draws(None, np.arange(self.count)), params
-        )
+        seeds = draws(None, np.arange(self.count))
+        return jax.vmap(lambda s, own: function(own, self.sample(data, groups, s)))(seeds, params)
 
     def zeros(self, data: Data) -> PyTree:
         return self._each(lambda _, rows: first_params(self.inner, rows), data, None)
@@ -120,8 +116,7 @@ class EasyEnsemble(Estimator, Batchable):
         return one._replace(bytes=one.bytes * (1 if one.ragged else self.count))
 
     def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
-        labelled = self.target.indexed(data)
-        members = _Member(self, labelled, ByClass.of(labelled, self.target.size, options.key))
+        members = _Member(self, data, ByClass.of(data, self.target.size, options.key))
         seeds = draws(options.key, np.arange(self.count))
         one = self._member_footprint(data)._replace(independent=True)
         each, predictors = driver.map(members, (seeds, start), options, one)
@@ -144,13 +139,8 @@ class _Member(Module):
 
 @program
 def _combined(model: EasyEnsemble, data: Data, each: Solution) -> Solution:
-    error, steps, status, ill_conditioned = (
-        leaf.max() for leaf in (each.error, each.steps, each.status, each.ill_conditioned)
-    )
-    history = None if each.history is None else each.history.mean(0)
-    whole = Solution(
-        each.params, each.objective.mean(), error, steps, status, ill_conditioned, history
-    )
+    objective, history = jax.tree.map(lambda a: a / model.count, (each.objective, each.history))
+    whole = summed(each._replace(objective=objective, history=history, details=None))
     # A bad row spoils the fit whether or not a member drew it.
     return invalidated(whole, validated(model, data)[1] & (whole.status != Status.INVALID))
 
@@ -163,6 +153,4 @@ def easy_ensemble(model: Any, n: int = 10) -> EasyEnsemble:
     model = as_model(model, default_target="sign")
     if not model.target.has_classes:
         raise TypeError(f"easy_ensemble needs a classifier, got {model!r}")
-    if not isinstance(n, numbers.Integral) or n < 1:
-        raise ValueError(f"n must be a positive integer, got {n!r}")
-    return EasyEnsemble(model, int(n))
+    return EasyEnsemble(model, as_count("n", n))

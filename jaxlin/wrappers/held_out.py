@@ -10,18 +10,14 @@ from jax import Array, lax
 
 from jaxlin._jax.devices import on_accelerator
 from jaxlin._jax.module import Module, static
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, namespace
 from jaxlin.batch.executor import in_batches
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
-from jaxlin.data.rows import per_row
 from jaxlin.data.sparse import is_sparse
-from jaxlin.interfaces.batchable import footprint, shared, strengths_of, trials, with_strengths
+from jaxlin.interfaces.batchable import footprint, shared, trials, with_strengths
 from jaxlin.interfaces.component import Component
-from jaxlin.interfaces.outline import Outline
-from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.trainable import Driver, Trainable
 from jaxlin.problems.solution import Options, Status
 
@@ -31,7 +27,7 @@ class FoldResult(NamedTuple):
     status: Array
     error: Array
     steps: Array
-    ill_conditioned: Array
+    ill_conditioned: Array | np.bool_
 
 
 Judge = Callable[..., PyTree]
@@ -56,29 +52,27 @@ class _Lane(Module):
     def __call__(self, job: tuple[Component | None, PyTree, Folds], options: Options) -> FoldResult:
         model, strengths, fold = job
         model = with_strengths(self.model or model, entry(strengths, 0))
-        training = self.data.replace(
-            weights=self.data.counts * fold.train.astype(self.data.X.dtype)
-        )
-        with full_precision():
-            ready = trials(model, training, None, options, self.length)
-            judged = self.data.replace(X=ready.X if self.X is None else self.X)
+        weights = self.data.counts * fold.train.astype(self.data.X.dtype)
+        training = self.data.replace(weights=weights)
+        ready = trials(model, training, None, options, self.length)
+        judged = self.data.replace(X=ready.X if self.X is None else self.X)
 
-            def step(start: PyTree, strengths: PyTree) -> tuple[PyTree, FoldResult]:
-                found, predictor = ready.run(strengths, start)
-                verdict = self.judge(model, predictor, judged, fold)
-                if start is not None:
-                    usable = found.status <= Status.MAX_STEPS
-                    start = jax.tree.map(lambda a: jnp.where(usable, a, 0), found.params)
-                outcome = FoldResult(
-                    verdict, found.status, found.error, found.steps, found.ill_conditioned
-                )
-                return lax.stop_gradient(start), outcome
+        def step(start: PyTree, strengths: PyTree) -> tuple[PyTree, FoldResult]:
+            found, predictor = ready.run(strengths, start)
+            verdict = self.judge(model, predictor, judged, fold)
+            if start is not None:
+                usable = found.status <= Status.MAX_STEPS
+                start = jax.tree.map(lambda a: jnp.where(usable, a, 0), found.params)
+            outcome = FoldResult(
+                verdict, found.status, found.error, found.steps, found.ill_conditioned
+            )
+            return lax.stop_gradient(start), outcome
 
-            # An optimizer has a budget of steps, which a warm start would add to.
-            start = None if options.is_descent else ready.start
-            if self.abreast == 1:
-                return lax.scan(step, start, strengths, self.length)[1]
-            return in_batches(lambda own: step(start, own)[1], strengths, self.abreast)
+        # An optimizer has a budget of steps, which a warm start would add to.
+        start = None if options.is_descent else ready.start
+        if self.abreast == 1:
+            return lax.scan(step, start, strengths, self.length)[1]
+        return in_batches(lambda own: step(start, own)[1], strengths, self.abreast)
 
 
 def held_out(
@@ -92,7 +86,7 @@ def held_out(
     driver: Driver,
     finish: Callable[[FoldResult, np.ndarray], FoldResult] | None = None,
 ) -> FoldResult:
-    """FoldResults of shape (models, folds, strengths).
+    """Results of shape (models, folds, strengths).
 
     Args:
         models: without their strengths, and stacked along a first axis.
@@ -110,11 +104,8 @@ def held_out(
 
     def run(chosen: np.ndarray, lane: _Lane) -> FoldResult:
         model, fold = np.repeat(chosen, size), np.tile(np.arange(size), len(chosen))
-        jobs = (
-            None if lane.model else entry(models, model),
-            entry(strengths, model),
-            entry(folds, fold),
-        )
+        own = None if lane.model else entry(models, model)
+        jobs = own, entry(strengths, model), entry(folds, fold)
         done = finish and (lambda outcome, indices: finish(outcome, fold[indices]))
         return driver.map(lane, jobs, options, each, done)
 
@@ -138,90 +129,10 @@ def held_out(
     return jax.tree.map(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), outcome)
 
 
-@program
-def _labelled(model: Component, data: Data) -> Data:
-    return model.target.indexed(data).cleaned()
+_cleaned = program(Data.cleaned)
 
 
-def labelled(model: Component, data: Data, driver: Driver) -> Data:
+def cleaned(data: Data, driver: Driver) -> Data:
     """The data as `held_out` takes it."""
     plain = driver.is_direct and (data.weights is None or np.all(data.weights))
-    return data if plain else _labelled(model, data)
-
-
-class Reading(Module):
-    """The scores that a wrapper learns from."""
-
-    def __call__(self, predictor: Predictor, X: Any) -> Array:
-        raise NotImplementedError
-
-    def concerns(self, data: Data) -> Array | bool:
-        """Which scores say something of each row."""
-        return True
-
-
-class _TestScores(Module):
-    """A fold's scores, shifted to agree on its training rows with those of the whole fit.
-
-    A weakly fitted intercept jumps with the fold's class counts. Pooled, such scores would rank a
-    row by its fold, and against its class.
-    """
-
-    read: Reading
-    whole: Array
-
-    def __call__(self, model: Component, predictor: Any, data: Data, fold: Folds) -> Array:
-        scores = self.read(predictor, data.X)
-        apart = self.whole - scores
-        counted = per_row(fold.train & (data.counts > 0), scores) & jnp.isfinite(apart)
-        weights = jnp.where(counted & self.read.concerns(data), per_row(data.counts, scores), 0)
-        total = weights.sum(0, keepdims=True)
-
-        def mean(values: Array) -> Array:
-            sums = (weights * jnp.where(counted, values, 0)).sum(0, keepdims=True)
-            return sums / jnp.where(total > 0, total, 1)
-
-        # A shift that is small beside the scores' spread is the fold's honest noise, and stays.
-        shift, noise = mean(apart), mean(abs(self.whole - mean(self.whole))) / 3
-        shift -= jnp.clip(shift, -noise, noise)
-        return jnp.where(per_row(fold.test, scores), scores + shift, 0)
-
-
-@program
-def _read_whole(read: Reading, predictor: Predictor, X: Any) -> Array:
-    with full_precision():
-        return read(predictor, X)
-
-
-def out_of_fold(
-    model: Component,
-    whole: Predictor,
-    data: Data,
-    count: int,
-    read: Reading,
-    options: Options,
-    driver: Driver,
-) -> tuple[Array, Array, Array]:
-    """Each row's scores from the fold without it; then `status` and `ill_conditioned`."""
-    data, target = labelled(model, data, driver), model.target
-    by_row = data.y if target.has_classes else None, data.weights, data.groups
-    y, weights, groups = driver.fetch(by_row)
-    used = np.ones(len(data), bool) if weights is None else weights > 0
-    folds = Folds.dealt(used, count, options.key, y, groups, target.size)
-    judge = _TestScores(read, _read_whole(read, whole, data.X))
-    core, strengths = jax.tree.map(
-        lambda leaf: namespace(leaf).asarray(leaf)[None],
-        (with_strengths(model, None), strengths_of(model)),
-    )
-    outcome = held_out(core, entry(strengths, None), (1, 1), data, folds, judge, options, driver)
-    return outcome.verdict.sum((0, 1, 2)), outcome.status.ravel(), outcome.ill_conditioned
-
-
-def require_two_rows_a_class(model: Component, outline: Outline) -> None:
-    if model.target.has_classes and (census := outline.census()) and census.is_weighed:
-        for lonely in outline.classes[census.used == 1]:
-            raise ValueError(f"class {lonely} has one row, which cannot both train and validate")
-        for lonely in outline.classes[census.groups == 1] if census.groups is not None else ():
-            raise ValueError(
-                f"class {lonely} is in one group, which cannot both train and validate"
-            )
+    return data if plain else _cleaned(data)

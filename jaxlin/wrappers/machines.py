@@ -24,7 +24,7 @@ from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.trainable import TRACED, Composite, Driver, Trainable
 from jaxlin.interfaces.validity import invalidated, validated_rows
 from jaxlin.models.bare import as_model
-from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.problems.solution import Options, Solution, Status, summed
 from jaxlin.problems.support import row_details
 
 
@@ -73,11 +73,7 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
 
     def column_data(self, data: Data, column: Array) -> Data:
         signs = self.signs(data.y, column)
-        y = (
-            (signs > 0).astype(jnp.int32)
-            if self.inner.target.has_classes
-            else signs.astype(data.X.dtype)
-        )
+        y = jnp.int32(signs > 0) if self.inner.target.has_classes else signs.astype(data.X.dtype)
         return data.replace(
             y=y, weights=data.weights if self.sees_all_rows else masked(signs != 0, data.counts)
         )
@@ -90,7 +86,7 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
             own = leaf[self.slot(data.y, column), jnp.arange(len(data))]
             return jnp.where(self.signs(data.y, column) != 0, own, 0)
 
-        return map_rows(self.inner.traits.row_params, by_row, lambda leaf: leaf[column], params)
+        return map_rows(self.inner.traits.row_params, by_row, params, lambda leaf: leaf[column])
 
     def zeros(self, data: Data) -> PyTree:
         def stack(count: int, leaf: Array) -> Array:
@@ -99,7 +95,7 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         count, slots = self.shape(data)
         one = self.inner.zeros(self._first_column(data))
         return map_rows(
-            self.inner.traits.row_params, partial(stack, slots), partial(stack, count), one
+            self.inner.traits.row_params, partial(stack, slots), one, partial(stack, count)
         )
 
     def objective(self, params: PyTree, data: Data) -> Array:
@@ -117,9 +113,8 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
     def _held_out_loss(self, predictor: Any, data: Data, mass: Array) -> Array:
         """The machines' own cross-entropy, because votes are not smooth."""
         signs = jax.vmap(self.signs, (None, 0), 1)(data.y, jnp.arange(self.shape(data)[0]))
-        losses = jax.nn.softplus(
-            -signs.astype(mass.dtype) * jnp.nan_to_num(predictor.column_scores(data.X), nan=jnp.nan)
-        )
+        scores = jnp.nan_to_num(predictor.column_scores(data.X), nan=jnp.nan)
+        losses = jax.nn.softplus(-signs.astype(mass.dtype) * scores)
         return jnp.vdot(mass, losses.mean(1, where=signs != 0))
 
     def faults(self, data: Data) -> dict[str, Array]:
@@ -179,12 +174,8 @@ class _Column(Module):
             rows = jnp.nonzero(seen, size=self.size, fill_value=len(own))[0].astype(jnp.int32)
             own = gathered(own, rows)
         if rows is not None and start is not None:
-            start = map_rows(
-                machine.traits.row_params,
-                lambda leaf: leaf.at[rows].get(mode="fill", fill_value=0),
-                lambda leaf: leaf,
-                start,
-            )
+            of_rows = partial(jnp.take, indices=rows, axis=0, mode="fill", fill_value=0)
+            start = map_rows(machine.traits.row_params, of_rows, start)
         return machine.train(own, options, start, state, TRACED), rows
 
 
@@ -194,10 +185,8 @@ def _combined(
 ) -> Solution:
     # The data is valid, so a machine that is not lacks rows on one side. It sits out.
     idle = each.status == Status.INVALID
-    params, objective, error, status, history, details = jax.tree.map(
-        lambda leaf: jnp.where(per_row(idle, leaf), 0, leaf),
-        (each.params, each.objective, each.error, each.status, each.history, each.details),
-    )
+    kept = each._replace(state=None)
+    kept = jax.tree.map(lambda a: jnp.where(per_row(idle, a), a.dtype.type(0), a), kept)
 
     def by_slot(leaf: Array) -> Array:
         count, slots = model.shape(data)
@@ -207,17 +196,9 @@ def _combined(
         slot = jax.vmap(model.slot)(data.y[own], jnp.arange(count))
         return jnp.zeros((slots, len(data)), leaf.dtype).at[slot, own].add(leaf, mode="drop")
 
-    whole = Solution(
-        map_rows(model.inner.traits.row_params, by_slot, lambda leaf: leaf, params),
-        objective.sum(),
-        error.max(),
-        each.steps.max(),
-        status.max(),
-        (each.ill_conditioned & ~idle).any(),
-        None if history is None else history.sum(0),
-        each.state,
-        details and map_rows(row_details(details), by_slot, lambda leaf: leaf, details),
-    )
+    params = map_rows(model.inner.traits.row_params, by_slot, kept.params)
+    details = kept.details and map_rows(row_details(kept.details), by_slot, kept.details)
+    whole = summed(kept)._replace(params=params, state=each.state, details=details)
     return invalidated(whole, valid & model.in_range() & ~idle.all())
 
 

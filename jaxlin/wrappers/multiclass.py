@@ -18,6 +18,7 @@ from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import padded
 from jaxlin.data.target import Target
 from jaxlin.interfaces.batchable import predictors
+from jaxlin.interfaces.component import Traits
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.problems.solution import Options, Solution
@@ -45,6 +46,10 @@ class Multiclass(Machines):
     def _code(self) -> codes.Code:
         assert self.code is not None
         return self.code
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(is_pairwise=self.make_code is codes.one_vs_one)
 
     def bind(self, outline: Outline) -> Self:
         self._require_room(outline)
@@ -140,7 +145,7 @@ def present_classes(target: Target, data: Data) -> Array:
 
 @program
 def _present(target: Target, data: Data) -> Array:
-    return target.class_totals(target.weighted(target.indexed(data))) > 0
+    return target.class_totals(target.weighted(data)) > 0
 
 
 class Decoded(Predictor):

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import static
-from jaxlin._jax.precision import full_precision
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree, is_traced
+from jaxlin._jax.tracing import PyTree, namespace
 from jaxlin.batch.executor import Footprint
 from jaxlin.data.blocks import map_blocks
 from jaxlin.data.dataset import Data
@@ -70,8 +68,7 @@ class Chain(Predictor):
 
 @program
 def mapped(step: Predictor, X: Any) -> Any:
-    with full_precision():
-        return step.transform(X)
+    return step.transform(X)
 
 
 def _after(step: Component, outline: Outline) -> Outline:
@@ -102,6 +99,7 @@ class Pipeline(Estimator, Batchable):
         imputes = any(isinstance(p, Transform) and p.traits.missing is True for p in self.parts)
         return last._replace(
             categorical=each[0].categorical,
+            is_pairwise=each[-1].is_pairwise,
             missing=imputes or each[0].missing,
             rebalances=last.rebalances or any(step.rebalances for step in each),
             row_params=(*(False for _ in self.steps), last.row_params),
@@ -148,7 +146,7 @@ class Pipeline(Estimator, Batchable):
 
     def _walk(self, data: Data, key: Any, apply: Callable[[int, Any, Data], Any]) -> Data:
         """The rows that `inner` trains on, where `apply` gives each transformation's result."""
-        data, samplers = self.target.indexed(data), 0
+        samplers = 0
         for index, step in enumerate(self.steps):
             if isinstance(step, Sampler):
                 data, samplers = step.sample(data, folded(key, samplers)), samplers + 1
@@ -191,10 +189,9 @@ class Pipeline(Estimator, Batchable):
         whole = self.joined(fits, last)
         if driver.is_direct:
             return whole
-        valid = self.in_range() & self.target.labels_known(self.target.indexed(data))
-        return whole._replace(
-            solution=invalidated(whole.solution, valid & (data.counts >= 0).all())
-        )
+        valid = self.in_range() & self.target.labels_known(data)
+        valid &= (data.counts >= 0).all()
+        return whole._replace(solution=invalidated(whole.solution, valid))
 
     def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
         fits, rows = self._fitted_steps(data, options, TRACED)
@@ -234,7 +231,7 @@ class Pipeline(Estimator, Batchable):
 
 def _joined(steps: list[Solution | None], last: Solution) -> Solution:
     solutions = [*filter(None, steps), last]
-    xp = jnp if is_traced(solutions) else np
+    xp = namespace(solutions)
     return last._replace(
         params=(*(step and step.params for step in steps), last.params),
         status=xp.stack([each.status for each in solutions]).max(),
@@ -255,9 +252,8 @@ def _require_order(parts: list[Any]) -> None:
         if last.traits.kernel_matrix:
             raise ValueError(f"{step!r} needs features, and a precomputed kernel has none")
         for later in (part for part in parts[index + 1 :] if isinstance(part, Transform)):
-            mixes = later.traits.categorical and not (
-                isinstance(step, Transform) and step.by_column
-            )
+            by_column = isinstance(step, Transform) and step.by_column
+            mixes = later.traits.categorical and not by_column
             if mixes or (later.traits.missing is True and not takes_missing(step)):
                 raise ValueError(f"{later!r} must come before {step!r} in a pipeline")
 

@@ -1,30 +1,25 @@
 """A classifier whose decision threshold is moved, while its probabilities stay as they are."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.module import static
-from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree, is_traced, masked
+from jaxlin._jax.module import as_count, as_number
+from jaxlin._jax.tracing import PyTree, masked
 from jaxlin.data.dataset import Data
 from jaxlin.data.target import Target
 from jaxlin.interfaces.component import Traits, is_rebalanced
-from jaxlin.interfaces.estimator import Estimator
 from jaxlin.interfaces.outline import Outline
-from jaxlin.interfaces.predictor import Fitted, Predictor
-from jaxlin.interfaces.trainable import Driver
+from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.validity import invalidated
 from jaxlin.losses import cross_entropy
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.bare import as_model
 from jaxlin.problems.solution import Options, Solution, Status
-from jaxlin.wrappers.held_out import Reading, out_of_fold, require_two_rows_a_class
+from jaxlin.wrappers.post_hoc import PostHoc
 
 _CANDIDATES = 256
 
@@ -36,32 +31,29 @@ class Moved(NamedTuple):
     shift: Array
 
 
-class _Scores(Reading):
-    def __call__(self, predictor: Predictor, X: Array) -> Array:
-        scores = predictor(X)
-        return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
-
-
-class Thresholded(Estimator):
+class Thresholded(PostHoc):
     costs: Target
     """Its class weights are the costs, or are balanced."""
     metric: Measure | None
-    count: int = static()
+
+    @property
+    def needs_folds(self) -> bool:
+        return self.metric is not None
+
+    def raw_scores(self, predictor: Predictor, X: Array) -> Array:
+        scores = predictor(X)
+        return scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0]
 
     def bind(self, outline: Outline) -> Self:
         classes = outline.classes
-        if self.metric is not None:
-            if len(classes) > 2:
-                raise ValueError(f"a tuned threshold is for two classes, but y has {len(classes)}")
-            require_two_rows_a_class(self, outline)
+        if self.needs_folds and len(classes) > 2:
+            raise ValueError(f"a tuned threshold is for two classes, but y has {len(classes)}")
         bound = super().bind(outline)
         try:
             costs = self.costs.for_classes(classes)
         except ValueError as error:
             raise ValueError(str(error).replace("class_weight", "costs")) from None
         return bound.replace(costs=costs, metric=self.metric and self.metric.for_classes(classes))
-
-    needs_real_ratio = True
 
     @property
     def traits(self) -> Traits:
@@ -81,22 +73,21 @@ class Thresholded(Estimator):
     def zeros(self, data: Data) -> Moved:
         return Moved(super().zeros(data), jnp.zeros(self.target.score_shape(data.y), data.X.dtype))
 
-    def objective(self, params: Moved, data: Data) -> Array:
-        return super().objective(params.inner, data)
+    def learnt(self, data: Data, whole: Solution, folds: PyTree, options: Options) -> Solution:
+        data = data.replace(X=jnp.zeros((len(data), 0), data.X.dtype)).cleaned()
+        if self.metric is None:
+            totals, costs = self.target.class_totals(data), self.costs.class_weight
+            costs = 1 / jnp.where(totals > 0, totals, 1) if self.costs.balanced else costs
+            shift = jnp.log(jnp.asarray(costs, totals.dtype))
+            shift = shift - shift.mean() if len(shift) > 2 else shift[1] - shift[0]
+        else:
+            shift = -_best_threshold(self.metric, data, lax.stop_gradient(folds.verdict))
+            whole = whole._replace(status=jnp.maximum(whole.status, folds.status.max()))
+        valid = (whole.status != Status.INVALID) & jnp.isfinite(shift).all()
+        return invalidated(whole._replace(params=Moved(whole.params, shift)), valid)
 
-    def _count_classes(self, params: Moved) -> int | None:
-        return self.inner._count_classes(params.inner)
-
-    def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
-        model = self.adapted(data)
-        whole = driver.fit(model.inner, data, options, start and start.inner)
-        folds = self.metric and out_of_fold(
-            model.inner, whole.predictor, data, self.count, _Scores(), options, driver
-        )
-        solution = _moved(self, data, whole.solution._replace(details=None), folds, options)
-        solution = solution._replace(details=whole.solution.details)
-        predictor = Shifted(self, whole.predictor, solution.params.shift)
-        return Fitted(self.replace(inner=whole.model), solution, predictor)
+    def reader(self, inner: Predictor, params: Moved, data: Data) -> Predictor:
+        return Shifted(self, inner, params.shift)
 
     def __repr__(self) -> str:
         rule = "" if self.metric is None else f", metric={self.metric!r}"
@@ -108,10 +99,8 @@ def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
     """Just under the score of a positive row, since passing a negative one gains nothing."""
     counted = jnp.where(data.counts > 0, scores, jnp.inf), masked(data.y > 0, data.counts)
     ordered, weights = lax.sort(counted, num_keys=1)
-    ladder, rungs = (
-        jnp.cumsum(weights),
-        (jnp.arange(_CANDIDATES, dtype=scores.dtype) + 0.5) / _CANDIDATES,
-    )
+    ladder = jnp.cumsum(weights)
+    rungs = (jnp.arange(_CANDIDATES, dtype=scores.dtype) + 0.5) / _CANDIDATES
     above = ordered[jnp.searchsorted(ladder, rungs * ladder[-1])]
     place = jnp.searchsorted(ordered, above)
     candidates = jnp.where(place > 0, (ordered[place - 1] + above) / 2, above - 1)
@@ -131,32 +120,6 @@ def _best_threshold(metric: Measure, data: Data, scores: Array) -> Array:
     return candidates[(2 * jnp.cumsum(best) >= best.sum()).argmax()]
 
 
-@program
-def _moved(
-    model: Thresholded, data: Data, whole: Solution, folds: Any, options: Options
-) -> Solution:
-    data = model.target.indexed(data)
-    data = data.replace(X=jnp.zeros((len(data), 0), data.X.dtype)).cleaned()
-    if model.metric is None:
-        totals = model.target.class_totals(data)
-        costs = (
-            1 / jnp.where(totals > 0, totals, 1)
-            if model.costs.balanced
-            else model.costs.class_weight
-        )
-        shift = jnp.log(jnp.asarray(costs, totals.dtype))
-        shift = shift - shift.mean() if len(shift) > 2 else shift[1] - shift[0]
-    else:
-        scores, statuses, ill_conditioned = folds
-        shift = -_best_threshold(model.metric, data, lax.stop_gradient(scores))
-        status = jnp.maximum(whole.status, statuses.max())
-        whole = whole._replace(
-            status=status, ill_conditioned=whole.ill_conditioned | ill_conditioned.any()
-        )
-    valid = (whole.status != Status.INVALID) & jnp.isfinite(shift).all()
-    return invalidated(whole._replace(params=Moved(whole.params, shift)), valid)
-
-
 class Shifted(Predictor):
     model: Thresholded
     inner: Predictor
@@ -164,7 +127,7 @@ class Shifted(Predictor):
 
     def __call__(self, X: Array) -> Array:
         if self.model.metric is not None:
-            return _Scores()(self.inner, X) + self.shift
+            return self.model.raw_scores(self.inner, X) + self.shift
         chances = self.model.inner.link(self.inner.unmoved(self.inner(X)))
         logs = jnp.log(chances + jnp.finfo(chances.dtype).tiny)
         return (logs if logs.shape[1] > 2 else logs[:, 1] - logs[:, 0]) + self.shift[None]
@@ -200,10 +163,7 @@ def move_threshold(
             "a rebalanced model's probabilities are already moved: wrap it in calibrated first, "
             "or tune the threshold with metric="
         )
-    if not isinstance(folds, numbers.Integral) or folds < 2:
-        raise ValueError(f"folds must be an integer, 2 or more; got {folds!r}")
-    values = list(costs.values()) if isinstance(costs, Mapping) else costs
-    if costs is not None and not is_traced(values) and not (np.asarray(values) > 0).all():
-        raise ValueError(f"costs must be positive, got {costs}")
+    if costs is not None:
+        as_number("costs", [*costs.values()] if isinstance(costs, Mapping) else costs, "positive")
     weights = Target.of("logit", None, "balanced" if costs is None else costs)
-    return Thresholded(model, weights, metric, int(folds))
+    return Thresholded(model, as_count("folds", folds, 2), weights, metric)

@@ -164,7 +164,7 @@ def test_sparse_rows_agree_with_dense_ones(name, accelerator):
 
 def test_the_default_memory_is_the_devices(accelerator, monkeypatch):
     monkeypatch.setattr(devices, "_capacity", lambda device: 3 * 2**25)
-    assert jl.host.inputs.settings().memory == 2**24
+    assert jl.host.settings.read_options().memory == 2**24
     with pytest.raises(ValueError, match=r"past the limit of 0.09 GiB"):
         jl.fit(jl.pipeline(jl.polynomial(3), jl.ridge(1.0)), *problem("real", 2000, 30))
 

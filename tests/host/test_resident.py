@@ -163,7 +163,7 @@ def test_bad_input_is_named():
     for words, model, rows, labels, weights in [
         ("X has a missing value .* row 7", softmax, spoilt(X, np.nan), y, jnp.ones(ROWS)),
         ("y has a missing value .* row 7", softmax, X, spoilt(y, np.nan), None),
-        ("continuous values, such as 0.5", softmax, X, spoilt(y, 0.5), None),
+        ("continuous value .0\\.5. in row 7", softmax, X, spoilt(y, 0.5), None),
         ("only one class", jl.logistic(), X, y, y == 1),
         ("negative value in row 7", softmax, X, y, spoilt(ones, -1)),
         ("weights has an infinite value in row 7", softmax, X, y, spoilt(ones, np.inf)),

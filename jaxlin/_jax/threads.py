@@ -1,4 +1,4 @@
-"""The host's threads."""
+"""Threads, on which NumPy and XLA use more than one core."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-_BYTES_A_THREAD = 2**23
+_BYTES_A_THREAD, _CORES = 2**23, os.process_cpu_count() or 1
 
 
 def count_threads(*limits: int) -> int:
     """One for each core, within these limits."""
-    return max(min(os.cpu_count() or 1, *limits), 1)
+    return max(min(_CORES, *limits), 1)
 
 
 def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> list[Any]:
@@ -29,8 +29,6 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -
 
 def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
     """Calls `work` on ranges that cover the rows; for a large array, one on each core."""
-    threads = (
-        1 if array.nbytes < _BYTES_A_THREAD else count_threads(array.nbytes // _BYTES_A_THREAD, 8)
-    )
+    threads = count_threads(array.nbytes // _BYTES_A_THREAD, 8)
     edges = [len(array) * part // threads for part in range(threads + 1)]
     in_threads(work, map(slice, edges[:-1], edges[1:], strict=True), threads)
