@@ -26,6 +26,8 @@ class Case(NamedTuple):
     kind: object
     shift_invariant: bool = True
     has_folds: bool = False
+    code: dict | None = None
+    """What `load` asks for, if the model has parts from outside the package."""
 
 
 def rbf_svm(C):
@@ -35,7 +37,11 @@ def rbf_svm(C):
 CASES = {
     "ridge": Case(lambda a: jl.ridge(a / 10), "real"),
     "ridge of many targets": Case(lambda a: jl.ridge(a / 10), "targets"),
-    "own loss": Case(lambda a: jl.linear_model(log_cosh, penalties.l2(a / 10)), "real"),
+    "own loss": Case(
+        lambda a: jl.linear_model(log_cosh, penalties.l2(a / 10)),
+        "real",
+        code={"log_cosh": log_cosh},
+    ),
     "logistic": Case(lambda a: jl.logistic(l2=a / 10, class_weight="balanced"), 2),
     "softmax": Case(lambda a: jl.logistic(l2=a / 10, n_classes=3), 3),
     "lasso": Case(lambda a: jl.lasso(a / 10), "real"),
@@ -227,7 +233,7 @@ def test_a_fit_is_a_value(case, data, fitted, tmp_path):
     model = case.build(1.0)
     assert fit(model, X, y).model is model
     jl.save(fitted, tmp_path / "fit")
-    loaded = jl.load(tmp_path / "fit", **({"log_cosh": log_cosh} if "cosh" in repr(fitted) else {}))
+    loaded = jl.load(tmp_path / "fit", **case.code or {})
     for leaf in jax.tree.leaves((fitted.params, loaded.params)):
         with pytest.raises((ValueError, TypeError), match=r"read-only|assignment"):
             leaf[...] = 0
@@ -291,9 +297,9 @@ def test_predict_is_the_best_score(case, data, fitted):
         assert_array_equal(predicted, scores > 0 if case.kind == "labels" else scores)
 
 
-def test_a_fit_survives_pickle_and_storage(data, fitted, tmp_path):
+def test_a_fit_survives_pickle_and_storage(case, data, fitted, tmp_path):
     jl.save(fitted, tmp_path / "fit")
-    loaded = jl.load(tmp_path / "fit", **({"log_cosh": log_cosh} if "cosh" in repr(fitted) else {}))
+    loaded = jl.load(tmp_path / "fit", **case.code or {})
     chex.assert_trees_all_equal(jax.tree.leaves(loaded), jax.tree.leaves(fitted), strict=True)
     assert_array_equal(loaded.decision_function(data[0]), fitted.decision_function(data[0]))
     assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(data[0]), fitted.predict(data[0]))

@@ -22,7 +22,7 @@ from jaxlin._jax.jaxprs import Body
 from jaxlin._jax.mesh import on_host
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident
-from jaxlin._jax.tracing import is_traced, is_transforming, select
+from jaxlin._jax.tracing import is_traced, is_transforming, namespace, select
 
 Run = Callable[..., Sequence[Any]]
 
@@ -87,8 +87,9 @@ def _is_real(leaf: Any) -> bool:
 
 @program
 def _remainders(leaves: list[Any]) -> list[Any]:
+    xp = namespace(leaves)
+
     def remainder(leaf: Any) -> Any:
-        xp = jnp if is_traced(leaf) else np
         whole = xp.asarray(jax.lax.stop_gradient(leaf) if xp is jnp else leaf, "float64")
         rounded = whole.astype("float32")
         if xp is jnp:

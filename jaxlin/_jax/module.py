@@ -128,6 +128,11 @@ def read_only(leaf: Any) -> Any:
 _fields_of: Callable[[Any], tuple[dataclasses.Field[Any], ...]] = cache(dataclasses.fields)
 
 
+@cache
+def _checked_fields(kind: type) -> list[dataclasses.Field[Any]]:
+    return [field for field in _fields_of(kind) if field.metadata.keys() & {"must_be", "part"}]
+
+
 @dataclass_transform(
     frozen_default=True,
     eq_default=False,
@@ -180,12 +185,12 @@ class Module:
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def __post_init__(self) -> None:
-        for field, value in self._fields():
-            if not field.metadata or value is None:
+        for field in _checked_fields(type(self)):
+            if (value := vars(self)[field.name]) is None:
                 continue
             if "must_be" in field.metadata:
                 vars(self)[field.name] = as_number(field.name, value, field.metadata["must_be"])
-            elif "part" in field.metadata:
+            else:
                 vars(self)[field.name] = as_part(field.name, value)
 
     def _fields(self) -> Iterator[tuple[dataclasses.Field[Any], Any]]:

@@ -27,8 +27,10 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def in_parts(work: Callable[[slice], Any], array: np.ndarray) -> None:
+def in_parts(work: Callable[[slice], None], array: np.ndarray) -> None:
     """Calls `work` on ranges that cover the rows; for a large array, one on each core."""
+    if array.nbytes < 2 * _BYTES_A_THREAD:
+        return work(slice(len(array)))
     threads = count_threads(array.nbytes // _BYTES_A_THREAD, 8)
     edges = [len(array) * part // threads for part in range(threads + 1)]
     in_threads(work, map(slice, edges[:-1], edges[1:], strict=True), threads)

@@ -18,7 +18,9 @@ MOST_COMPARED = 32
 def class_totals(y: Any, weights: Any, count: int, dtype: Any) -> Any:
     """The sum of the weights, or of ones, over the rows of each class index."""
     if namespace(y, weights) is np:
-        return np.bincount(np.add(y, 1, dtype=int), weights, count + 1)[1 : count + 1].astype(dtype)
+        y = np.asarray(y)
+        places = np.where(y < 0, count, y) if np.min(y, initial=0) < 0 else y
+        return np.bincount(places, weights, count)[:count].astype(dtype)
     y, terms = jnp.asarray(y, "int32"), jnp.asarray(1 if weights is None else weights, dtype)
     if count > MOST_COMPARED:
         return jnp.zeros(count, dtype).at[y].add(terms, mode="drop", wrap_negative_indices=False)

@@ -128,7 +128,8 @@ def _without_column_axis(values: Any) -> Any:
 
 def _require_domain(model: Component, y: Any, extras: dict[str, Any], used: Any) -> None:
     rows = Data(typing.cast(Any, None), y, None, extras)
-    rows = rows if is_resident(y) else jax.tree.map(np.asarray, rows)
+    if not is_resident(y):
+        rows = rows.replace(y=np.asarray(y), extras=jax.device_get(extras) if extras else {})
     defined, condition = in_domain(model, rows)
     if defined is not True and not scalars(defined.all()):
         undefined = ~np.reshape(defined, (len(y), -1)).all(1) & (True if used is None else used)
