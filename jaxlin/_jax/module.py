@@ -128,9 +128,9 @@ def read_only(leaf: Any) -> Any:
 _fields_of: Callable[[Any], tuple[dataclasses.Field[Any], ...]] = cache(dataclasses.fields)
 
 
-@cache
-def _checked_fields(kind: type) -> list[dataclasses.Field[Any]]:
-    return [field for field in _fields_of(kind) if field.metadata.keys() & {"must_be", "part"}]
+_checked_fields: Callable[[Any], list[dataclasses.Field[Any]]] = cache(
+    lambda kind: [field for field in _fields_of(kind) if {"must_be", "part"} & {*field.metadata}]
+)
 
 
 @dataclass_transform(
