@@ -1,4 +1,7 @@
-"""Linear models and SVMs as pure JAX functions."""
+"""Linear models and SVMs as pure JAX functions.
+
+The examples assume `import jax, jax.numpy as jnp, numpy as np, jaxlin as jl`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -17,19 +17,52 @@ _CANDIDATES = 100
 
 
 def one_vs_rest(n_classes: int) -> np.ndarray:
-    """K columns, each with one class against all the others."""
+    """K columns, each with one class against all the others.
+
+    Args:
+        n_classes: the number of classes, K.
+
+    Returns:
+        The code, (K, K).
+
+    Example:
+        >>> jl.codes.one_vs_rest(3).tolist()
+        [[1, -1, -1], [-1, 1, -1], [-1, -1, 1]]
+    """
     return 2 * np.eye(n_classes, dtype=np.int8) - 1
 
 
 def one_vs_one(n_classes: int) -> np.ndarray:
-    """A column for each pair `i < j`, in which `j` is the positive class."""
+    """A column for each pair `i < j`, in which `j` is the positive class.
+
+    Args:
+        n_classes: the number of classes, K.
+
+    Returns:
+        The code, (K, K * (K - 1) / 2).
+
+    Example:
+        >>> jl.codes.one_vs_one(3).tolist()
+        [[-1, -1, 0], [1, 0, -1], [0, 1, 1]]
+    """
     first, second = np.triu_indices(n_classes, 1)
     identity = np.eye(n_classes, dtype=np.int8)
     return identity[:, second] - identity[:, first]
 
 
 def exhaustive(n_classes: int) -> np.ndarray:
-    """All `2**(K - 1) - 1` ways to split the classes in two (Dietterich and Bakiri 1995)."""
+    """All `2**(K - 1) - 1` ways to split the classes in two (Dietterich and Bakiri 1995).
+
+    Args:
+        n_classes: the number of classes, K, which is at most 12.
+
+    Returns:
+        The code, with a row for each class.
+
+    Example:
+        >>> jl.codes.exhaustive(4).shape
+        (4, 7)
+    """
     if n_classes > MOST_EXHAUSTIVE_CLASSES:
         raise ValueError(
             f"an exhaustive code for {n_classes} classes has 2**{n_classes - 1} - 1 columns, and "
@@ -40,12 +73,44 @@ def exhaustive(n_classes: int) -> np.ndarray:
 
 
 def dense_random(n_classes: int, length: int | None = None, key: Any = None) -> np.ndarray:
-    """Random -1/+1 columns: `10 * log2(K)` by default (Allwein, Schapire and Singer 2000)."""
+    """Random -1/+1 columns: `10 * log2(K)` by default (Allwein, Schapire and Singer 2000).
+
+    Args:
+        n_classes: the number of classes, K.
+        length: the number of columns.
+        key: a JAX key for the random draws; by default `jax.random.key(0)`.
+
+    Returns:
+        Of 100 random codes, the one whose closest rows are furthest apart.
+
+    Raises:
+        ValueError: if no code of that length tells the classes apart.
+
+    Example:
+        >>> jl.codes.dense_random(16).shape
+        (16, 40)
+    """
     return _random(n_classes, length, key, (-1, 1), 10, 2 ** (n_classes - 1) - 1)
 
 
 def sparse_random(n_classes: int, length: int | None = None, key: Any = None) -> np.ndarray:
-    """Random columns that leave out about half of the classes: `15 * log2(K)` by default."""
+    """Random columns that leave out about half of the classes: `15 * log2(K)` by default.
+
+    Args:
+        n_classes: the number of classes, K.
+        length: the number of columns.
+        key: a JAX key for the random draws; by default `jax.random.key(0)`.
+
+    Returns:
+        Of 100 random codes, the one whose closest rows are furthest apart.
+
+    Raises:
+        ValueError: if no code of that length tells the classes apart.
+
+    Example:
+        >>> jl.codes.sparse_random(16).shape
+        (16, 60)
+    """
     available = (3**n_classes - 2 ** (n_classes + 1) + 1) // 2
     return _random(n_classes, length, key, (-1, 0, 0, 1), 15, available)
 

@@ -170,7 +170,12 @@ def _by_products(kernel: Kernel, X: Any, B: Array) -> Array:
 
 
 class linear(Kernel):
-    """`a @ b`."""
+    """`a @ b`.
+
+    Example:
+        >>> print(jl.kernels.linear()(jnp.array([[1.0, 2.0]]), jnp.array([[3.0, 4.0]])))
+        [[11.]]
+    """
 
     is_positive_semidefinite = is_linear = True
     across = _by_products
@@ -191,7 +196,17 @@ class CentredLinear(linear):
 
 
 class polynomial(Kernel):
-    """`(gamma * a @ b + coef0) ** degree`."""
+    """`(gamma * a @ b + coef0) ** degree`.
+
+    Args:
+        degree: a positive integer. Each is a program of its own.
+        gamma: a positive number.
+        coef0: any number.
+
+    Example:
+        >>> print(jl.kernels.polynomial(2)(jnp.array([[1.0, 2.0]]), jnp.array([[3.0, 4.0]])))
+        [[144.]]
+    """
 
     degree: int = static(default=3)
     gamma: Any = number("finite and positive", default=1.0)
@@ -208,7 +223,16 @@ class polynomial(Kernel):
 
 
 class sigmoid(Kernel):
-    """`tanh(gamma * a @ b + coef0)`. It is indefinite, so a fit is a local optimum."""
+    """`tanh(gamma * a @ b + coef0)`. It is indefinite, so a fit is a local optimum.
+
+    Args:
+        gamma: a positive number.
+        coef0: any number.
+
+    Example:
+        >>> print(jl.kernels.sigmoid(coef0=-11)(jnp.array([[1.0, 2.0]]), jnp.array([[3.0, 4.0]])))
+        [[0.]]
+    """
 
     gamma: Any = number("finite and positive", default=1.0)
     coef0: Any = number("finite", default=0.0)
@@ -219,7 +243,13 @@ class sigmoid(Kernel):
 
 
 class precomputed(Kernel):
-    """`X` is the kernel matrix: (n, n) in training, and (new rows, n) in prediction."""
+    """`X` is the kernel matrix: (n, n) in training, and (new rows, n) in prediction.
+
+    Example:
+        >>> X, model = np.array([[0.0], [1], [2], [3]]), jl.kernel_svm(jl.kernels.precomputed())
+        >>> print(jl.fit(model, X @ X.T, [0, 0, 1, 1]).predict([[5]] @ X.T))
+        [1]
+    """
 
     def arranged(self, data: Data) -> tuple[Kernel, Data]:
         """Each row ends with its own index, which so follows it wherever it is gathered."""
@@ -283,7 +313,13 @@ def _gaps_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 class laplacian(_Radial):
     """`exp(-sum(gamma * abs(a - b)))`.
 
-    `gamma` is one number, one a feature, or by default 1 over the sum of the standard deviations.
+    Args:
+        gamma: one number, or one a feature; by default 1 over the sum of the standard deviations.
+
+    Example:
+        >>> kernel = jl.kernels.laplacian(1.0)
+        >>> print(jnp.log(kernel(jnp.array([[0.0, 0.0]]), jnp.array([[1.0, 2.0]]))).round(2))
+        [[-3.]]
     """
 
     is_positive_semidefinite = True
@@ -317,7 +353,13 @@ def _far(dtype: Any) -> float:
 class rbf(_Radial):
     """`exp(-sum(gamma * (a - b)**2))`.
 
-    `gamma` is one number, one a feature, or by default 1 over the sum of the features' variances.
+    Args:
+        gamma: one number, or one a feature; by default 1 over the sum of the features' variances.
+
+    Example:
+        >>> kernel = jl.kernels.rbf(1.0)
+        >>> print(jnp.log(kernel(jnp.array([[0.0, 0.0]]), jnp.array([[1.0, 2.0]]))).round(2))
+        [[-5.]]
     """
 
     is_positive_semidefinite = True

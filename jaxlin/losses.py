@@ -103,7 +103,12 @@ def _signed(scores: Array, y: Array) -> Array:
 
 
 class squared(Loss):
-    """`(y - score)**2 / 2`, for one target or many."""
+    """`(y - score)**2 / 2`, for one target or many.
+
+    Example:
+        >>> print(jl.losses.squared()(jnp.array([0.0, 1.0]), jnp.array([3.0, 1.0])))
+        [4.5 0. ]
+    """
 
     dispersion, is_squared, is_steep, is_robust = "estimated", True, True, False
 
@@ -115,7 +120,15 @@ class squared(Loss):
 
 
 class huber(Loss):
-    """`r**2 / 2` for a residual `r` within `delta`, and `delta * (abs(r) - delta / 2)` beyond."""
+    """`r**2 / 2` for a residual `r` within `delta`, and `delta * (abs(r) - delta / 2)` beyond.
+
+    Args:
+        delta: the residual at which the loss turns from quadratic to linear, in the units of `y`.
+
+    Example:
+        >>> print(jl.losses.huber(1.0)(jnp.zeros(2), jnp.array([0.5, 3.0])))
+        [0.125 2.5  ]
+    """
 
     delta: Any = number("finite and positive", default=1.0)
 
@@ -127,7 +140,15 @@ class huber(Loss):
 
 
 class quantile(PiecewiseLinear):
-    """`max(q * r, (q - 1) * r)` for `r = y - score`: the scores estimate the quantile `q`."""
+    """`max(q * r, (q - 1) * r)` for `r = y - score`: the scores estimate the quantile `q`.
+
+    Args:
+        q: strictly between 0 and 1.
+
+    Example:
+        >>> print(jl.losses.quantile(0.75)(jnp.zeros(2), jnp.array([-1.0, 1.0])))
+        [0.25 0.75]
+    """
 
     q: Any = number("strictly between 0 and 1", default=0.5)
 
@@ -137,7 +158,15 @@ class quantile(PiecewiseLinear):
 
 
 class epsilon_insensitive(PiecewiseLinear):
-    """`max(0, abs(y - score) - epsilon)`."""
+    """`max(0, abs(y - score) - epsilon)`.
+
+    Args:
+        epsilon: the error that costs nothing, in the units of `y`.
+
+    Example:
+        >>> print(jl.losses.epsilon_insensitive(0.5)(jnp.zeros(2), jnp.array([0.25, 2.0])))
+        [0.  1.5]
+    """
 
     epsilon: Any = number("finite and non-negative", default=0.1)
 
@@ -147,7 +176,12 @@ class epsilon_insensitive(PiecewiseLinear):
 
 
 class poisson(Loss):
-    """`mean - y + y * log(y / mean)`, for `mean = exposure * exp(score)`. It predicts the rate."""
+    """`mean - y + y * log(y / mean)`, for `mean = exposure * exp(score)`. It predicts the rate.
+
+    Example:
+        >>> print(jl.losses.poisson()(jnp.zeros(2), jnp.array([0.0, 2.0]), exposure=2.0))
+        [2. 0.]
+    """
 
     domain, dispersion = "y >= 0 and exposure > 0", "fixed"
     is_steep, is_robust = True, False
@@ -169,7 +203,12 @@ class poisson(Loss):
 
 
 class gamma(poisson):
-    """`y / mean - log(y / mean) - 1`, for `mean = exposure * exp(score)`. It predicts the rate."""
+    """`y / mean - log(y / mean) - 1`, for `mean = exposure * exp(score)`. It predicts the rate.
+
+    Example:
+        >>> print(jl.losses.gamma()(jnp.zeros(2), jnp.array([1.0, 2.0])).round(3))
+        [0.    0.307]
+    """
 
     domain, dispersion = "y > 0 and exposure > 0", "estimated"
     is_steep, is_robust = True, False
@@ -187,7 +226,12 @@ class gamma(poisson):
 
 
 class squared_hinge(Loss):
-    """`max(0, 1 - y * score)**2`, with `y` in -1/+1 (or 0/1)."""
+    """`max(0, 1 - y * score)**2`, with `y` in -1/+1 (or 0/1).
+
+    Example:
+        >>> print(jl.losses.squared_hinge()(jnp.array([2.0, 2.0]), jnp.array([1, -1])))
+        [0. 9.]
+    """
 
     target = "sign"
 
@@ -196,7 +240,12 @@ class squared_hinge(Loss):
 
 
 class hinge(PiecewiseLinear):
-    """`max(0, 1 - y * score)`, with `y` in -1/+1 (or 0/1)."""
+    """`max(0, 1 - y * score)`, with `y` in -1/+1 (or 0/1).
+
+    Example:
+        >>> print(jl.losses.hinge()(jnp.array([2.0, 2.0]), jnp.array([1, -1])))
+        [0. 3.]
+    """
 
     target = "sign"
 
@@ -210,6 +259,10 @@ class cross_entropy(Loss):
 
     Value and slope keep their relative precision when `P(y)` is near 1, which the usual
     `logsumexp(scores) - scores[y]` does not.
+
+    Example:
+        >>> print(jnp.exp(-jl.losses.cross_entropy()(jnp.zeros((1, 4)), jnp.array([2]))))
+        [0.25]
     """
 
     target, dispersion, is_log_odds, is_robust = "logit", "fixed", True, False

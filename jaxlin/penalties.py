@@ -134,7 +134,15 @@ def _per_feature(values: Any, w: Array) -> Array:
 
 
 class l2(Penalty):
-    """`strength / 2 * |w|**2`. The strength is one number, or one a feature."""
+    """`strength / 2 * |w|**2`.
+
+    Args:
+        strength: one number, or one a feature.
+
+    Example:
+        >>> print(jl.penalties.l2(2.0)(jnp.array([3.0, -4.0])))
+        25.0
+    """
 
     strength: Any = number("finite and non-negative")
     is_ridge = True
@@ -147,7 +155,15 @@ class l2(Penalty):
 
 
 class l1(NonSmooth):
-    """`strength * sum(abs(w))`. The strength is one number, or one a feature."""
+    """`strength * sum(abs(w))`.
+
+    Args:
+        strength: one number, or one a feature.
+
+    Example:
+        >>> print(jl.penalties.l1(2.0)(jnp.array([3.0, -4.0])))
+        14.0
+    """
 
     strength: Any = number("finite and non-negative")
 
@@ -165,13 +181,35 @@ class l1(NonSmooth):
 
 
 def elastic_net(strength: Any, l1_ratio: Any = 0.5) -> Penalty:
-    """`l1(strength * l1_ratio) + l2(strength * (1 - l1_ratio))` (Zou and Hastie 2005)."""
+    """`l1(strength * l1_ratio) + l2(strength * (1 - l1_ratio))` (Zou and Hastie 2005).
+
+    Args:
+        strength: one number, or one a feature.
+        l1_ratio: the share of the strength that goes to the L1 term.
+
+    Returns:
+        The sum of the two penalties.
+
+    Example:
+        >>> print(jl.penalties.elastic_net(2.0, 0.5)(jnp.array([3.0, -4.0])))
+        19.5
+    """
     l1_ratio = as_number("l1_ratio", l1_ratio, "between 0 and 1")
     return l1(l1(strength).strength * l1_ratio) + l2(strength) * (1 - l1_ratio)
 
 
 class bounds(NonSmooth):
-    """0 if `lower <= w <= upper`, and infinite if not. Each is one number, or one a feature."""
+    """0 if `lower <= w <= upper`, and infinite if not.
+
+    Args:
+        lower: one number, or one a feature.
+        upper: one number, or one a feature.
+
+    Example:
+        >>> model = jl.linear_model(jl.losses.squared(), jl.penalties.bounds(upper=1.5))
+        >>> jl.fit(model, [[0], [1], [2], [3]], [1, 3, 5, 7]).params.w
+        array([1.5])
+    """
 
     lower: Any = number("a number or an infinity", default=-np.inf)
     upper: Any = number("a number or an infinity", default=np.inf)
@@ -200,7 +238,12 @@ class bounds(NonSmooth):
 
 
 class non_negative(NonSmooth):
-    """0 if no weight is negative, and infinite if one is."""
+    """0 if no weight is negative, and infinite if one is.
+
+    Example:
+        >>> print(jl.penalties.non_negative()(jnp.array([3.0, -4.0])))
+        inf
+    """
 
     order = 1
 
@@ -260,6 +303,13 @@ def group_lasso(strength: Any, groups: Any) -> Penalty:
     Args:
         strength: one number, or one for each group in sorted order.
         groups: each feature's group. A group spans every column of a matrix `w`.
+
+    Returns:
+        The penalty, which zeroes whole groups.
+
+    Example:
+        >>> print(jl.penalties.group_lasso(1.0, [0, 0, 0, 0])(jnp.array([3.0, -4.0, 0.0, 0.0])))
+        10.0
     """
     _, group, sizes = np.unique(np.ravel(groups), return_inverse=True, return_counts=True)
     strength = l1(strength).strength

@@ -26,7 +26,13 @@ def static(**field: Any) -> Any:
         field: those of `dataclasses.field`, such as `default`.
 
     Returns:
-        The field, as in `degree: int = static(default=2)`.
+        The field.
+
+    Example:
+        >>> class power(jl.losses.Loss):
+        ...     degree: int = jl.static(default=2)
+        >>> jax.tree.leaves(power(4))
+        []
     """
     return dataclasses.field(metadata={"static": True}, **field)
 
@@ -48,12 +54,19 @@ def number(must_be: str, **field: Any) -> Any:
 
     Args:
         must_be: `"finite"`, `"positive"`, `"finite and positive"`, `"finite and non-negative"`,
-            `"between 0 and 1"`, `"strictly between 0 and 1"`, `"over 0 and at most 1"` or
-            `"a number or an infinity"`.
+            `"between 0 and 1"`, `"strictly between 0 and 1"`, `"over 0 and at most 1"` or `"a
+            number or an infinity"`.
         field: those of `dataclasses.field`, such as `default`.
 
     Returns:
-        The field, as in `C: float = number("positive", default=1.0)`.
+        The field.
+
+    Example:
+        >>> class shifted(jl.losses.Loss):
+        ...     by: float = jl.number("finite and positive", default=1.0)
+        >>> shifted(-1.0)
+        Traceback (most recent call last):
+        ValueError: by must be finite and positive, got -1.0
     """
     if must_be not in _RANGES:
         raise ValueError(f"must_be must be one of {list(_RANGES)}; got {must_be!r}")

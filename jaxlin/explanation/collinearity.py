@@ -29,7 +29,17 @@ def _gram(data: Data) -> jax.Array:
 def vif(X: Any, *, weights: Any = None) -> Table:
     """Variance inflation factors: `1 / (1 - R**2)` of each column regressed on the others.
 
-    `vif(X)["vif"]` is the array; a column that the others and a constant determine has infinity.
+    Args:
+        X: the features, (rows, features), in any form that `fit` takes.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+
+    Returns:
+        A table, whose `["vif"]` is the array. A column that the others and a constant determine has
+        infinity.
+
+    Example:
+        >>> jl.vif([[0, 0], [1, 2], [2, 1]])["vif"].round(2)
+        array([1.33, 1.33])
     """
     given = inputs.read(pca(), X, None, weights, None)
     given.require_finite_features()

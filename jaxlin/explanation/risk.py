@@ -74,13 +74,23 @@ def risk_scores(
     Where there is no probability, as from an invalid fit, the score is 0.
 
     Args:
-        fit_or_probabilities: a fit that has `predict_proba`, or probabilities, (n,) or (n, K).
-            A multilabel fit gives scores (n, labels).
+        fit_or_probabilities: a fit that has `predict_proba`, or probabilities, (n,) or (n, K). A
+            multilabel fit gives scores (n, labels).
         X: the rows that a fit is to score.
-        positive: the label (for probabilities, the column) that is the risk; by default the
-            second of two.
+        positive: the label (for probabilities, the column) that is the risk; by default the second
+            of two.
         allow_rebalanced: accept a model with class weights or resampling, whose scores rank the
             rows but misstate their risk.
+
+    Returns:
+        The scores, as int32.
+
+    Raises:
+        ValueError: if the model was rebalanced, and that is not allowed.
+
+    Example:
+        >>> print(jl.risk_scores([0.0, 0.071, 0.5]))
+        [ 1  8 50]
     """
     if isinstance(fit_or_probabilities, Fit):
         p = _predicted(fit_or_probabilities, X, positive, allow_rebalanced)
@@ -131,10 +141,19 @@ def risk_bands(
     """Sorts risk scores, (n,), into named bands, and tabulates those. It runs on the host.
 
     Args:
+        scores: integers from 1 to 100, as from `risk_scores`.
         y: true labels, (n,), for each band's observed rate: the weighted share of positive rows.
         bands: each band's name and highest score; by default pass 30, review 70 and reject 100.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
         positive: the label that is the risk; by default the second of two.
         classes: all the labels, if `y` may lack one.
+
+    Returns:
+        Each row's `band`, and a `table` of the bands.
+
+    Example:
+        >>> print(jl.risk_bands([5, 50, 95]).band)
+        ['pass' 'review' 'reject']
     """
     if is_traced((scores, y, weights)):
         raise TypeError("risk_bands makes a table on the host: call it outside jit, vmap and grad")

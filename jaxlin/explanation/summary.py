@@ -216,12 +216,29 @@ def summary(
 
     Args:
         fit: of a linear model, or a pipeline ending in one, to exactly this data.
+        X: the features that the model was fitted on.
+        y: the labels or values that it was fitted on.
+        weights: the weights that it was fitted with, if any.
         weight_kind: `"counts"` (copies of a row) or `"precisions"` (inverse variances).
+        extras: the extras that it was fitted with, if any.
         errors: `"classical"`, which takes the loss for a negative log-likelihood, or `"sandwich"`
             (HC0), which does not. By default classical if the loss declares a likelihood.
         level: of the confidence intervals.
         original_units: undoes a pipeline's last scalers and projections, so that coefficients are
             for the columns that went into those.
+
+    Returns:
+        `names` and `coef`, with the intercept first; `stderr`, `p_value` and `interval`; and
+        `statistics`. It prints as a table.
+
+    Raises:
+        ValueError: if the data is not that of the fit.
+
+    Example:
+        >>> X, y = [[0], [0], [1], [1]], [0, 2, 3, 5]
+        >>> result = jl.summary(jl.fit(jl.least_squares(), X, y), X, y)
+        >>> print(result.coef.round(2), result.stderr.round(2))
+        [1. 3.] [1.   1.41]
     """
     model = fit.fitted_model.parts[-1]
     if not isinstance(model, LinearModel) or np.ndim(fit.objective):

@@ -84,11 +84,23 @@ def fit(
         max_steps: a cap for an exact solver. An optax optimizer takes exactly this many steps,
             1,000 by default.
         batch_size: rows in each step of an optax optimizer; by default all.
-        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB on
-            a CPU, and up to a quarter of an accelerator's. A job that cannot be done in that much,
-            or by default in 4 GiB or all of the accelerator's, is refused.
+        memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB on a
+            CPU, and up to a quarter of an accelerator's. A job that cannot be done in that much, or
+            by default in 4 GiB or all of the accelerator's, is refused.
         progress: whether to show an optax run's steps, or an exact solver's time; by default once
             it has run for two seconds.
+
+    Returns:
+        A `Fit`, with the `params`, the `status`, and methods that predict.
+
+    Raises:
+        ValueError: in a direct call, if the data or a setting is invalid, or the job is too large.
+        TypeError: if an argument is of the wrong kind, such as text in `X`.
+
+    Example:
+        >>> fit = jl.fit(jl.least_squares(), [[0], [1], [2], [3]], [1, 3, 5, 7])
+        >>> fit.converged, fit.predict([[10]]).round(2)
+        (True, array([21.]))
     """
     model = as_model(model)
     options = read_options(solver, key, tol, max_steps, batch_size, memory)

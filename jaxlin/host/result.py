@@ -52,6 +52,12 @@ class Fit(Module):
     TPU, they are JAX arrays there. A batch of fits that comes out of `vmap` predicts with the
     batch's axes first. It is a value: its arrays cannot be edited, and it predicts the same
     whatever happens to the variables that your functions read.
+
+    Example:
+        >>> X, y = np.float32([[0], [1], [2], [3]]), np.float32([1, 3, 5, 7])
+        >>> fits = jax.vmap(lambda l2: jl.fit(jl.ridge(l2), X, y))(jnp.array([1.25, 3.75]))
+        >>> print(fits.converged, fits[1].predict([[1.5]]).round(2))
+        [ True  True] [4.]
     """
 
     _given: Component
@@ -205,15 +211,36 @@ class Fit(Module):
         return jax.tree.map(chosen, self)
 
     def transform(self, X: Any) -> Array:
-        """The rows after a fitted step, or after all the steps of a pipeline."""
+        """The rows after a fitted step, or after all the steps of a pipeline.
+
+        Args:
+            X: the rows, with the columns of training.
+
+        Returns:
+            (n, columns), whose names are `transformed_names`.
+        """
         return self._apply(Rule.transformed, X)
 
     def decision_function(self, X: Any) -> Array:
-        """Scores: (n,) for two classes, where positive means the second, and otherwise (n, K)."""
+        """The scores from which `predict` decides.
+
+        Args:
+            X: the rows, with the columns of training.
+
+        Returns:
+            (n,) for two classes, where positive means the second, and otherwise (n, K).
+        """
         return self._apply(Rule.scores, X)
 
     def column_scores(self, X: Any) -> Array:
-        """The score of each binary machine of a multiclass or multilabel model: (n, machines)."""
+        """The score of each binary machine of a multiclass or multilabel model.
+
+        Args:
+            X: the rows, with the columns of training.
+
+        Returns:
+            (n, machines).
+        """
         return self._apply(Rule.column_scores, X)
 
     @follows_data
@@ -221,7 +248,14 @@ class Fit(Module):
         """Labels for a classifier, and values on the scale of `y` otherwise.
 
         Args:
+            X: the rows, with the columns of training.
             extras: those of these rows. With `"exposure"`, a rate becomes the expected count.
+
+        Returns:
+            (n,), or (n, targets) for several targets or labels.
+
+        Raises:
+            ValueError: in a direct call, if a cell is not finite or a column is missing.
         """
         model = self.fitted_model
         for name in (
@@ -235,7 +269,17 @@ class Fit(Module):
         return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
 
     def predict_proba(self, X: Any) -> Array:
-        """Probabilities, (n, K), for a model with a link."""
+        """Each class's probability.
+
+        Args:
+            X: the rows, with the columns of training.
+
+        Returns:
+            (n, K), in the order of `classes`.
+
+        Raises:
+            AttributeError: if the model has no link, as an SVM does not until it is `calibrated`.
+        """
         if self.fitted_model.target.kind == "real":
             raise AttributeError("a model of a real target has no probabilities: use predict")
         return self._apply(Rule.linked, X)

@@ -26,7 +26,19 @@ def shard(X: Any, y: Any = None, weights: Any = None, *, mesh: Any = None) -> Sh
     and labels must be class indices.
 
     Args:
+        X: the features, as a dense array.
+        y: labels or values, one a row.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
         mesh: rows are split over all of its axes. By default it has every device of every process.
+
+    Returns:
+        A named tuple of `X`, `y` and `weights`, on the devices.
+
+    Example:
+        >>> rows = jl.shard(np.float32([[0], [1], [2], [3]]), np.float32([1, 3, 5, 7]))
+        >>> fit = jl.fit(jl.least_squares(), rows.X, rows.y, weights=rows.weights)
+        >>> print(fit.params.w.round(2))
+        [2.]
     """
     from jax.experimental.multihost_utils import process_allgather
 

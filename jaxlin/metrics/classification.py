@@ -55,7 +55,22 @@ def confusion_matrix(
     n_classes: int | None = None,
     classes: Any = None,
 ) -> Any:
-    """(K, K): the weight of the rows of class i predicted as j. Multilabel: (labels, 2, 2)."""
+    """The weight of the rows of each class that are predicted as each class.
+
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        prediction: the predicted labels, in the shape of `y_true`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        (K, K), with the true class in the row. For a 0/1 matrix, (labels, 2, 2).
+
+    Example:
+        >>> jl.metrics.confusion_matrix([0, 0, 1], [0, 1, 1]).tolist()
+        [[1.0, 1.0], [0.0, 1.0]]
+    """
     data = with_predictions(Given.read(y_true, prediction, weights), n_classes, classes)
     return data.rows.result(_confusion(data))
 
@@ -69,7 +84,22 @@ def accuracy(
     n_classes: int | None = None,
     classes: Any = None,
 ) -> Any:
-    """The weighted share of rows, (n,) or (n, labels), whose every label is predicted rightly."""
+    """The weighted share of rows whose every label is predicted rightly.
+
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        prediction: the predicted labels, in the shape of `y_true`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A number from 0 to 1.
+
+    Example:
+        >>> print(jl.metrics.accuracy([0, 0, 0, 1], [0, 0, 0, 0]))
+        0.75
+    """
     given = Given.read(y_true, prediction, weights)
     rows = with_predictions(given, n_classes, classes, needs_size=False).rows
     return rows.result(rows.mean(whole_rows(rows.y == rows.output)))
@@ -84,7 +114,22 @@ def balanced_accuracy(
     n_classes: int | None = None,
     classes: Any = None,
 ) -> Any:
-    """The mean recall of the classes in `y_true`, (n,). For (n, labels), its mean over labels."""
+    """The mean recall of the classes in `y_true`. For a 0/1 matrix, its mean over the labels.
+
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        prediction: the predicted labels, in the shape of `y_true`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A number from 0 to 1.
+
+    Example:
+        >>> print(jl.metrics.balanced_accuracy([0, 0, 0, 1], [0, 0, 0, 0]))
+        0.5
+    """
     data = with_predictions(Given.read(y_true, prediction, weights), n_classes, classes)
     if data.is_multilabel:
         counts = _confusion(data)
@@ -97,13 +142,25 @@ def balanced_accuracy(
 
 _AVERAGING = """
 
-    Labels are (n,), or 0/1 matrices (n, labels). A class with nothing to divide by scores 0.
+    A class with nothing to divide by scores 0.
 
     Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        prediction: the predicted labels, in the shape of `y_true`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
         average: by default the second of two classes, and `"macro"` for more. `"macro"` is the
             mean over the classes that occur in either argument, `"weighted"` weighs them by
             their rows, `"micro"` pools their counts, and `None` gives every class's value, (K,).
         positive: the label (or the matrix's column) of the one class to measure.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A number from 0 to 1, or one for each class.
+
+    Example:
+        >>> print(jl.metrics.{name}([0, 0, 1, 1], [0, 1, 0, 1]))
+        0.5
     """
 
 
@@ -132,7 +189,7 @@ def _share_of_hits(name: str, divisor: Callable[[Any, Any], Any], summary: str) 
         return data.rows.result(averaged(ratio(hits, whole), average, actual, counted))
 
     measure.__name__ = measure.__qualname__ = name
-    measure.__doc__ = summary + _AVERAGING
+    measure.__doc__ = summary + _AVERAGING.format(name=name)
     return metric()(measure)
 
 
@@ -164,8 +221,23 @@ def log_loss(
 ) -> Any:
     """The weighted mean of `-log(p)`, where p, at least 2.2e-16, is the true label's probability.
 
-    `prediction` is (n, K), or (n,) for the second of two classes. For a 0/1 matrix it is
-    (n, labels), and the labels' losses are averaged.
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        prediction: probabilities, (n, K), or (n,) for the second of two classes. For a 0/1 matrix
+            they are (n, labels), and the labels' losses are averaged.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A number, of which less is better.
+
+    Raises:
+        ValueError: if `prediction` does not hold probabilities.
+
+    Example:
+        >>> print(jl.metrics.log_loss([0, 1], [0.5, 0.5]).round(3))
+        0.693
     """
     given = Given.read(y_true, prediction, weights)
     p = as_real("prediction", given.output)

@@ -26,6 +26,16 @@ def metric[**P](
         needs: which output of a fit it measures: `"prediction"` (`predict`), `"score"`
             (`decision_function`) or `"probability"` (`predict_proba`).
         greater_is_better: false for a loss.
+
+    Returns:
+        The decorator.
+
+    Example:
+        >>> @jl.metrics.metric(greater_is_better=False)
+        ... def worst(y_true, prediction, weights=None):
+        ...     return abs(y_true - prediction).max()
+        >>> worst.needs, worst.greater_is_better
+        ('prediction', False)
     """
     if callable(needs):
         raise TypeError("metric makes a decorator: write @metric(), with the parentheses")

@@ -141,10 +141,21 @@ def auc(
     A tie counts half. Without both kinds of row it is NaN, and averages leave that class out.
 
     Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
         scores: (n,), higher for the positive class, or (n, K) with a column a class or label.
-        average: by default the second of two classes, and for more the `"macro"` mean of each
-            class against the rest. Also `"weighted"`, `"micro"`, or `None` for all values, (K,).
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        average: by default the second of two classes, and for more the `"macro"` mean of each class
+            against the rest. Also `"weighted"`, `"micro"`, or `None` for all values, (K,).
         positive: the label (or the matrix's column) of the one class to measure.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A number from 0 to 1, or one for each class.
+
+    Example:
+        >>> print(jl.metrics.auc([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]))
+        0.75
     """
     data = _read(Given.read(y_true, scores, weights, "scores"), positive, n_classes, classes)
     return _area(_roc_area, data, average, positive)
@@ -163,7 +174,21 @@ def average_precision(
 ) -> Any:
     """`sum(gain in recall * precision)` over the thresholds; NaN without a positive row.
 
-    The arguments and shapes are those of `auc`.
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        scores: (n,), higher for the positive class, or (n, K) with a column a class or label.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        average: as for `auc`.
+        positive: the label (or the matrix's column) of the one class to measure.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A number from 0 to 1, or one for each class.
+
+    Example:
+        >>> print(jl.metrics.average_precision([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]).round(3))
+        0.833
     """
     data = _read(Given.read(y_true, scores, weights, "scores"), positive, n_classes, classes)
     return _area(_precision_area, data, average, positive)
@@ -180,8 +205,21 @@ def roc_curve(
 ) -> RocCurve:
     """`FP / (FP + TN)`, `TP / (TP + FN)` and the falling thresholds of `score >= threshold`.
 
-    It starts at (0, 0, inf) and has a point for each distinct score; when traced, n + 1 points,
-    of which tied ones repeat. The arguments are those of `auc`.
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        scores: (n,), higher for the positive class, or (n, K) with a column a class or label.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        positive: the label (or the matrix's column) of the one class to measure.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A named tuple of the three. It starts at (0, 0, inf) and has a point for each distinct
+        score; when traced, n + 1 points, of which tied ones repeat.
+
+    Example:
+        >>> jl.metrics.roc_curve([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]).true_positive_rate
+        array([0. , 0.5, 0.5, 1. , 1. ])
     """
     data = _read(Given.read(y_true, scores, weights, "scores"), positive, n_classes, classes)
     true, false, thresholds = _one_sweep(data, positive)
@@ -200,8 +238,21 @@ def precision_recall_curve(
 ) -> PrecisionRecallCurve:
     """Precision, recall and the rising thresholds of `score >= threshold`.
 
-    There is a threshold for each distinct score (when traced, n, of which tied ones repeat), and
-    a last point, of precision 1 and recall 0, that has none. The arguments are those of `auc`.
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        scores: (n,), higher for the positive class, or (n, K) with a column a class or label.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        positive: the label (or the matrix's column) of the one class to measure.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        classes: all the labels in order, if one may be absent.
+
+    Returns:
+        A named tuple of the three. There is a threshold for each distinct score (when traced, n, of
+        which tied ones repeat), and a last point, of precision 1 and recall 0, that has none.
+
+    Example:
+        >>> jl.metrics.precision_recall_curve([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]).recall
+        array([1. , 1. , 0.5, 0.5, 0. ])
     """
     data = _read(Given.read(y_true, scores, weights, "scores"), positive, n_classes, classes)
     sweep = _one_sweep(data, positive)

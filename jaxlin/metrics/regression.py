@@ -51,23 +51,61 @@ def _explained(rows: Rows) -> Any:
 
 @metric(greater_is_better=False)
 def mse(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None = "macro") -> Any:
-    """The weighted mean of `(y - prediction)**2`, for shapes (n,) or (n, targets).
+    """The weighted mean of `(y - prediction)**2`.
 
-    Targets are averaged; `average=None` gives one value for each.
+    Args:
+        y_true: the true values, (n,) or (n, targets).
+        prediction: the predicted values, in the same shape.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        average: `"macro"` for the mean over the targets, or `None` for each one's value.
+
+    Returns:
+        A number, of which less is better.
+
+    Example:
+        >>> print(jl.metrics.mse([1, 5], [2, 2]))
+        5.0
     """
     return _measure(_squared_error, y_true, prediction, weights, average)
 
 
 @metric(greater_is_better=False)
 def mae(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None = "macro") -> Any:
-    """The weighted mean of `|y - prediction|`. Shapes and `average` are as for `mse`."""
+    """The weighted mean of `|y - prediction|`.
+
+    Args:
+        y_true: the true values, (n,) or (n, targets).
+        prediction: the predicted values, in the same shape.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        average: `"macro"` for the mean over the targets, or `None` for each one's value.
+
+    Returns:
+        A number, of which less is better.
+
+    Example:
+        >>> print(jl.metrics.mae([1, 5], [2, 2]))
+        2.0
+    """
     return _measure(_absolute_error, y_true, prediction, weights, average)
 
 
 @metric()
 def r2(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None = "macro") -> Any:
-    """`1 - mse / variance(y)`. Shapes and `average` are as for `mse`.
+    """`1 - mse / variance(y)`.
 
     A constant target scores 1 if it is predicted exactly, and otherwise 0.
+
+    Args:
+        y_true: the true values, (n,) or (n, targets).
+        prediction: the predicted values, in the same shape.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        average: `"macro"` for the mean over the targets, or `None` for each one's value.
+
+    Returns:
+        A number, which is at most 1.
+
+    Example:
+        >>> print(jl.metrics.r2([1, 5], [2, 4]))
+        0.75
     """
     return _measure(_explained, y_true, prediction, weights, average)

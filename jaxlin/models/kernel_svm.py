@@ -122,6 +122,16 @@ def kernel_svm(
     Args:
         kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
         C: the cost of slack; `inf` for a hard margin.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+
+    Returns:
+        The model, whose parameters are a `Dual`. A fit's `details` has its support vectors.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [0, 1, 1, 0]
+        >>> print(jl.fit(jl.kernel_svm(jl.kernels.rbf(1.0), C=10), X, y).predict(X))
+        [0 1 1 0]
     """
     return KernelSVM(as_kernel(kernel), C, target=Target.of("sign", n_classes, class_weight))
 
@@ -131,6 +141,19 @@ def kernel_svr(kernel: Any, C: Any = 1.0, epsilon: Any = 0.1) -> KernelSVR:
 
     Minimises `alpha @ K @ alpha / 2 - y @ alpha + epsilon * sum(abs(alpha))` for
     `abs(alpha) <= C * weights` and `sum(alpha) == 0`.
+
+    Args:
+        kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
+        C: the cost of each unit of error beyond `epsilon`.
+        epsilon: the error that costs nothing, in the units of `y`.
+
+    Returns:
+        The model, whose parameters are a `Dual`.
+
+    Example:
+        >>> model = jl.kernel_svr(jl.kernels.rbf(1.0), C=10, epsilon=0.2)
+        >>> jl.fit(model, [[0], [1]], [1, 2]).predict([[0], [1]]).round(2)
+        array([1.2, 1.8])
     """
     return KernelSVR(as_kernel(kernel), C, epsilon, target=Target("real"))
 
@@ -140,6 +163,18 @@ def one_class_svm(kernel: Any, nu: Any = 0.5) -> OneClassSVM:
 
     Minimises `alpha @ K @ alpha / 2` for `0 <= alpha <= weights` and
     `sum(alpha) == nu * sum(weights)`. It predicts +1 inside the boundary and -1 outside.
+
+    Args:
+        kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
+        nu: over 0 and at most 1. It also bounds the share of support vectors from below.
+
+    Returns:
+        The model, whose parameters are a `Dual`. It needs no `y`.
+
+    Example:
+        >>> fit = jl.fit(jl.one_class_svm(jl.kernels.rbf(0.1)), [[0], [1], [2], [3]])
+        >>> print(fit.predict([[1.5], [9]]))
+        [ 1. -1.]
     """
     return OneClassSVM(as_kernel(kernel), nu, target=Target("none"))
 
@@ -149,5 +184,17 @@ def kernel_ridge(kernel: Any, l2: Any) -> KernelRidge:
 
     Minimises the dual, `alpha @ (K + diag(l2 * sum(weights) / weights)) @ alpha / 2 - y @ alpha`
     for `sum(alpha) == 0`. With a linear kernel it predicts as `ridge(l2)` does.
+
+    Args:
+        kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
+        l2: the strength of the penalty on the squared norm in feature space.
+
+    Returns:
+        The model, whose parameters are a `Dual`.
+
+    Example:
+        >>> model = jl.kernel_ridge(jl.kernels.linear(), l2=1.25)
+        >>> jl.fit(model, [[0], [1], [2], [3]], [1, 3, 5, 7]).predict([[0], [1]]).round(2)
+        array([2.5, 3.5])
     """
     return KernelRidge(as_kernel(kernel), l2, target=Target("real"))

@@ -263,6 +263,17 @@ def lda(
         n_components: how many directions `transform` keeps. Predictions use all K - 1.
         priors: the classes' probabilities; by default their shares of the rows.
         spherical: shrinks toward the mean variance times the identity, and not the diagonal.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+
+    Returns:
+        The model, which also serves as a step. A fit's `details` has the class means and the
+        scatter matrices.
+
+    Example:
+        >>> fit = jl.fit(jl.lda(), [[0], [1], [2], [3]], [0, 0, 1, 1])
+        >>> print(fit.predict([[1.4], [1.6]]), fit.details.means.ravel())
+        [0 1] [0.5 2.5]
     """
     if spherical and (shrinkage is None or isinstance(shrinkage, str)):
         raise ValueError("spherical needs a number as shrinkage")

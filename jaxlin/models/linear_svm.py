@@ -121,7 +121,20 @@ def linear_svm(
 ) -> LinearSVM:
     """Minimises `|w|**2 / 2 + C * sum(weights * max(0, 1 - y * (X @ w + b)))`, for two classes.
 
-    `C = inf` is the hard margin.
+    Args:
+        C: the cost of slack; `inf` for a hard margin.
+        intercept: whether to fit `b`, which is never penalised.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+
+    Returns:
+        The model, whose parameters are a `Linear`. A fit's `details` has its margin and its support
+        vectors.
+
+    Example:
+        >>> fit = jl.fit(jl.linear_svm(C=10), [[0], [1], [2], [3]], [0, 0, 1, 1])
+        >>> print(fit.params.w.round(2), fit.details.support)
+        [2.] [1 2]
     """
     target = Target.of("sign", n_classes, class_weight)
     return LinearSVM(losses.hinge(), penalties.l2(1.0), intercept=intercept, C=C, target=target)

@@ -132,6 +132,19 @@ def nystroem(kernel: Any, n: int = 100) -> Nystroem:
 
     The parameters are the landmarks: rows drawn by `fit`'s `key`, or given as `init`. The loss is
     the mean of what the features miss of `k(x, x)`, so an optax solver can move them.
+
+    Args:
+        kernel: one of `jaxlin.kernels`, or any function `k(a, b)` of two rows.
+        n: how many landmarks to draw.
+
+    Returns:
+        The model, which also serves as a step.
+
+    Example:
+        >>> X = [[0], [1], [2], [3]]
+        >>> features = jl.fit(jl.nystroem(jl.kernels.rbf(1.0), 4), X).transform(X)
+        >>> print((features[0] @ features[1]).round(3), np.exp(-1).round(3))
+        0.368 0.368
     """
     if isinstance(kernel, precomputed):
         raise TypeError("nystroem needs a kernel that it can evaluate, not a precomputed one")

@@ -146,5 +146,16 @@ def pca(n: int | None = None) -> PCA:
 
     The loss is minus the variance within the span of `w`, and `transform` gives `X @ w + b`, which
     has mean 0. Features count in their own units, so standardise them if those are unrelated.
+
+    Args:
+        n: how many directions to keep.
+
+    Returns:
+        The model, which also serves as a step. Its parameters are a `Linear`, with a direction in
+        each column of `w`.
+
+    Example:
+        >>> jl.fit(jl.pca(1), [[0, 0], [3, 4], [6, 8]]).params.w.ravel().round(2)
+        array([0.6, 0.8])
     """
     return PCA(as_count("the number of components", n, or_none=True))

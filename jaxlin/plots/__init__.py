@@ -1,6 +1,6 @@
 """Pictures of fits and of their quality. Each function draws on `ax`, or a new one, and returns it.
 
-They need matplotlib, which is imported on first use: `pip install jaxlin[plots]`.
+They need matplotlib, which is imported on first use: install jaxlin with its extra `plots`.
 """
 
 from jaxlin.plots.quality import confusion_matrix, precision_recall, roc

@@ -20,7 +20,7 @@ def axes(ax: Axes | None) -> Axes:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("plots need matplotlib: pip install 'jaxlin[plots]'") from error
+        raise ImportError("plots need matplotlib: pip install matplotlib") from error
     return pyplot.subplots(layout="constrained")[1]
 
 

@@ -37,9 +37,22 @@ def roc(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The ROC curve and its area, for scores (n,) or (n, K); past two classes, one a class.
+    """The ROC curve and its area; past two classes, one curve a class.
 
-    `label` names the curve, for when several share `ax`. The rest is as for `metrics.auc`.
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        scores: (n,), higher for the positive class, or (n, K) with a column a class or label.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        positive: the label (or the matrix's column) of the one class to measure.
+        classes: all the labels in order, if one may be absent.
+        label: names the curve, for when several share `ax`.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ax = jl.plots.roc([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4])
     """
     given = Given.read(y_true, scores, weights, "scores")
     curves, ax = list(_curves(given, positive, classes, label)), axes(ax)
@@ -62,7 +75,23 @@ def precision_recall(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Precision against recall, as steps whose area is the average precision. Called like `roc`."""
+    """Precision against recall, as steps whose area is the average precision.
+
+    Args:
+        y_true: the true labels, (n,), or a 0/1 matrix, (n, labels).
+        scores: (n,), higher for the positive class, or (n, K) with a column a class or label.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        positive: the label (or the matrix's column) of the one class to measure.
+        classes: all the labels in order, if one may be absent.
+        label: names the curve, for when several share `ax`.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ax = jl.plots.precision_recall([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4])
+    """
     given = Given.read(y_true, scores, weights, "scores")
     curves, ax = list(_curves(given, positive, classes, label)), axes(ax)
     for name, options in curves:
@@ -85,9 +114,23 @@ def confusion_matrix(
     normalize: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The (K, K) counts of labels (n,), or with `normalize` each true class's shares.
+    """The (K, K) counts of true against predicted labels.
 
     Colour always shows the share, so that a rare class is as easy to read as a common one.
+
+    Args:
+        y_true: the true labels, (n,).
+        prediction: the predicted labels, in the shape of `y_true`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        classes: all the labels in order, if one may be absent.
+        normalize: writes each true class's shares in place of the counts.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ax = jl.plots.confusion_matrix(["cat", "cat", "dog"], ["cat", "dog", "dog"])
     """
     given = Given.read(y_true, prediction, weights)
     data = with_predictions(given, None, classes)

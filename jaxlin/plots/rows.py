@@ -81,14 +81,26 @@ def decision_regions(
     resolution: int = 300,
     ax: Axes | None = None,
 ) -> Axes:
-    """Where a classifier of two features predicts each class, with the rows X (n, 2) and y (n,).
+    """Where a classifier of two features predicts each class, with the rows in their colours.
 
     A two-class SVM also shows its margins, where the score is -1 and +1.
 
     Args:
+        fit: of a classifier.
+        X: the rows to draw, (n, 2).
+        y: their labels.
         X_test: more rows, drawn as outlined diamonds, in the colours of `y_test` if given.
+        y_test: the labels of `X_test`.
         support: ring an SVM's support vectors, for which `X` must be the training rows.
         resolution: points along each side of the grid on which the fit is scored.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> X, y = [[0, 0], [0, 1], [2, 0], [2, 2]], [0, 0, 1, 1]
+        >>> ax = jl.plots.decision_regions(jl.fit(jl.linear_svm(), X, y), X, y)
     """
     classes = _classes(fit)
     X, columns = _two_features(fit, X)
@@ -139,9 +151,22 @@ def _scores_are_margins(fit: Fit) -> bool:
 
 
 def lda_projection(fit: Fit, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """The rows X (n, d), with labels y (n,), along the first two directions of an LDA fit.
+    """The rows along the first two directions of an LDA fit.
 
     With a single direction, it is a histogram for each class.
+
+    Args:
+        fit: of `lda`, or of a pipeline that ends in it.
+        X: the rows to draw.
+        y: their labels.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+        >>> ax = jl.plots.lda_projection(jl.fit(jl.lda(), X, y), X, y)
     """
     classes = _classes(fit)
     points = np.asarray(fit.transform(X))[:, :2]

@@ -53,10 +53,21 @@ def _scale_across(ax: Axes, values: np.ndarray) -> None:
 def loss_history(
     fit: Fit, *, label: str | None = None, window: int = 1, ax: Axes | None = None
 ) -> Axes:
-    """The objective before each step of an optax solver, which is `fit.history`, (steps,).
+    """The objective before each step of an optax solver, which is `fit.history`.
 
-    `label` names the line, for when several share `ax`. `window` averages over that many steps,
-    which calms the noise of mini-batches.
+    Args:
+        fit: by an optax solver.
+        label: names the curve, for when several share `ax`.
+        window: averages over that many steps, which calms the noise of mini-batches.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import optax
+        >>> fit = jl.fit(jl.least_squares(), [[0], [1]], [1, 3], solver=optax.sgd(0.1))
+        >>> ax = jl.plots.loss_history(fit)
     """
     require_single(fit)
     if fit.history is None:
@@ -74,10 +85,19 @@ def loss_history(
 
 
 def coefficient_path(path: Path, *, column: int | None = None, ax: Axes | None = None) -> Axes:
-    """Each feature's weight against the penalty's strength, from the result of `path`.
+    """Each feature's weight against the penalty's strength. The ten that grow largest are named.
 
-    The ten that grow largest are named. For weights (features, K), `column` picks the class or
-    target.
+    Args:
+        path: the result of `path`.
+        column: for weights of shape (features, K), the class or target to draw.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> path = jl.path(jl.ridge(1.0), [[0], [1], [2], [3]], [1, 3, 5, 7], [3.75, 1.25])
+        >>> ax = jl.plots.coefficient_path(path)
     """
     strengths, w = np.asarray(path.strengths), np.asarray(path.fits.params.w)
     if (w.ndim == 3) != (column is not None):
@@ -134,9 +154,18 @@ def validation_curve(
 
     Args:
         search: the result of `grid_search`.
-        parameter: the hyperparameter to put across, by default the one with the most values.
-            Each combination of the others has its own line.
+        parameter: the hyperparameter to put across, by default the one with the most values. Each
+            combination of the others has its own line.
         train: also draw the training scores, dashed.
+        ax: the matplotlib axes to draw on; by default new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> search = jl.grid_search(jl.ridge, X, y, {"l2": [0.01, 1.0]}, folds=2)
+        >>> ax = jl.plots.validation_curve(search)
     """
     settings = {
         name: values.tolist() if hasattr(values, "tolist") else list(values)

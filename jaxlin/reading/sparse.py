@@ -52,7 +52,19 @@ def sparse(X: Any) -> Sparse:
     """A SciPy, BCOO or BCSR matrix as a pytree that passes through `jit` and `vmap`.
 
     `fit` and `predict` convert for themselves, so convert to save that time, or to pass `X` as an
-    argument. The result has `shape`, `X @ w` and `r @ X`.
+    argument.
+
+    Args:
+        X: the sparse matrix.
+
+    Returns:
+        A pytree that has `shape`, `X @ w` and `r @ X`.
+
+    Example:
+        >>> import scipy.sparse
+        >>> X = jl.sparse(scipy.sparse.eye_array(3, dtype="float32"))
+        >>> print(jax.jit(lambda X: X @ jnp.arange(3.0))(X))
+        [0. 1. 2.]
     """
     import scipy.sparse
 

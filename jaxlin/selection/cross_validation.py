@@ -114,18 +114,33 @@ def cross_validate(
 ) -> CrossValidation:
     """Fits `model` without each fold, and measures it on that fold. The folds run as one batch.
 
-    The result has `scores` and `train_scores` of shape (folds,), their `mean`, and `out_of_fold`
-    scores and `predictions` for each row.
-
     Args:
+        model: anything that `fit` takes.
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: labels or values, one a row.
         folds: how many, shuffled by `key`; each row's fold; (train, test) pairs of row indices; or
             a scikit-learn splitter.
         metric: a function of `(y_true, prediction)`, the name of one in `jaxlin.metrics`, or a list
             or dict of them. By default `accuracy` or `mse`.
         groups: each row's group, which stays within one fold, and within one of any inner folds.
         weights: row weights, in training and in the metrics.
+        key: shuffles the folds; by default `jax.random.key(0)`.
         stratify: whether a number of folds spreads each class evenly.
+        extras: arrays with one entry a row, which reach the loss by keyword.
+        progress: whether to show a progress bar; by default after two seconds.
         settings: those of `fit`, such as `tol`, `solver` and `memory`.
+
+    Returns:
+        `scores` and `train_scores` of shape (folds,), their `mean`, and `out_of_fold` scores and
+        `predictions` for each row. It prints as a table.
+
+    Raises:
+        ValueError: if a fold has no rows to test on, or would train without some class.
+
+    Example:
+        >>> result = jl.cross_validate(jl.ridge(1e-9), [[0], [1], [2], [3]], [1, 3, 5, 7], folds=2)
+        >>> result.predictions.round(2)
+        array([1., 3., 5., 7.])
     """
     model = as_model(model)
     named, options = read_metrics(metric, model), read_options(key=key, **settings)

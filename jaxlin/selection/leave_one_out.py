@@ -145,6 +145,17 @@ def ridge_loo(
     whole, and a row of weight 0 has NaN predictions.
 
     Args:
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: values, (rows,) or (rows, targets).
         strengths: positive numbers, or how many to put on a log grid around the spectrum of `X`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        intercept: whether to fit `b`, which is never penalised.
+
+    Returns:
+        The `strengths`, each one's `mse` and `predictions`, and the `best` strength.
+
+    Example:
+        >>> print(jl.ridge_loo([[0], [1], [2], [3]], [1, 3, 5, 7], [0.01, 1.0]).best)
+        0.01
     """
     return left_out(X, y, strengths, weights, intercept, summed=False)

@@ -170,14 +170,27 @@ def path(
 ) -> Path:
     """Fits `model` with its penalty multiplied by each strength, each fit starting from the last.
 
-    `path(lasso(1.0), X, y)` is the lasso path. The other arguments are those of `fit`.
-
     Args:
-        strengths: the multipliers, or how many to put on a log grid. For a
-            sparse penalty the grid falls from the strength that zeroes every weight to a
-            thousandth of it (a hundredth for wide data). For others it falls from 1e3 times the
-            largest variance of a feature to 1e-4 times the smallest. Either is a constant to
-            `grad`.
+        model: a linear model with a penalty. With `lasso(1.0)`, this is the lasso path.
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: labels or values, one a row.
+        strengths: the multipliers, or how many to put on a log grid. For a sparse penalty the grid
+            falls from the strength that zeroes every weight to a thousandth of it (a hundredth for
+            wide data). For others it falls from 1e3 times the largest variance of a feature to 1e-4
+            times the smallest. Either is a constant to `grad`.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        extras: arrays with one entry a row, which reach the loss by keyword.
+        tol: the bound on the relative optimality measure; by default the solver's own.
+        max_steps: a cap on the solver's steps.
+        memory: bytes for blocks of work, as for `fit`.
+
+    Returns:
+        The `strengths`, and `fits`: a batch with one fit a strength.
+
+    Example:
+        >>> path = jl.path(jl.ridge(1.0), [[0], [1], [2], [3]], [1, 3, 5, 7], [3.75, 1.25])
+        >>> path.fits.params.w.ravel().round(2)
+        array([0.5, 1. ])
     """
     if type(model) is not LinearModel or model.penalty is None:
         raise TypeError(

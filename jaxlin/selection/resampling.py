@@ -26,6 +26,21 @@ def resample(
     """The rows, labels and weights that a model would train on after `sampler` in a pipeline.
 
     The weights count the repeats. A direct call drops the rows of weight 0.
+
+    Args:
+        sampler: such as `smote()` or `undersample()`.
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: labels, one a row.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        key: a JAX key for the random draws; by default `jax.random.key(0)`.
+
+    Returns:
+        A named tuple of `X`, `y` and `weights`.
+
+    Example:
+        >>> rows = jl.resample(jl.oversample(), [[0], [1], [2]], ["a", "a", "b"])
+        >>> print(rows.y, rows.weights)
+        ['a' 'a' 'b'] [1. 1. 2.]
     """
     if not isinstance(sampler, Sampler):
         raise TypeError(f"resample needs a sampler, such as smote(); got {sampler!r}")

@@ -103,11 +103,35 @@ def grid_search(
 ) -> Search:
     """Cross-validates `build(**setting)` for each combination in `grid`, and refits the best.
 
-    The result has that fit as `best`, its `values`, and `scores` and `train_scores` of shape
-    (settings, folds). The other arguments are those of `cross_validate`; the first metric decides.
-
     Settings that differ only in a penalty or `C` share their Gram or kernel matrix, and each starts
     from the one with the next stronger regularisation.
+
+    Args:
+        build: gives a model for one setting, as `jl.ridge` does.
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: labels or values, one a row.
+        grid: each hyperparameter's values, by name.
+        folds: as for `cross_validate`.
+        metric: as for `cross_validate`. Of several, the first decides.
+        groups: each row's group, which stays within one fold.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        key: shuffles the folds; by default `jax.random.key(0)`.
+        stratify: whether a number of folds spreads each class evenly.
+        extras: arrays with one entry a row, which reach the loss by keyword.
+        progress: whether to show a progress bar; by default after two seconds.
+        settings: those of `fit`, such as `tol`, `solver` and `memory`.
+
+    Returns:
+        The refit as `best`, its setting as `values`, and `scores` and `train_scores` of shape
+        (settings, folds). It prints as a table.
+
+    Raises:
+        ValueError: if the metric is undefined on some fold of every setting.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> jl.grid_search(jl.ridge, X, y, {"l2": [0.01, 1.0]}, folds=2).values
+        {'l2': 0.01}
     """
     values = _read_grid(grid)
     combinations = itertools.product(*values.values())

@@ -146,9 +146,19 @@ def train_test_split(
     """Shuffles the rows by `key`, and gives the training and the test part of each array or frame.
 
     Args:
+        arrays: arrays, lists, frames or sparse matrices, all with the same rows.
         test_size: a share of the rows, or a number of them.
         stratify: labels, of which each part gets the same shares.
         groups: each row's group, which stays on one side; the size is then met only roughly.
+        key: a JAX key for the random draws; by default `jax.random.key(0)`.
+
+    Returns:
+        A list with the training part and then the test part of each array.
+
+    Example:
+        >>> train, test = jl.train_test_split(np.arange(8), test_size=0.25)
+        >>> len(train), len(test)
+        (6, 2)
     """
     named = {f"arrays[{place}]": array for place, array in enumerate(arrays)}
     require_aligned(named | {"stratify": stratify, "groups": groups})

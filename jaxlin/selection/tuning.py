@@ -85,14 +85,35 @@ def tune(
     """Descends the cross-validated loss of `build(**hyperparameters)`, and refits the best.
 
     Args:
+        build: gives a model for the hyperparameters, as `jl.ridge` does.
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: labels or values, one a row.
         start: the hyperparameters to start from: numbers or arrays. A positive one is tuned by its
             logarithm, and so stays positive.
-        folds, groups: as for `cross_validate`.
-        loss: `loss(scores, y, **extras)` for each held-out row, with labels as class indices.
-            By default the cross-entropy of the scores for a classifier, and otherwise the model's
-            own loss at `start` (squared error for a kernel machine).
+        folds: as for `cross_validate`.
+        loss: `loss(scores, y, **extras)` for each held-out row, with labels as class indices. By
+            default the cross-entropy of the scores for a classifier, and otherwise the model's own
+            loss at `start` (squared error for a kernel machine).
         optimizer: by default `optax.adam(0.2)`.
+        steps: how many steps the optimizer takes.
+        groups: each row's group, which stays within one fold.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        extras: arrays with one entry a row, which reach the loss by keyword.
+        key: shuffles the folds; by default `jax.random.key(0)`.
+        progress: whether to show a progress bar; by default after two seconds.
         settings: passed to each `fit`, such as `tol` and `memory`.
+
+    Returns:
+        The refit as `best`, its hyperparameters as `values`, and the `losses` and the `history` of
+        the steps.
+
+    Raises:
+        ValueError: if the fits at `start` are invalid or do not converge.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> print(jl.tune(jl.ridge, X, y, start={"l2": 1.0}, folds=2).values["l2"] < 0.1)
+        True
     """
     if not start or steps < 1:
         raise ValueError("tune needs at least one hyperparameter in start, and at least one step")

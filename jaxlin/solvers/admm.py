@@ -109,6 +109,11 @@ class admm(WorkingSets):
     It is the default on a GPU or TPU. Each step factorises one block of the kernel matrix, and then
     takes a fixed number of matrix-vector products. The tolerance is that of `smo`, whose steps it
     takes on a kernel that turns out to be indefinite.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+        >>> jl.fit(jl.linear_svm(C=10), X, y, solver=jl.solvers.admm()).params.w.round(2)
+        array([2.])
     """
 
     def plan(self, problem: DualProblem, memory: int) -> Plan:

@@ -124,6 +124,11 @@ class coordinate_descent(Solver[LinearProblem]):
     """Coordinate descent inside Newton's method, for a smooth loss with a non-smooth penalty.
 
     The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 1,000 steps.
+
+    Example:
+        >>> X, y, solver = [[0], [1], [2], [3]], [1, 3, 5, 7], jl.solvers.coordinate_descent()
+        >>> jl.fit(jl.lasso(1.25), X, y, solver=solver).params.w.round(2)
+        array([1.])
     """
 
     def refusal(self, problem: Problem) -> str | None:

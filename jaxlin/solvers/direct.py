@@ -30,6 +30,11 @@ class direct(Solver[LinearProblem]):
     """A direct solve for least squares and ridge; of minimum norm if there are many solutions.
 
     The default tolerance is 1e-5 in float32 and 1e-12 in float64, within 30 refinements.
+
+    Example:
+        >>> X, y = [[0, 0], [1, 1], [2, 2]], [0, 2, 4]
+        >>> jl.fit(jl.least_squares(), X, y, solver=jl.solvers.direct()).params.w.round(2)
+        array([1., 1.])
     """
 
     def refusal(self, problem: Problem) -> str | None:

@@ -55,6 +55,11 @@ class dual_gradient(Solver[LinearProblem]):
 
     The default tolerance, on the relative duality gap, is 1e-4 in float32 and 1e-5 in float64,
     within 20,000 steps.
+
+    Example:
+        >>> X, y, solver = [[0], [1], [2], [3]], [0, 0, 1, 1], jl.solvers.dual_gradient()
+        >>> jl.fit(jl.linear_svm(C=10), X, y, solver=solver).params.w.round(2)
+        array([2.])
     """
 
     def refusal(self, problem: Problem) -> str | None:

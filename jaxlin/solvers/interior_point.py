@@ -183,6 +183,11 @@ class interior_point(Solver[LinearProblem]):
     """An interior point method for the hinge and other piecewise-linear losses.
 
     The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 200 steps.
+
+    Example:
+        >>> X, y, solver = [[0], [1], [2], [3]], [0, 0, 1, 1], jl.solvers.interior_point()
+        >>> jl.fit(jl.linear_svm(C=10), X, y, solver=solver).params.w.round(2)
+        array([2.])
     """
 
     def refusal(self, problem: Problem) -> str | None:

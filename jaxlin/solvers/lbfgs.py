@@ -85,6 +85,11 @@ class lbfgs(SmoothSolver):
     """L-BFGS, preconditioned by the problem's curvature, for smooth objectives of any size.
 
     The default tolerance is 1e-3 in float32 and 1e-5 in float64, within 5,000 steps.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> jl.fit(jl.ridge(1.25), X, y, solver=jl.solvers.lbfgs()).params.w.round(2)
+        array([1.])
     """
 
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:

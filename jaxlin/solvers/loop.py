@@ -56,6 +56,8 @@ def iterate[S: LoopState](
     """Steps until the state's cheap `estimate` of its error is small, and then checks it.
 
     Args:
+        state: the first: any pytree with an `estimate` and an `objective`.
+        step: gives the next state.
         prove: recomputes the state from its parameters, and gives it with the true error.
         stop: from `options.stop`.
         patience: the solver has stalled once so many steps have improved neither the estimate nor
@@ -66,6 +68,15 @@ def iterate[S: LoopState](
 
     Returns:
         The last state, with its error, the number of steps and a status.
+
+    Example:
+        >>> from collections import namedtuple
+        >>> State = namedtuple("State", "estimate objective")
+        >>> stop = jl.solvers.Options().stop("float32", float32=0.1, float64=0.1, max_steps=9)
+        >>> halve = lambda state: State(state.estimate / 2, state.objective / 2)
+        >>> prove = lambda state: (state, state.estimate)
+        >>> print(jl.solvers.iterate(State(*jnp.ones(2)), halve, prove, stop, patience=2).steps)
+        4
     """
     (tol, max_steps, halt), eps = stop, jnp.finfo(stop.tol.dtype).eps
 

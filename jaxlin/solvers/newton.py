@@ -41,6 +41,11 @@ class newton(SmoothSolver):
     """Newton's method with a line search, for any smooth objective with few parameters.
 
     The default tolerance is 1e-4 in float32 and 1e-8 in float64, within 200 steps.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> jl.fit(jl.ridge(1.25), X, y, solver=jl.solvers.newton()).params.w.round(2)
+        array([1.])
     """
 
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:

@@ -96,6 +96,11 @@ class smo(WorkingSets):
 
     The default tolerance is LIBSVM's: a KKT violation of 1e-3, which for regression is relative
     to the spread of `y`.
+
+    Example:
+        >>> X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+        >>> jl.fit(jl.linear_svm(C=10), X, y, solver=jl.solvers.smo()).params.w.round(2)
+        array([2.])
     """
 
     def plan(self, problem: DualProblem, memory: int) -> Plan:

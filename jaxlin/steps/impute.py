@@ -43,9 +43,19 @@ class Impute(Transform):
 
 
 def impute(fill: Any = "mean") -> Impute:
-    """Replaces NaN by the column's `"mean"` or `"median"` in training, or by a number.
+    """Replaces NaN by the column's mean or median in training, or by a number.
 
-    A column with no value in training is filled with 0. Its parameters are the fills, (features,).
+    A column with no value in training is filled with 0.
+
+    Args:
+        fill: `"mean"`, `"median"`, or the number.
+
+    Returns:
+        A step, whose parameters are the fills, (features,).
+
+    Example:
+        >>> jl.fit(jl.impute(), [[0], [np.nan], [2]]).transform([[np.nan]])
+        array([[1.]])
     """
     if not isinstance(fill, str):
         return Impute(None, fill)

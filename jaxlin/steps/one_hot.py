@@ -107,6 +107,14 @@ def one_hot(columns: Any = (), *, drop_first: bool = False, unknown: str | None 
             unpenalised model needs for its coefficients to be determined.
         unknown: what a value that training did not see gives: `"zeros"` in all the columns, or an
             `"error"`. That is the default with `drop_first`, where zeros are the first category.
+
+    Returns:
+        A step, which lets a pipeline take text.
+
+    Example:
+        >>> fit = jl.fit(jl.one_hot(), [["red"], ["blue"]])
+        >>> print(fit.transformed_names, fit.transform([["red"]]))
+        ['x0=blue', 'x0=red'] [[0. 1.]]
     """
     if unknown not in (None, "error", "zeros"):
         raise ValueError(f"unknown must be 'error' or 'zeros', got {unknown!r}")

@@ -58,6 +58,15 @@ class Polynomial(Transform):
 def polynomial(degree: int = 2, *, crosses_only: bool = False) -> Polynomial:
     """Every product of 1 to `degree` columns, lowest degree first, with no constant column.
 
-    With `crosses_only`, no column is multiplied by itself.
+    Args:
+        degree: the most columns in one product.
+        crosses_only: leaves out products in which a column is multiplied by itself.
+
+    Returns:
+        A step.
+
+    Example:
+        >>> print(jl.fit(jl.polynomial(2), [[2, 3]]).transform([[2, 3]]))
+        [[2. 3. 4. 6. 9.]]
     """
     return Polynomial(as_count("degree", degree), crosses_only)

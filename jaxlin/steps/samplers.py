@@ -76,7 +76,18 @@ class Oversample(_Reweigher):
 
 
 def undersample(ratio: Any = 1.0) -> Undersample:
-    """Drops random rows until the rarest class has `ratio` times the rows of any other."""
+    """Drops random rows until the rarest class has `ratio` times the rows of any other.
+
+    Args:
+        ratio: over 0 and at most 1.
+
+    Returns:
+        A sampler, for a pipeline or for `resample`.
+
+    Example:
+        >>> print(jl.resample(jl.undersample(), [[0], [1], [2], [3]], [0, 0, 0, 1]).y)
+        [0 1]
+    """
     return Undersample(ratio)
 
 
@@ -84,5 +95,15 @@ def oversample(ratio: Any = 1.0) -> Oversample:
     """Repeats rows until each class has `ratio` times the rows of the largest.
 
     A repeat is a weight and not a copy, and a class's rows are repeated about equally often.
+
+    Args:
+        ratio: over 0 and at most 1.
+
+    Returns:
+        A sampler, for a pipeline or for `resample`.
+
+    Example:
+        >>> print(jl.resample(jl.oversample(), [[0], [1], [2], [3]], [0, 0, 0, 1]).weights)
+        [1. 1. 1. 3.]
     """
     return Oversample(ratio)

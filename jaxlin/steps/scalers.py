@@ -75,7 +75,12 @@ class MinMax(Scaler):
 def standardize() -> Standardize:
     """Z-scores: `(x - mean) / standard deviation` in each column. A constant column becomes 0.
 
-    Its parameters are a `centre` and a `scale`, each of shape (features,).
+    Returns:
+        A step, whose parameters are a `centre` and a `scale`, each of shape (features,).
+
+    Example:
+        >>> jl.fit(jl.standardize(), [[1], [5]]).transform([[7]])
+        array([[2.]])
     """
     return Standardize()
 
@@ -83,7 +88,16 @@ def standardize() -> Standardize:
 def min_max(low: Any = 0.0, high: Any = 1.0) -> MinMax:
     """Maps each column's training range onto `[low, high]`. A constant column becomes 0.
 
-    Its parameters are a `centre` and a `scale`, each of shape (features,).
+    Args:
+        low: what the least value becomes.
+        high: what the greatest value becomes.
+
+    Returns:
+        A step, whose parameters are a `centre` and a `scale`, each of shape (features,).
+
+    Example:
+        >>> jl.fit(jl.min_max(), [[1], [5]]).transform([[2]])
+        array([[0.25]])
     """
     if not is_traced((low, high)) and not low < high:
         raise ValueError(f"low must be under high, got {low} and {high}")

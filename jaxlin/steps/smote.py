@@ -145,5 +145,17 @@ def smote(k: int = 5, ratio: Any = 1.0) -> Smote:
     Each lies at a random point between a row and one of its `k` nearest neighbours in its class, or
     of as many as there are. A column with only two values, such as one from `one_hot`, is not
     blended: all such come from the nearer of the two rows. Scale the columns first.
+
+    Args:
+        k: among how many neighbours to choose.
+        ratio: over 0 and at most 1.
+
+    Returns:
+        A sampler, for a pipeline or for `resample`.
+
+    Example:
+        >>> X = np.arange(6.0)[:, None]
+        >>> print(jl.resample(jl.smote(), X, [0, 0, 0, 0, 1, 1]).y)
+        [0 0 0 0 1 1 1 1]
     """
     return Smote(ratio, as_count("k", k))

@@ -41,7 +41,19 @@ def _require_readable(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    """Writes a fit, or a batch of fits. `path` is replaced once the new file is whole."""
+    """Writes a fit, or a batch of fits. `path` is replaced once the new file is whole.
+
+    Args:
+        fit: the result of `fit`, outside any transformation.
+        path: where to write the safetensors file.
+
+    Raises:
+        TypeError: if the fit holds what a file cannot, such as labels that are your own objects.
+
+    Example:
+        >>> fit = jl.fit(jl.least_squares(), [[0], [1], [2], [3]], [1, 3, 5, 7])
+        >>> jl.save(fit, "line.safetensors")
+    """
     import safetensors.numpy
 
     if not isinstance(fit, Fit) or is_traced(fit):
@@ -75,9 +87,22 @@ def load(path: str | os.PathLike[str], /, **functions: Any) -> Fit:
     """Reads what `save` wrote. It runs no code from the file.
 
     Args:
+        path: a file that this or an earlier release wrote.
         functions: a file holds none of your code, so pass each of your functions again by its name,
             or a lambda by its role, such as `loss=`. For a pytree of your own type, pass any
             instance of the same structure, by the type's name. The error lists what is needed.
+
+    Returns:
+        The `Fit`, which predicts as it did.
+
+    Raises:
+        ValueError: if the file is damaged, is of a newer format, or needs functions that were not
+            given.
+
+    Example:
+        >>> jl.save(jl.fit(jl.least_squares(), [[0], [1]], [1, 3]), "line.safetensors")
+        >>> jl.load("line.safetensors").predict([[2]]).round(2)
+        array([5.])
     """
     import safetensors
 

@@ -153,12 +153,26 @@ def fit_stream(
     """What `fit` gives on all the batches together, in float64, holding one batch at a time.
 
     Least squares with any penalty, `lda`, `pca` and the scalers take one pass. Other smooth losses
-    take a few more, at most `fit.steps + 2` in all. A bad batch raises `BatchError`.
+    take a few more, at most `fit.steps + 2` in all.
 
     Args:
         model: one of those, a pipeline of them, or a one-pass fit to add these batches to.
         batches: an iterable of `X`, `(X, y)`, `(X, y, weights)` or `(X, y, weights, extras)`. For
             several passes, one that can be read again, or a function that gives a fresh one.
+        tol: the bound on the relative optimality measure; by default the solver's own.
+        max_steps: a cap on the solver's steps.
+        progress: whether to show a progress bar; by default after two seconds.
+
+    Returns:
+        A `Fit`.
+
+    Raises:
+        BatchError: if a batch cannot be read, or is invalid.
+
+    Example:
+        >>> batches = [([[0], [1]], [1, 3]), ([[2], [3]], [5, 7])]
+        >>> jl.fit_stream(jl.least_squares(), batches).params.w.round(2)
+        array([2.])
     """
     earlier = model if isinstance(model, Fit) else None
     totals, again = (earlier._solution.state, False) if earlier else _planned(model)

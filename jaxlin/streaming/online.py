@@ -220,12 +220,27 @@ def partial_fit(
 
     Args:
         fit_or_model: a linear model, alone or in a multiclass wrapper; or a fit of one.
+        X: the features, (rows, features), in any form that `fit` takes.
+        y: labels or values, one a row.
         classes: every label, if the first batch may lack one.
+        weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
+        extras: arrays with one entry a row, which reach the loss by keyword.
         solver: an optax optimizer, which the fit remembers. The default is averaged AdaGrad or, for
             a squared, Poisson or Gamma loss with at most 512 parameters, an exact fit to these rows
             beside a quadratic that stands for the earlier ones.
         batch_size: rows in each step, 64 by default. The fit remembers it.
         key: shuffles the rows.
+
+    Returns:
+        A `Fit`, which the next call takes.
+
+    Raises:
+        ValueError: in a direct call, if the batch is invalid or has a label outside the classes.
+
+    Example:
+        >>> fit = jl.partial_fit(jl.least_squares(), [[0], [1]], [1, 3])
+        >>> jl.partial_fit(fit, [[2], [3]], [5, 7]).params.w.round(2)
+        array([2.])
     """
     last = fit_or_model._solution if isinstance(fit_or_model, Fit) else None
     model = fit_or_model if last is None else fit_or_model.fitted_model

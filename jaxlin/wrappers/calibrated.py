@@ -166,6 +166,20 @@ def calibrated(model: Any, folds: int = 5) -> Calibrated:
     sigmoids see the rows at their own weights, so probabilities follow the real class ratio even
     if `model` has class weights. Folds are stratified, shuffled by `fit`'s `key`, and keep its
     `groups` together.
+
+    Args:
+        model: any classifier, or a pipeline that ends in one.
+        folds: how many folds give the scores.
+
+    Returns:
+        An estimator with `predict_proba`. Its parameters are the classifier's as `inner`, and each
+        sigmoid's `slope` and `offset`.
+
+    Example:
+        >>> X = np.arange(12.0)[:, None]
+        >>> fit = jl.fit(jl.calibrated(jl.linear_svm(), folds=3), X, X[:, 0] > 5)
+        >>> print(fit.predict_proba([[0], [11]])[:, 1].round())
+        [0. 1.]
     """
     model = as_model(model, default_target="sign")
     if model.target.kind in ("real", "none") or isinstance(model.parts[-1], Calibrated):

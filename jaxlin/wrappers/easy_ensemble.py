@@ -149,6 +149,19 @@ def easy_ensemble(model: Any, n: int = 10) -> EasyEnsemble:
     """The mean score of `n` copies of a classifier, which are fitted together.
 
     Each sees every row of the rarest class, and as many of each other, drawn by `fit`'s `key`.
+
+    Args:
+        model: any classifier, or a pipeline that ends in one.
+        n: how many copies to fit.
+
+    Returns:
+        An estimator, whose parameters are the copies', stacked along a first axis.
+
+    Example:
+        >>> X = np.arange(12.0)[:, None]
+        >>> fit = jl.fit(jl.easy_ensemble(jl.logistic(l2=0.1), 5), X, X[:, 0] > 9)
+        >>> print(fit.predict([[11]]), fit.params.w.shape)
+        [ True] (5, 1)
     """
     model = as_model(model, default_target="sign")
     if not model.target.has_classes:

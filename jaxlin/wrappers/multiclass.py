@@ -165,13 +165,41 @@ class Decoded(Predictor):
 def one_vs_rest(
     model: Any, *, n_classes: int | None = None, class_weight: Any = None
 ) -> Multiclass:
-    """One machine for each class, against all the others. The highest score wins."""
+    """One machine for each class, against all the others. The highest score wins.
+
+    Args:
+        model: any binary model.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+
+    Returns:
+        The model, whose parameters are the machines', stacked along a first axis.
+
+    Example:
+        >>> fit = jl.fit(jl.one_vs_rest(jl.logistic(l2=0.01)), np.eye(3), ["a", "b", "c"])
+        >>> print(fit.predict([[0, 2, 0]]), fit.params.w.shape)
+        ['b'] (3, 3)
+    """
     target = Target.of("class", n_classes, class_weight)
     return Multiclass(binary(model), "one_vs_rest", codes.one_vs_rest, None, target=target)
 
 
 def one_vs_one(model: Any, *, n_classes: int | None = None, class_weight: Any = None) -> Multiclass:
-    """One machine for each pair of classes, on their rows alone. Votes win; margins break ties."""
+    """One machine for each pair of classes, on their rows alone. Votes win; margins break ties.
+
+    Args:
+        model: any binary model.
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+
+    Returns:
+        The model, whose parameters are those of the `K * (K - 1) / 2` machines.
+
+    Example:
+        >>> fit = jl.fit(jl.one_vs_one(jl.logistic(l2=0.01)), [[0], [1], [2], [3]], [*"abcd"])
+        >>> print(fit.predict([[2]]), fit.column_scores([[2]]).shape)
+        ['c'] (1, 6)
+    """
     target = Target.of("class", n_classes, class_weight)
     return Multiclass(binary(model), "one_vs_one", codes.one_vs_one, "hamming", target=target)
 
@@ -188,10 +216,20 @@ def ecoc(
 
     Args:
         model: any binary model.
-        code: `"exhaustive"`, `"dense"`, `"sparse"`, or a matrix of -1, 0 and +1 with a row for
-            each class, such as one from `jaxlin.codes`.
+        code: `"exhaustive"`, `"dense"`, `"sparse"`, or a matrix of -1, 0 and +1 with a row for each
+            class, such as one from `jaxlin.codes`.
         decoding: `"hamming"`, `"euclidean"`, `"loss"`, or `distance(scores, code)`, which maps
             shapes (n, M) and (K, M) to (n, K).
+        n_classes: the number of classes, for traced labels or when a class may be absent.
+        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
+
+    Returns:
+        The model, whose parameters are the machines', stacked along a first axis.
+
+    Example:
+        >>> model = jl.ecoc(jl.logistic(l2=0.01), "exhaustive")
+        >>> print(jl.fit(model, np.eye(3), ["a", "b", "c"]).predict([[0, 2, 0]]))
+        ['b']
     """
     named, given, distance = None, None, None
     if not isinstance(code, str):

@@ -53,5 +53,18 @@ class LabelScores(Predictor):
 
 
 def multilabel(model: Any) -> Multilabel:
-    """A copy of a binary `model` for each column of a 0/1 matrix `y`; it predicts such a matrix."""
+    """A copy of a binary `model` for each column of a 0/1 matrix `y`; it predicts such a matrix.
+
+    Args:
+        model: any binary model.
+
+    Returns:
+        The model, whose parameters are the machines', stacked along a first axis.
+
+    Example:
+        >>> labels = [[0, 1], [0, 1], [1, 1], [1, 0]]
+        >>> fit = jl.fit(jl.multilabel(jl.logistic(l2=0.01)), [[0], [1], [2], [3]], labels)
+        >>> print(fit.predict([[-1], [4]]).tolist())
+        [[0, 1], [1, 0]]
+    """
     return Multilabel(binary(model))

@@ -266,6 +266,20 @@ def pipeline(*steps: Any) -> Pipeline:
 
     `one_hot` runs, and counts in that tuple, first. A scaler written before it leaves its 0/1
     columns alone.
+
+    Args:
+        steps: transforms, samplers and other pipelines, and last what is to be fitted.
+
+    Returns:
+        An estimator, which can itself be searched over or wrapped.
+
+    Raises:
+        ValueError: if the order cannot work, as when a scaler would meet text.
+
+    Example:
+        >>> model = jl.pipeline(jl.impute(), jl.least_squares())
+        >>> jl.fit(model, [[0], [np.nan], [2]], [1, 3, 5]).predict([[np.nan], [3]]).round(2)
+        array([3., 7.])
     """
     models = (step if isinstance(step, Sampler) else as_model(step) for step in steps)
     parts = [part for each in models for part in each.parts]

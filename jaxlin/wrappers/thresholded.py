@@ -145,10 +145,21 @@ def move_threshold(
     to its share of the training rows.
 
     Args:
+        model: any classifier, or a pipeline that ends in one.
         costs: what it costs to miss a row of each class: a dict from label to cost, or an array in
             class order. It then predicts the class of greatest `probability * cost`.
         metric: for two classes, a metric of predictions such as `metrics.f1`. The threshold is the
             best of 256 on the scores held out of `folds` folds, and needs no probabilities.
+        folds: how many folds give the scores on which `metric` is measured.
+
+    Returns:
+        An estimator, whose parameters are the classifier's as `inner`, and the `shift`.
+
+    Example:
+        >>> X, y, model = [[0], [1], [2], [3]], [0, 0, 1, 1], jl.logistic(l2=0.1)
+        >>> cautious = jl.move_threshold(model, costs={0: 1, 1: 10})
+        >>> print(jl.fit(model, X, y).predict([[1]]), jl.fit(cautious, X, y).predict([[1]]))
+        [0] [1]
     """
     model = as_model(model, default_target="sign")
     if not model.target.has_classes or isinstance(model.parts[-1], Thresholded):
