@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin as jl
+from examples.own_parts import Bend, ScaledHuber
 from jaxlin import kernels, losses, penalties
 from tests.helpers import counting_compiles, problem
 
@@ -78,6 +79,12 @@ CASES = {
     ),
     "ensemble": Case(lambda a: jl.easy_ensemble(jl.logistic(l2=a / 10), 3), 2, has_folds=True),
     "multilabel": Case(lambda C: jl.multilabel(rbf_svm(C)), "labels"),
+    "own step": Case(
+        lambda a: jl.pipeline(Bend(), jl.logistic(l2=a / 10)), 2, code={"Bend": Bend()}
+    ),
+    "own model and solver": Case(
+        lambda a: ScaledHuber(a / 10), "real", False, code={"ScaledHuber": ScaledHuber(1.0)}
+    ),
 }
 TIGHT = 1e-9
 ROWS = 90

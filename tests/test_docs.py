@@ -121,3 +121,9 @@ def test_lda_projects_better_than_pca(numbers):
 def test_probes_peak_in_the_middle(numbers):
     accuracies = [line[0] for line in numbers("probes")[:-1]]
     assert np.argmax(accuracies) == 3 and accuracies[0] < 0.6
+
+
+@pytest.mark.slow
+def test_own_parts_agree_with_scikit_learn(numbers):
+    ours, theirs, (difference,) = numbers("own_parts")
+    assert len(ours) == 4 and ours == pytest.approx(theirs, rel=1e-3) and difference < 1e-3
