@@ -12,9 +12,6 @@ import jaxlin as jl
 class Bend(jl.Transform):
     """Each standardised column and its softplus, so that a linear model can bend at the mean."""
 
-    # `learn` weighs every row, so it can see those of weight 0, whose weights then get derivatives.
-    takes_idle_rows = True
-
     def learn(self, data):
         mean = jnp.average(data.X, 0, data.counts)
         variance = jnp.average((data.X - mean[None]) ** 2, 0, data.counts)

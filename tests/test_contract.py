@@ -79,11 +79,10 @@ CASES = {
     ),
     "ensemble": Case(lambda a: jl.easy_ensemble(jl.logistic(l2=a / 10), 3), 2, has_folds=True),
     "multilabel": Case(lambda C: jl.multilabel(rbf_svm(C)), "labels"),
-    "own step": Case(
-        lambda a: jl.pipeline(Bend(), jl.logistic(l2=a / 10)), 2, code={"Bend": Bend()}
-    ),
-    "own model and solver": Case(
-        lambda a: ScaledHuber(a / 10), "real", False, code={"ScaledHuber": ScaledHuber(1.0)}
+    "own parts": Case(
+        lambda a: jl.pipeline(Bend(), ScaledHuber(a / 10)),
+        "real",
+        code={"Bend": Bend(), "ScaledHuber": ScaledHuber(1.0)},
     ),
 }
 TIGHT = 1e-9
@@ -327,5 +326,5 @@ def test_bad_shapes_and_settings_are_named(case, data, fitted):
         jl.fit(case.build(1.0), X, y[1:], weights=np.ones(89) if case.kind == "none" else None)
     with pytest.raises(ValueError, match=r"shape \(rows, 4\)"):
         fitted.predict(X[:, 1:])
-    with pytest.raises(ValueError, match=r"(C|strength|shrinkage|delta|lower|l2|nu) must"):
+    with pytest.raises(ValueError, match=r"\w must (be|not exceed) "):
         case.build(-1.0)

@@ -1,13 +1,15 @@
 """What comes before a model in a pipeline: transforms of the columns, and samplers of the rows."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.tracing import PyTree, select
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import without_missing
 from jaxlin.data.target import Target
@@ -50,8 +52,8 @@ class Transform(FeatureMap):
 
     pads: ClassVar[bool] = False
     """Whether rows of weight 0 that repeat another change nothing, so that a fit may add some."""
-    takes_idle_rows: ClassVar[bool] = False
-    """Whether `learn` weighs every row, so that one of weight 0 may hold values of its own."""
+    weighs_rows: ClassVar[bool] = False
+    """Whether `learn` is known to weigh every row, which spares checking that under a trace."""
     by_column: ClassVar[bool] = False
     """Whether each new column comes from the old one in its place, and from no other."""
 
@@ -90,7 +92,13 @@ class Transform(FeatureMap):
 @program
 def _learnt(step: Transform, data: Data) -> Solution:
     zero = jnp.zeros((), data.X.dtype)
-    params = step.learn(prepared(step, data if step.takes_idle_rows else data.replace(idle=None)))
+    params = step.learn(prepared(step, data))
+    if data.idle is not None and not step.weighs_rows:
+        # Rows of weight 0 stay, for the derivative in their weights, unless they change a value.
+        without = step.learn(prepared(step, data.replace(idle=None)))
+        close = partial(jnp.allclose, rtol=64 * jnp.finfo(zero.dtype).eps, atol=0)
+        same = jnp.array(jax.tree.leaves(jax.tree.map(close, params, without)), bool).all()
+        params = select(same, params, without)
     solution = Solution(params, zero, zero, jnp.int32(0), jnp.int32(Status.CONVERGED))
     # What follows a step that takes missing values will find any that are left.
     known = data.replace(X=without_missing(data.X, takes_missing(step) or step.traits.missing))

@@ -76,7 +76,6 @@ def _traced_index(labels: Any, classes: list[Any], signs: Any) -> Any:
 
 
 def _read_classes(classes: Any, n_classes: int | None) -> list[Any] | None:
-    as_count("n_classes", n_classes, 2, or_none=True)
     # The classes of a fit to traced labels are traced too, and follow the rule for those labels.
     if classes is None or is_traced(classes):
         return None
@@ -143,7 +142,8 @@ def _multilabel(given: Given, output: Any, usable: Any) -> Classified:
 
 
 def _size(n_classes: int | None, classes: Any) -> int | None:
-    return len(classes) if n_classes is None and is_traced(classes) else n_classes
+    size = len(classes) if n_classes is None and is_traced(classes) else n_classes
+    return as_count("n_classes", size, 2, or_none=True)
 
 
 def with_predictions(

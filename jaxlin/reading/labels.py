@@ -54,6 +54,13 @@ def is_text(value: Any) -> bool:
     return isinstance(value, str | bytes)
 
 
+def _require_one_kind(name: str, values: np.ndarray) -> None:
+    for value in filter(np.ndim, values):
+        raise TypeError(f"{name} holds {value!r}, but a label is one number or one text")
+    if len({(isinstance(value, str), isinstance(value, bytes)) for value in values}) > 1:
+        raise TypeError(f"{name} mixes text with numbers or bytes: use one kind of label")
+
+
 class Labels(NamedTuple):
     """Concrete labels of any type. The checks look at distinct values only."""
 
@@ -68,6 +75,8 @@ class Labels(NamedTuple):
         cls, name: str, labels: np.ndarray, used: Any, lenient: Collection[str] = ()
     ) -> Labels:
         """Raises for a `"missing"` or `"continuous"` value, or passes over it if `lenient`."""
+        if labels.dtype == object and used is not None:
+            labels = np.where(used, labels, labels[[used.argmax()]])
         values, codes = _factorized(labels)
         is_seen = np.bincount(codes if used is None else codes[used], minlength=len(values)) > 0
         for code in np.flatnonzero(is_seen) if values.dtype.kind in "fmMO" else ():
@@ -76,10 +85,12 @@ class Labels(NamedTuple):
             fault = "missing" if is_missing(value) else "continuous" if is_fraction else None
             if fault and fault not in lenient:
                 row = ((codes == code) & (True if used is None else used)).argmax()
-                raise ValueError(f"{name} has a {fault} value ({value}) in row {row}, for a label")
+                raise ValueError(
+                    f"{name} has a {fault} value ({value}) in row {row}, which is no label"
+                )
             is_seen[code] = not fault
-        if values.dtype == object and len(set(map(is_text, values[is_seen]))) > 1:
-            raise TypeError(f"{name} mixes text with numbers: use one kind of label")
+        if values.dtype == object:
+            _require_one_kind(name, values[is_seen])
         return cls(values, codes, values[is_seen])
 
     def indices(self, classes: list[Any], otherwise: int = -1) -> np.ndarray:
@@ -103,8 +114,8 @@ def find_classes(labels: Any, used: Any, n_classes: int | None) -> tuple[np.ndar
         classes, places = find_classes(own, None, n_classes)
         return classes, order if len(own) == len(classes) else _taken(places, order)
     read = Labels.read("y", labels, None if used is None else np.asarray(used))
-    found = sorted(read.seen.tolist())
-    classes = np.array(found) if labels.dtype == object else read.seen
+    classes = np.array(sorted(read.seen)) if labels.dtype == object else read.seen
+    found = classes.tolist()
     if n_classes is not None and n_classes != len(found):
         if not (every := classes.dtype.kind in "biuf" and filled_up(found, n_classes)):
             raise ValueError(

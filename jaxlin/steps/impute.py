@@ -20,7 +20,7 @@ class Impute(Transform):
     value: Any = number("finite")
 
     traits = Traits(missing=True)
-    pads = takes_idle_rows = by_column = True
+    pads = weighs_rows = by_column = True
 
     def learn(self, data: Data) -> Array:
         if self.statistic is None:

@@ -43,7 +43,7 @@ class Scaler(Transform):
 
 
 class Standardize(Scaler):
-    traits, takes_idle_rows = Traits(moments_suffice=True), True
+    traits, weighs_rows = Traits(moments_suffice=True), True
 
     def scaling(self, data: Data) -> Scaling:
         design = Design.of(data, True)

@@ -25,7 +25,7 @@ from jaxlin.interfaces.trainable import TRACED, Driver
 from jaxlin.interfaces.transform import FeatureMap, Sampler, Transform, takes_missing
 from jaxlin.interfaces.validity import invalidated
 from jaxlin.models.bare import as_model
-from jaxlin.problems.solution import Options, Solution
+from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.steps.one_hot import OneHot
 from jaxlin.steps.scalers import Scaler
 
@@ -190,7 +190,7 @@ class Pipeline(Estimator, Batchable):
         if driver.is_direct:
             return whole
         valid = self.in_range() & self.target.labels_known(data)
-        valid &= (data.counts >= 0).all()
+        valid &= (data.counts >= 0).all() & (whole.solution.status != Status.INVALID)
         return whole._replace(solution=invalidated(whole.solution, valid))
 
     def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
