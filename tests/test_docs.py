@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
+import jaxlin as jl
 from tests.helpers import problem, variants
 
 plt.switch_backend("agg")
@@ -17,16 +18,27 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", variants(*PAGES), ids=lambda page: page.name)
-def test_page(page, request):
-    if page.name == "kernels.md":
+def test_page(page, request, monkeypatch, capsys):
+    monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
+    if page.name in ("kernels.md", "tutorial.md"):
         request.getfixturevalue("for_optax")
     text = page.read_text(encoding="utf-8")
     exec(
         compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), page.name, "exec"),
         {"__name__": "page"},
     )
+    printed = capsys.readouterr().out
+    for shown in re.findall(r"```text\n(.*?)```", text, re.S):
+        assert shown in printed
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
+
+
+def test_the_troubleshooting_page_has_the_words_of_each_warning():
+    text = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
+    rows = dict(re.findall(r"^\| `([A-Z_]+)` \| (.*?) \|", text, re.M))
+    for status in set(jl.Status) - {jl.Status.CONVERGED}:
+        assert status.message.startswith(rows[status.name])
 
 
 def run_example(name, monkeypatch, capsys, *arguments):
