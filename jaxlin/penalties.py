@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxlin._jax.functions import is_users
 from jaxlin._jax.module import Module, as_number, as_part, number, static
-from jaxlin._jax.tracing import is_traced
+from jaxlin._jax.tracing import Numbers, is_traced
 from jaxlin.data.rows import per_row
 
 __all__ = [
@@ -263,7 +263,7 @@ class non_negative(NonSmooth):
 class GroupLasso(NonSmooth):
     strength: Any = number("finite and non-negative")
     size: Array
-    group: Any
+    group: Numbers
     count: int = static()
     largest: int = static()
     order = 2

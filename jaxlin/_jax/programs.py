@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend.backend import get_backend
+from jax.tree_util import PyTreeDef
 
 from jaxlin._jax.devices import brought, platform
 from jaxlin._jax.functions import Function, is_function
@@ -100,7 +101,7 @@ class _Slot(NamedTuple):
 class _Arguments(NamedTuple):
     """A call's arguments, without its arrays and the identities of its functions."""
 
-    structure: Any
+    structure: PyTreeDef
     slots: tuple[int | None, ...]
     """For each leaf, which function it is, or `None` for an array."""
     static: tuple[tuple[str, Any], ...]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from jaxlin._jax.functions import Function, is_function
 from jaxlin._jax.jaxprs import Jaxpr, described_value
@@ -44,7 +45,7 @@ class Call(NamedTuple):
 
     slot: int
     method: str | None
-    structure: Any
+    structure: PyTreeDef
     arguments: tuple[Any, ...]
 
     @property

@@ -10,6 +10,8 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 PyTree = Any
+type Numbers = np.ndarray | Array
+"""NumPy's in a direct call, and JAX's under a transformation or on an accelerator."""
 
 with jax.core.eval_context():
     _TOP_LEVEL = get_opaque_trace_state()

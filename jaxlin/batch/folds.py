@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin._jax.tracing import Numbers, is_traced, namespace
 from jaxlin.data.shuffling import deal, shuffled_rows
 
 
@@ -45,8 +45,8 @@ class Folds(NamedTuple):
     They are boolean if the folds are a partition of the rows.
     """
 
-    train: Any
-    test: Any
+    train: Numbers
+    test: Numbers
 
     @classmethod
     def of(cls, numbers: Any, count: int) -> Folds:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin._jax.tracing import Numbers, is_traced, namespace
 
 
 def mixed(x: Any) -> Any:
@@ -26,7 +26,7 @@ def folded(key: Any, turn: int) -> Any:
 class Words(NamedTuple):
     """A key as its two numbers, which the host can make without compiling."""
 
-    data: Any
+    data: Numbers
 
 
 def draws(key: Any, index: Any, stream: int = 0) -> Any:

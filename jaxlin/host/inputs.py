@@ -11,7 +11,7 @@ from jaxlin._jax.float64 import readable
 from jaxlin._jax.functions import holds_users
 from jaxlin._jax.mesh import on_host, spans_hosts
 from jaxlin._jax.resident import is_resident, measured, scalars
-from jaxlin._jax.tracing import PyTree, is_traced, is_transforming
+from jaxlin._jax.tracing import Numbers, PyTree, is_traced, is_transforming
 from jaxlin.data.classes import class_sizes
 from jaxlin.data.dataset import Data
 from jaxlin.data.room import LEAST_ROOM, default_room
@@ -47,7 +47,7 @@ class Inputs(NamedTuple):
     real_y: bool
 
     missing: tuple[int, ...] | bool = ()
-    groups: Any = None
+    groups: Numbers | None = None
     """A number for each row. The data has them too, if the model has folds of its own."""
     memory: int | None = None
     is_direct: bool = True

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import PyTreeDef
 
 from jaxlin._jax.devices import brought
 from jaxlin._jax.functions import is_function
@@ -112,7 +113,7 @@ def _call_link(rule: Rule, X: Array) -> None:
 
 
 class FlatRule(NamedTuple):
-    structure: Any
+    structure: PyTreeDef
     leaves: list[Any]
     batch_axes: int
     scores: int

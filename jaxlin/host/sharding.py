@@ -7,6 +7,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlin._jax.float64 import require_float64
+from jaxlin._jax.tracing import Numbers
 from jaxlin.host.padding import lengthened
 from jaxlin.reading.arrays import as_array, as_numbers, require_rows
 from jaxlin.reading.dtypes import float_dtype
@@ -14,9 +15,9 @@ from jaxlin.reading.labels import fit_32_bits
 
 
 class Sharded(NamedTuple):
-    X: Any
-    y: Any
-    weights: Any
+    X: jax.Array
+    y: Numbers | None
+    weights: jax.Array
 
 
 def shard(X: Any, y: Any = None, weights: Any = None, *, mesh: Any = None) -> Sharded:

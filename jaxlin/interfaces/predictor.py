@@ -9,6 +9,7 @@ from jax import Array
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import PyTree
 from jaxlin.data.products import matmul
+from jaxlin.interfaces.component import Component
 from jaxlin.linalg.design import Linear
 from jaxlin.problems.solution import Solution
 
@@ -30,7 +31,7 @@ class Predictor(Module):
 
 
 class Fitted(NamedTuple):
-    model: Any
+    model: Component
     """With the defaults that came from the data."""
     solution: Solution
     predictor: Predictor

@@ -1,7 +1,7 @@
 """Preconditioned conjugate gradients, for positive semi-definite systems."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,6 +9,12 @@ from jax import Array, lax
 from jaxlin._jax.tracing import select
 
 Operator = Callable[[Array], Array]
+
+
+class Preconditioner(Protocol):
+    """A pytree that roughly inverts a matrix."""
+
+    def solve(self, rhs: Array, /) -> Array: ...
 
 
 class _State(NamedTuple):

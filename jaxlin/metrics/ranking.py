@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxlin._jax.tracing import Numbers
 from jaxlin.data.rows import per_row
 from jaxlin.metrics._averages import averaged, chosen_class
 from jaxlin.metrics._classes import Classified, with_scores
@@ -16,23 +17,23 @@ from jaxlin.metrics.marking import metric
 
 
 class RocCurve(NamedTuple):
-    false_positive_rate: Any
-    true_positive_rate: Any
-    thresholds: Any
+    false_positive_rate: Numbers
+    true_positive_rate: Numbers
+    thresholds: Numbers
 
 
 class PrecisionRecallCurve(NamedTuple):
-    precision: Any
-    recall: Any
-    thresholds: Any
+    precision: Numbers
+    recall: Numbers
+    thresholds: Numbers
 
 
 class _Sweep(NamedTuple):
     """The weight that scores at least each threshold, as they fall from one that no row meets."""
 
-    true: Any
-    false: Any
-    thresholds: Any
+    true: Numbers
+    false: Numbers
+    thresholds: Numbers
 
 
 def _sweep(rows: Rows, is_positive: Any, scores: Any) -> _Sweep:

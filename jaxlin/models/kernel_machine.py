@@ -54,15 +54,15 @@ class Terms(NamedTuple):
     target: Array
     low: Array
     high: Array
-    sign: Any = 1
+    sign: Array | float = 1
     """`beta = sign * alpha`."""
-    level: Any = 0
+    level: Array | float = 0
     """What was taken off the target, and goes back into the intercept."""
-    epsilon: Any = None
-    total: Any = None
-    unit: Any = 1.0
-    nugget: Any = None
-    compliance: Any = None
+    epsilon: Array | None = None
+    total: Array | None = None
+    unit: Array | float = 1.0
+    nugget: Array | None = None
+    compliance: Array | None = None
     """The inverse of the nugget, which is finite at weight 0."""
 
 

@@ -29,7 +29,7 @@ _MOST_ROWS_TO_ROTATE = 1024
 
 
 class _Margins(Problem):
-    is_hard: Any = False
+    is_hard: Array | bool = False
 
     def concluded(self, solution: Solution) -> Solution:
         solution = super().concluded(solution)

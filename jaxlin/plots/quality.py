@@ -99,7 +99,7 @@ def precision_recall(
         area = metrics.average_precision(*given, **options)
         ax.plot(recall, precision, drawstyle="steps-post", label=f"{name}AP {area:.3f}")
         if len(curves) == 1:
-            ax.axhline(precision[0], **GUIDE)  # What chance scores.
+            ax.axhline(float(precision[0]), **GUIDE)  # What chance scores.
     ax.set(xlabel="recall", ylabel="precision", xlim=_UNIT, ylim=_UNIT)
     legend(ax, loc="lower left")
     return ax

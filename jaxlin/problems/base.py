@@ -27,7 +27,7 @@ class Optimum(NamedTuple):
     point: Array
     held: PyTree
     """What stays fixed while the inputs move, such as which weights are zero."""
-    preconditioner: Any
+    preconditioner: PyTree
     """A pytree whose `solve` roughly inverts the condition's derivative.
 
     If that is not positive semi-definite, it has `solve_system(apply, rhs)` instead, which gives
@@ -48,7 +48,7 @@ class Landscape(NamedTuple):
     row_cost: int
     prox: Callable[[PyTree, Array], tuple[PyTree, Array]] | None = None
     """For a step length, the proximal map of what `value` leaves out, and its value there."""
-    floor: Any = 0
+    floor: Array | float = 0
     """A value that the objective does not go under."""
     settled: Callable[[PyTree, PyTree], PyTree] = lambda point, landed: landed
     """The last point, from the optimizer's and the proximal one after it."""

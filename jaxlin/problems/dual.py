@@ -45,7 +45,7 @@ class DualProblem(Problem):
     high: Array
     epsilon: Array | None = None
     total: Array | None = None
-    unit: Any = 1.0
+    unit: Array | float = 1.0
     """The size of a score, against which a violation is judged."""
     nugget: Array | None = None
     """For a problem with no bounds, what the matrix has added to its diagonal."""

@@ -1,6 +1,6 @@
 """Preconditioners for a kernel matrix on some free rows, within `sum(beta) = 0`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,13 +9,14 @@ from jax.scipy.linalg import solve_triangular
 from jaxlin._jax.tracing import masked, ratio
 from jaxlin.data.products import matmul
 from jaxlin.linalg.cholesky import Factor, factorise
+from jaxlin.linalg.conjugate_gradient import Preconditioner
 from jaxlin.problems.kernel_matrix import Computed
 
 _MOST_FREE_ROWS, _MOST_LANDMARKS = 1024, 512
 
 
 class Balanced(NamedTuple):
-    inner: Any
+    inner: Preconditioner
     free: Array
 
     def solve(self, rhs: Array) -> Array:

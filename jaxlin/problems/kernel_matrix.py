@@ -47,7 +47,7 @@ class Whole(Module):
         return None
 
     def combine(
-        self, rows: Array, values: Array, cache: None, wanted: Any = None
+        self, rows: Array, values: Array, cache: Cache | None, wanted: Any = None
     ) -> tuple[Array, None]:
         """`values @ K[rows]`."""
         if len(rows) <= _TILE_ROWS:

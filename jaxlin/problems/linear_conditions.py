@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxlin._jax.tracing import in_any_fit, masked
 from jaxlin.data.rows import per_row
 from jaxlin.linalg.cholesky import Inverse, factorise
+from jaxlin.linalg.conjugate_gradient import Preconditioner
 from jaxlin.linalg.design import Linear
 from jaxlin.linalg.normal_equations import inverse_gram
 from jaxlin.problems import piecewise_conditions, preconditioners
@@ -52,7 +53,7 @@ class _LeastNorm(NamedTuple):
 
 
 class _Masked(NamedTuple):
-    inner: Any
+    inner: Preconditioner
     free: Array
 
     def solve(self, rhs: Array) -> Array:

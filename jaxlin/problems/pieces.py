@@ -1,6 +1,6 @@
 """A linear problem whose loss is a sum of pieces `max(0, offset - slope * score)`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -23,7 +23,7 @@ class Support(NamedTuple):
     on_kink: Array
     stiffness: Array
     """The rate at which each multiplier changed with its shortfall, in the solver's last step."""
-    most_stiffness: Any = jnp.inf
+    most_stiffness: Array | float = jnp.inf
     """Beyond which rounding would hide the penalty."""
 
 

@@ -1,7 +1,7 @@
 """Smooth problems as Newton and L-BFGS see them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxlin._jax.tracing import PyTree, ratio
 from jaxlin.linalg.cholesky import Flat, factorise
+from jaxlin.linalg.conjugate_gradient import Preconditioner
 from jaxlin.problems.base import Optimum, Outcome, Problem
 from jaxlin.problems.solution import Solution, Status
 
@@ -22,6 +23,11 @@ class Point(NamedTuple):
     slopes: Array
     """The derivative of the value with respect to the scores."""
     gradient: Array
+
+
+class Conditioned(Preconditioner, Protocol):
+    @property
+    def is_singular(self) -> Array: ...
 
 
 class SmoothProblem(Problem):
@@ -60,8 +66,8 @@ class SmoothProblem(Problem):
         """The Hessian or, if `early`, perhaps a cheaper estimate."""
         return self.hessian(point)
 
-    def preconditioner(self, point: Point) -> Any:
-        """A cheap stand-in for the Hessian: a pytree with `solve` and `is_singular`."""
+    def preconditioner(self, point: Point) -> Conditioned:
+        """A cheap stand-in for the Hessian."""
         raise NotImplementedError
 
     def optimality(self, point: Point, tol: Array) -> Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import PyTree
@@ -61,13 +62,13 @@ class Options(Module):
     """The settings of `fit`. `None` leaves a choice to the solver."""
 
     solver: Any = None
-    tol: Any = None
-    max_steps: Any = None
+    tol: ArrayLike | None = None
+    max_steps: ArrayLike | None = None
     memory: int = static(default_factory=default_memory)
     key: Any = None
-    first_step: Any = None
+    first_step: ArrayLike | None = None
     """Where a run that goes in chunks has got to; `None` runs it whole."""
-    valid: Any = True
+    valid: Array | bool = True
     """False if the input is bad, so that the fit takes no steps."""
     differentiable: bool = static(default=False)
     """Whether derivatives may be asked for. A direct call spares itself tracing the rule."""

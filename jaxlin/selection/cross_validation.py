@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlin._jax.devices import follows_data
 from jaxlin._jax.module import Module, static
-from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin._jax.tracing import Numbers, is_traced, namespace
 from jaxlin.data.rows import per_row
 from jaxlin.host.settings import read_options
 from jaxlin.models.bare import as_model
@@ -21,9 +21,9 @@ from jaxlin.tables import Table
 class Scores(Module):
     """Scores whose last axis is the folds, by the first metric. `result[name]` gives another's."""
 
-    _scores: Any
+    _scores: Numbers
     """(..., folds, metrics, 2)"""
-    status: Any
+    status: Numbers
     """The `Status` code of each fit."""
     metrics: tuple[str, ...] = static()
 
@@ -70,11 +70,11 @@ class Scores(Module):
 class CrossValidation(Scores):
     """A pytree. Arrays by row are NaN, or outside the classes, for a row that no fold tests."""
 
-    out_of_fold: Any
+    out_of_fold: Numbers
     """Each row's `decision_function`, from the last fold that tests on it."""
-    _predictions: Any
+    _predictions: Numbers
     _classes: Classes | None
-    folds: Any
+    folds: Numbers
     """That fold, or -1."""
 
     @property

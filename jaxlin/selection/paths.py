@@ -13,7 +13,7 @@ from jaxlin._jax.float64 import readable
 from jaxlin._jax.module import as_number, static
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.tracing import Numbers, PyTree
 from jaxlin.data.dataset import Data
 from jaxlin.host import inputs
 from jaxlin.host.fitting import assembled, fitted_to
@@ -69,7 +69,7 @@ class _PathModel(Wrapper, Trainable):
     """Trains to a solution whose `details` are the strengths and the solution at each."""
 
     inner: LinearModel
-    multipliers: Any
+    multipliers: Numbers | None
     count: int = static()
 
     takes_sparse = True

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlin._jax.devices import follows_data
 from jaxlin._jax.float64 import computed_in
+from jaxlin._jax.tracing import Numbers
 from jaxlin.data.sparse import dense
 from jaxlin.host import inputs
 from jaxlin.interfaces.transform import Sampler
@@ -14,9 +15,9 @@ from jaxlin.reading.labels import indexed, to_labels
 
 
 class Resampled(NamedTuple):
-    X: Any
-    y: Any
-    weights: Any
+    X: Numbers
+    y: Numbers
+    weights: Numbers
 
 
 @follows_data

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxlin import metrics
 from jaxlin._jax.module import Module, static
+from jaxlin._jax.tracing import Numbers
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
 from jaxlin.host.inputs import Inputs
@@ -53,7 +54,7 @@ def outputs(
 
 
 class Verdict(NamedTuple):
-    scores: Any
+    scores: Numbers
     """(metrics, 2): on the training rows, then on the test rows."""
     outputs: dict[str, Any]
 
@@ -97,7 +98,7 @@ def scoring(
     functions = tuple(each.for_classes(given.classes, each.is_ours) for each in named.values())
     data, classes = jax.tree.map(np.asarray, given.data.replace(X=None)), given.classes
 
-    def measure(metric: Measure, need: str, output: np.ndarray, times: np.ndarray) -> float:
+    def measure(metric: Measure, need: str, output: np.ndarray, times: Numbers) -> float:
         weights = times if data.weights is None else times * data.weights
         rows = np.flatnonzero(weights)
         y, output, weights = data.y[rows], output[rows], weights[rows]

@@ -1,6 +1,6 @@
 """Preconditioned L-BFGS (Nocedal and Wright 2006, algorithm 7.4)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxlin._jax.tracing import PyTree, masked
 from jaxlin.data.products import matmul
-from jaxlin.problems.smooth import Point, SmoothProblem
+from jaxlin.linalg.conjugate_gradient import Preconditioner
+from jaxlin.problems.smooth import Conditioned, Point, SmoothProblem
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers.base import SmoothSolver
 from jaxlin.solvers.line_search import line_search
@@ -44,7 +45,7 @@ class History(NamedTuple):
             moves, changes, self.overlaps.at[:, slot].set(overlaps), masked(usable, self.size + 1)
         )
 
-    def direction(self, gradient: Array, preconditioner: Any) -> Array:
+    def direction(self, gradient: Array, preconditioner: Preconditioner) -> Array:
         """The two loops as triangular solves (Byrd, Nocedal and Schnabel 1994)."""
         count = len(self.moves)
         order = (self.size + jnp.arange(count, dtype="int32")) % count
@@ -74,7 +75,7 @@ class _State(NamedTuple):
     estimate: Array
     direction: Array
     history: History
-    preconditioner: Any
+    preconditioner: Conditioned
 
     @property
     def objective(self) -> Array:

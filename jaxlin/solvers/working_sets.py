@@ -12,7 +12,7 @@ from jaxlin._jax.tracing import PyTree, in_any_fit, select
 from jaxlin.problems.base import Problem
 from jaxlin.problems.dual import DualProblem
 from jaxlin.problems.dual_variables import Variables
-from jaxlin.problems.kernel_matrix import Computed, Whole
+from jaxlin.problems.kernel_matrix import Cache, Computed, Whole
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.solvers.base import Solver, better
 from jaxlin.solvers.loop import iterate
@@ -22,7 +22,7 @@ class Work(NamedTuple):
     at: Variables
     carried: PyTree
     """What the method carries from one working set to the next."""
-    cache: Any
+    cache: Cache | None
 
 
 class Plan(NamedTuple):
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     improve: Callable[[Work, Array], Work]
     """Solves one working set, at best to the given violation, and updates the residuals."""
     max_steps: int
-    cache: Any = None
+    cache: Cache | None = None
     shrinks: bool = False
 
 

@@ -144,13 +144,14 @@ class Probable(Predictor):
     inner: Predictor
     slope: Array
     offset: Array
-    present: Any
+    present: Array | None
+    """For pairwise scores, the classes that training saw."""
 
     def __call__(self, X: Array) -> Array:
         log_odds = self.model.raw_scores(self.inner, X) * self.slope[None] + self.offset[None]
         if self.model.target.kind == "multilabel":
             return log_odds
-        if self.model.inner.traits.is_pairwise:
+        if self.present is not None:
             scores = jnp.log(_coupled(jax.nn.sigmoid(log_odds), self.present))
         elif log_odds.shape[1] == 1:
             return log_odds[:, 0]

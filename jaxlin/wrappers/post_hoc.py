@@ -104,7 +104,7 @@ class _TestScores(Module):
     def __call__(self, inner: Component, predictor: Predictor, data: Data, fold: Folds) -> Array:
         scores = self.model.raw_scores(predictor, data.X)
         apart = self.whole - scores
-        counted = per_row(fold.train & (data.counts > 0), scores) & jnp.isfinite(apart)
+        counted = per_row((data.counts > 0) & fold.train, scores) & jnp.isfinite(apart)
         weights = masked(counted & self.model.concerns(data), per_row(data.counts, scores))
         total = weights.sum(0, keepdims=True)
 
@@ -115,7 +115,7 @@ class _TestScores(Module):
         # A shift that is small beside the scores' spread is the fold's honest noise, and stays.
         shift, noise = mean(apart), mean(abs(self.whole - mean(self.whole))) / 3
         shift -= jnp.clip(shift, -noise, noise)
-        return masked(per_row(fold.test, scores), scores + shift)
+        return masked(per_row(jnp.asarray(fold.test), scores), scores + shift)
 
 
 def _out_of_fold(
