@@ -15,8 +15,9 @@ ESTIMATORS = [
     ours.RidgeCV(),
     ours.Lasso(),
     ours.LassoCV(),
-    ours.ElasticNet(),
-    ours.ElasticNetCV(),
+    # With this ratio they share the lassos' programs. The agreement tests fit other ratios.
+    ours.ElasticNet(l1_ratio=1.0),
+    ours.ElasticNetCV(l1_ratio=1.0),
     ours.LogisticRegression(),
     # One check has three rows of each class.
     ours.LogisticRegressionCV(cv=3),
