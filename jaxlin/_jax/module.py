@@ -54,8 +54,8 @@ def number(must_be: str, **field: Any) -> Any:
 
     Args:
         must_be: `"finite"`, `"positive"`, `"finite and positive"`, `"finite and non-negative"`,
-            `"between 0 and 1"`, `"strictly between 0 and 1"`, `"over 0 and at most 1"` or `"a
-            number or an infinity"`.
+            `"between 0 and 1"`, `"strictly between 0 and 1"`, `"over 0 and at most 1"` or
+            `"a number or an infinity"`.
         field: those of `dataclasses.field`, such as `default`.
 
     Returns:

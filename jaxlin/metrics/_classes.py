@@ -11,7 +11,7 @@ from jaxlin._jax.module import as_count
 from jaxlin._jax.tracing import is_traced, namespace
 from jaxlin.metrics._rows import Given, Rows, as_real, whole_rows
 from jaxlin.reading.arrays import as_array, as_numbers
-from jaxlin.reading.labels import Labels, filled_up, fit_32_bits, is_text
+from jaxlin.reading.labels import Labels, filled_up, fit_32_bits
 
 INVALID = int(np.iinfo(np.int32).min)
 """What an invalid fit predicts in place of an integer label."""
@@ -100,7 +100,7 @@ def _settled(found: list[Any], size: int | None) -> list[Any]:
 
 def _unmarked(predicted: list[Any], truth: list[Any]) -> list[Any]:
     """Without the marks of an invalid fit, given the labels known to be true ones."""
-    if predicted and truth and is_text(predicted[0]) != is_text(truth[0]):
+    if len({isinstance(label, str | bytes) for label in predicted[:1] + truth[:1]}) > 1:
         raise TypeError(
             f"the labels are like {truth[0]!r} but the predictions like {predicted[0]!r}: "
             "give both as text or both as numbers (class indices: fit.classes[index])"

@@ -50,10 +50,6 @@ def _factorized(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(place, object), np.fromiter(map(place.__getitem__, entries), np.intp)
 
 
-def is_text(value: Any) -> bool:
-    return isinstance(value, str | bytes)
-
-
 def _require_one_kind(name: str, values: np.ndarray) -> None:
     for value in filter(np.ndim, values):
         raise TypeError(f"{name} holds {value!r}, but a label is one number or one text")
