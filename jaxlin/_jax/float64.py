@@ -97,7 +97,9 @@ def _remainders(leaves: list[Any]) -> list[Any]:
         lost = xp.where(xp.isfinite(rounded), whole - rounded.astype("float64"), 0)
         return lost.astype("float32")
 
-    return [*map(remainder, leaves)]
+    # A fit holds its parameters and its model's numbers more than once.
+    found = {key: remainder(leaf) for key, leaf in {id(a): a for a in leaves}.items()}
+    return [found[id(leaf)] for leaf in leaves]
 
 
 def remainders(tree: Any) -> list[Any]:

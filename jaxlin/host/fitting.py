@@ -184,7 +184,7 @@ def _fit(
 
     def train(data: Data) -> Fitted:
         data = typed_data(data, dtype, given.real_y)
-        typed, data, own, first = cast((model, data, options, start), dtype)
+        typed, own, first = cast((model, options, start), dtype)
         if is_traced(given.data.weights):
             data = data.with_idle_rows(without_missing(data.X, given.missing))
         data = indexed(data, model.target)
