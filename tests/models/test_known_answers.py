@@ -17,6 +17,13 @@ LIBSVM_REPEATS = {"dna": 5, "satimage": 0, "letter": 63}
 """How many of the support vectors that LIBSVM counts are copies of another."""
 
 
+@pytest.fixture
+def memory(name, request):
+    """On a CPU, an accelerator's large working sets would take minutes on the largest data."""
+    is_slow = name in ("letter", "california") and request.config.getoption("--as-accelerator")
+    return 2**24 if is_slow else None
+
+
 def support_count(fit):
     return (np.atleast_2d(fit.params.alpha) > 0).any(0).sum()
 
@@ -61,13 +68,14 @@ def test_heart_scale():
     [("dna", 8, 1 / 64, 1133, 952), ("satimage", 16, 1, 1828, 1610), ("letter", 16, 4, 4885, 8718)],
 )
 @pytest.mark.slow
-def test_one_vs_one_rbf(name, C, gamma, right, supports, dtype):
+def test_one_vs_one_rbf(name, C, gamma, right, supports, dtype, memory):
     data = dataset(name)
     X, X_test = data["X"], data["X_test"]
     if name != "dna":
         low, span = X.min(0), np.ptp(X, axis=0)
         X, X_test = (2 * (part - low) / span - 1 for part in (X, X_test))
-    fit = jl.fit(jl.one_vs_one(jl.kernel_svm(kernels.rbf(gamma), C)), X.astype(dtype), data["y"])
+    model = jl.one_vs_one(jl.kernel_svm(kernels.rbf(gamma), C))
+    fit = jl.fit(model, X.astype(dtype), data["y"], memory=memory)
     assert abs((fit.predict(X_test.astype(dtype)) == data["y_test"]).sum() - right) <= 4
     # Equal rows may share a multiplier in any way, so only distinct rows have a definite count.
     distinct = len(np.unique(X[(fit.params.alpha > 0).any(0)], axis=0))
@@ -114,12 +122,12 @@ def test_nist_digits(name):
 
 @pytest.mark.parametrize("name", ["spam", "ionosphere", "satimage", "california"])
 @pytest.mark.slow
-def test_decision_values_are_libsvms(name):
+def test_decision_values_are_libsvms(name, memory):
     data = dataset(name)
     X, y = standardised(data["X"]), data["y"]
     if name == "california":
         ours, theirs = (
-            jl.fit(jl.kernel_svr(kernels.rbf()), X, y).predict(X[::9]),
+            jl.fit(jl.kernel_svr(kernels.rbf()), X, y, memory=memory).predict(X[::9]),
             SVR().fit(X, y).predict(X[::9]),
         )
     else:
