@@ -22,6 +22,11 @@ def _take(embedded: Any, rows: Array) -> Any:
     return jax.tree.map(lambda array: array.at[rows].get(mode="clip"), embedded)
 
 
+def _long_sum(entries: Array, values: Array) -> Array:
+    """`entries @ values`. XLA reduces in a tree, where a product's running sum loses a digit."""
+    return (entries * values[None]).sum(1)
+
+
 class Whole(Module):
     """A matrix that is all in memory."""
 
@@ -52,9 +57,9 @@ class Whole(Module):
         """`values @ K[rows]`."""
         if len(rows) <= _TILE_ROWS:
             return matmul(values, self.entries[rows]), None
-        total = jnp.zeros(len(self.entries), values.dtype)
         if on_accelerator():
-            return self.matvec(total.at[rows].add(values)), None
+            return _long_sum(self.entries[rows].T, values), None
+        total = jnp.zeros(len(self.entries), values.dtype)
         return _add_rows(total, self.entries, rows, values, values != 0), None
 
 
@@ -184,7 +189,7 @@ class Computed(Module):
         def for_all_rows(positions: Any, real: Any) -> Array:
             sources, some = _take(self.embedded, rows[positions]), masked(real, values[positions])
             return map_blocks(
-                lambda own: matmul(self.kernel.pairwise(own, sources), some),
+                lambda own: _long_sum(self.kernel.pairwise(own, sources), some),
                 self.embedded,
                 self._tile_entries // len(some),
             )

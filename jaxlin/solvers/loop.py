@@ -108,7 +108,9 @@ def iterate[S: LoopState](
         estimate = state.estimate
         state, error = prove(state)
         misled = (estimate <= now.aim) & ~(error <= tol)
-        aim = jnp.where(misled, estimate * jnp.fmax(tol / error / 2, sharpening), now.aim)
+        # A step that went far past its aim must not set the next one down among rounding errors.
+        reached = jnp.where(estimate > 0, jnp.maximum(estimate, sharpening * now.aim), 0)
+        aim = jnp.where(misled, reached * jnp.fmax(tol / error / 2, sharpening), now.aim)
         progress = progress._replace(idle=jnp.where(misled & (aim == 0), patience, progress.idle))
         # A round cut short for a restart goes on even if the proof holds: the estimate sees more.
         cut_short = ~(estimate <= now.aim) & can_go_on(progress)

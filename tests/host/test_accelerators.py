@@ -9,12 +9,14 @@ import pytest
 import scipy.sparse
 from jax import lax
 from numpy.testing import assert_allclose
+from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxlin as jl
 from benchmarks import turns
 from benchmarks.counting import counted
 from jaxlin import kernels
 from jaxlin._jax import devices, programs
+from jaxlin.problems.kernel_matrix import Computed
 from tests.helpers import problem, variants
 from tests.test_contract import CASES
 
@@ -133,6 +135,22 @@ def test_admm_on_working_sets_agrees_with_smo(model):
     assert few.converged
     assert_allclose(few.objective, pairs.objective, rtol=1e-6)
     assert_allclose(few.decision_function(X), pairs.decision_function(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("held", variants("whole", "computed"))
+def test_float32_keeps_the_long_sums_of_a_proof(held, accelerator):
+    """Thousands of terms of both signs, in rows that are sorted by class, nearly cancel."""
+    X = np.random.default_rng(0).normal(size=(4000, 3)).astype("float32")
+    beta, order = np.repeat(np.float32([-10, 10]), 2000), np.random.default_rng(1).permutation(4000)
+    kernel = kernels.rbf(0.02)
+
+    def product(X):
+        matrix = Computed(kernel, kernel.embed(X, 0 * X[0]), 2**28)
+        chosen = matrix.whole() if held == "whole" else matrix
+        return chosen.combine(jnp.asarray(order), jnp.asarray(beta[order]), None)[0]
+
+    exact = rbf_kernel(X.astype(float), gamma=0.02) @ beta
+    assert abs(np.asarray(jax.jit(product)(X)) - exact).max() < 5e-4
 
 
 @pytest.mark.slow
