@@ -13,7 +13,7 @@ from jaxlin.data.blocks import MOST_KERNEL_ENTRIES, map_blocks
 from jaxlin.data.products import matmul
 from jaxlin.kernels import Kernel
 
-_TILE_ROWS, _TARGET_ROWS = 128, 4096
+_TILE_ROWS, _TARGET_ROWS, _PARTS = 128, 4096, 16
 _TILE_ENTRIES, _ACCELERATOR_TILE_ROWS = 2**21, 4096
 _FEATURES_WORTH_CACHING, _FEATURES_WORTH_GATHERING = 64, 128
 
@@ -58,7 +58,10 @@ class Whole(Module):
         if len(rows) <= _TILE_ROWS:
             return matmul(values, self.entries[rows]), None
         if on_accelerator():
-            return _long_sum(self.entries[rows].T, values), None
+            # In parts, because gathering the rows may copy them.
+            parts = (jnp.pad(a, (0, -len(a) % _PARTS)).reshape(_PARTS, -1) for a in (rows, values))
+            sums = lax.map(lambda part: _long_sum(self.entries[part[0]].T, part[1]), (*parts,))
+            return sums.sum(0), None
         total = jnp.zeros(len(self.entries), values.dtype)
         return _add_rows(total, self.entries, rows, values, values != 0), None
 
