@@ -17,6 +17,8 @@ from jaxlin.problems.kernel_matrix import Computed, Whole
 from jaxlin.problems.solution import Solution
 from jaxlin.problems.support import SVMDetails, svm_details
 
+_LAST_BITS = 4
+
 
 class _Held(NamedTuple):
     beta: Array
@@ -128,9 +130,16 @@ class DualProblem(Problem):
         size = jnp.vdot(abs(at.beta), diagonal)
         return jnp.isinf(self.high).any() & (size > jnp.finfo(size.dtype).eps ** -0.7)
 
+    def violation(self, at: Variables) -> Array:
+        """Beyond the last bits of the scores, which grow with a fixed total of the coefficients."""
+        if self.total is None:
+            return at.violation()
+        blur = _LAST_BITS * jnp.finfo(at.beta.dtype).eps * abs(at.intercept())
+        return jnp.maximum(at.violation() - blur, 0)
+
     def optimality(self, at: Variables, diagonal: Array) -> Array:
         excess = at.beta.sum() - self.goal
-        error = jnp.maximum(at.violation(), self.rounding(at.beta, diagonal)) / self.unit
+        error = jnp.maximum(self.violation(at), self.rounding(at.beta, diagonal)) / self.unit
         return jnp.maximum(error, ratio(abs(excess), abs(at.beta).sum()))
 
     def outputs(

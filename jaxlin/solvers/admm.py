@@ -52,31 +52,29 @@ def _drawn(at: Variables, level: Array, size: int, rounds: Array) -> Array:
     return lax.top_k(jnp.nan_to_num(priority).at[worst_pair].set(jnp.inf), size)[1]
 
 
-def _as_box(at: Variables, level: Array) -> tuple[Array, Array, Array]:
-    """Each coefficient's downhill slope, and its bounds on the side of the kink that it nears."""
-    downhill = at.residual - level
-    if at.epsilon is None:
-        return downhill, at.low, at.high
-    up = jnp.where(at.beta == 0, downhill, at.beta) > 0
-    downhill -= jnp.where(up, at.epsilon, -at.epsilon)
-    return downhill, masked(~up, at.low), masked(up, at.high)
-
-
 def _round(
     K: Array, part: Variables, level: Array, total: Array, penalty: Rho
 ) -> tuple[Array, Rho]:
     """New coefficients for a working set, which add up to `total`."""
-    (downhill, low, high), old = _as_box(part, level), part.beta
-    movable = low < high
-    held = ~movable | ((old == low) & (downhill <= 0)) | ((old == high) & (downhill >= 0))
+    old, low, high, downhill = part.beta, part.low, part.high, part.residual - level
+    tube, movable = 0 * old if part.epsilon is None else part.epsilon, low < high
+    rising, falling = part.pressures()
+    unbalanced = jnp.maximum(rising - level, 0) + jnp.minimum(falling - level, 0)
     curvature = abs(jnp.diagonal(K)).mean(where=movable)
-    rho = penalty.each((low < old) & (old < high), held) * jnp.where(curvature > 0, curvature, 1)
+    rho = penalty.each(part.free, ~part.free & (unbalanced == 0))
+    rho *= jnp.where(curvature > 0, curvature, 1)
+
+    def prox(move: Array) -> Array:
+        shrunk = move - jnp.clip(old + move, -tube / rho, tube / rho)
+        return jnp.clip(shrunk, low - old, high - old)
+
     block, slope = masked(movable[:, None] & movable[None], K), masked(movable, downhill)
-    prox = partial(jnp.clip, min=low - old, max=high - old)
-    found = admm_round(block, slope, prox, masked(held, slope), rho, summed=movable)
+    found = admm_round(block, slope, prox, masked(movable, slope - unbalanced), rho, summed=movable)
     # The sum is made exact by the coefficients that are free, or press least on their bounds.
-    new = project(old + found.move + found.multipliers / rho.min(), low, high, total)
-    gain, curvature = jnp.vdot(downhill, new - old), jnp.vdot(new - old, matmul(K, new - old))
+    pressed = old + found.move + found.multipliers / rho.min()
+    new = project(pressed, low, high, total, None if part.epsilon is None else tube / rho.min())
+    gain = jnp.vdot(downhill, new - old) - jnp.vdot(tube, abs(new) - abs(old))
+    curvature = jnp.vdot(new - old, matmul(K, new - old))
     whole = 2 * gain > curvature
     new = jnp.where(whole, new, old + jnp.clip(ratio(gain, abs(curvature)), 0, 1) * (new - old))
     return new, penalty.updated(found, ~whole)

@@ -76,7 +76,8 @@ class WorkingSets(Solver[DualProblem]):
             # Nothing is gained by pushing the violation under its own rounding.
             lost = problem.rounding(work.at.beta, diagonal) > 4 * work.at.violation() + aim
             lost |= problem.is_unbounded(work.at, diagonal)
-            return _State(work, jnp.where(lost, 0, work.at.violation() / problem.unit), objective)
+            estimate = problem.violation(work.at) / problem.unit
+            return _State(work, jnp.where(lost, 0, estimate), objective)
 
         def step(state: _State) -> _State:
             before = state.work.at
@@ -114,7 +115,10 @@ class WorkingSets(Solver[DualProblem]):
         outcome = iterate(start, step, prove, stop, patience=50, sharpening=0.7)
         at = outcome.state.work.at
         status = jnp.where(problem.is_unbounded(at, diagonal), Status.INSEPARABLE, outcome.status)
-        return problem.solution(outcome._replace(status=status), at)
+        solution = problem.solution(outcome._replace(status=status), at)
+        return solution._replace(
+            ill_conditioned=(outcome.error <= stop.tol) & (at.violation() > aim)
+        )
 
     def sharpened(self, problem: DualProblem, options: Options, solution: Solution) -> Solution:
         warm = dataclasses.replace(problem, start=solution.state)

@@ -137,6 +137,28 @@ def test_admm_on_working_sets_agrees_with_smo(model):
     assert_allclose(few.decision_function(X), pairs.decision_function(X), atol=1e-4)
 
 
+@pytest.mark.slow
+def test_admm_lets_a_regression_row_take_either_side():
+    """Early fits are far off, so a row's residual does not tell on which side it will end."""
+    X = np.random.default_rng(1).normal(size=(3000, 4))
+    y = X[:, 0] * X[:, 1] + np.random.default_rng(2).normal(size=3000)
+    model = jl.kernel_svr(kernels.rbf(0.02), 10.0)
+    fit = jl.fit(model, X, y, solver=jl.solvers.admm(), memory=2**24)
+    assert fit.converged and fit.steps < 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", [jl.solvers.smo(), jl.solvers.admm()], ids=repr)
+def test_float32_proves_a_one_class_fit_whose_scores_are_large(solver):
+    X = np.random.default_rng(0).normal(size=(500, 4)).astype("f4")
+    model, weights = jl.one_class_svm(kernels.rbf(0.05)), np.full(500, 100, "f4")
+    fit = jax.jit(lambda X: jl.fit(model, X, weights=weights, solver=solver))(X)
+    alpha = np.asarray(fit.params.alpha, float)
+    scores = rbf_kernel(X.astype(float), gamma=0.05) @ alpha
+    assert fit.converged
+    assert scores[alpha > 0].max() - scores[alpha < 100].min() < 1e-6 * scores.max()
+
+
 @pytest.mark.parametrize("held", variants("whole", "computed"))
 def test_float32_keeps_the_long_sums_of_a_proof(held, accelerator):
     """Thousands of terms of both signs, in rows that are sorted by class, nearly cancel."""
