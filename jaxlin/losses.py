@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
 
 from jaxlin._jax.module import Module, definer, number
+from jaxlin.data.dataset import Data
 from jaxlin.data.rows import per_row
 
 __all__ = [
@@ -33,7 +35,7 @@ class Loss(Module):
     """Base class of losses that declare structure. Fields of a subclass are pytree leaves."""
 
     formula, staged = ("__call__",), ("__call__", "link", "pieces", "in_domain")
-    shortcuts = "dispersion", "is_squared", "is_log_odds", "is_steep", "is_robust"
+    shortcuts = "dispersion", "is_squared", "is_log_odds", "is_steep", "is_robust", "best_constant"
 
     target: ClassVar[str] = "real"
     domain: ClassVar[str] = ""
@@ -56,6 +58,10 @@ class Loss(Module):
     def normaliser(self, y: Array, dispersion: Array) -> Array:
         """`-log p(y) - loss / dispersion`."""
         return jnp.zeros_like(dispersion)
+
+    def best_constant(self, data: Data, shape: tuple[int, ...]) -> Any:
+        """A guess at the best scores for all rows, of NumPy data whose weights add up to 1."""
+        return 0
 
     def __call__(self, scores: Array, y: Array) -> Array:
         raise NotImplementedError
@@ -100,6 +106,11 @@ def _exposure(exposure: Any, scores: Array) -> Array:
 
 def _signed(scores: Array, y: Array) -> Array:
     return jnp.where(_is_positive(y), scores, -scores)
+
+
+def _softplus(x: Array) -> Array:
+    """Unlike `jax.nn.softplus`, it shares one exponential with all its derivatives."""
+    return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(jnp.where(x > 0, -x, x)))
 
 
 class squared(Loss):
@@ -201,6 +212,9 @@ class poisson(Loss):
     def normaliser(self, y: Array, dispersion: Array) -> Array:
         return y - xlogy(y, y) + gammaln(y + 1)
 
+    def best_constant(self, data: Data, shape: tuple[int, ...]) -> Any:
+        return np.log(data.weights @ data.y / np.sum(data.weights * data.extras.get("exposure", 1)))
+
 
 class gamma(poisson):
     """`y / mean - log(y / mean) - 1`, for `mean = exposure * exp(score)`. It predicts the rate.
@@ -223,6 +237,9 @@ class gamma(poisson):
     def normaliser(self, y: Array, dispersion: Array) -> Array:
         shape = 1 / dispersion
         return shape - shape * jnp.log(shape) + gammaln(shape) + jnp.log(y)
+
+    def best_constant(self, data: Data, shape: tuple[int, ...]) -> Any:
+        return np.log(data.weights @ (data.y / data.extras.get("exposure", 1)))
 
 
 class squared_hinge(Loss):
@@ -269,14 +286,25 @@ class cross_entropy(Loss):
 
     def __call__(self, scores: Array, y: Array) -> Array:
         if jnp.ndim(scores) == jnp.ndim(y):
+            if not jnp.issubdtype(jnp.result_type(y), jnp.floating):
+                return _softplus(-_signed(scores, y))
             share = jnp.where(_is_positive(y), 1 - jnp.asarray(y, jnp.result_type(scores)), 0)
-            return jax.nn.softplus(-_signed(scores, y)) + jnp.where(share > 0, share * scores, 0)
-        own = jax.nn.one_hot(jnp.asarray(y, "int32"), scores.shape[-1], dtype=bool)
-        scores = jnp.maximum(scores, jnp.finfo(jnp.result_type(scores)).min / 2)
-        lead = scores - jnp.where(own, scores, 0).sum(-1, keepdims=True)
-        top = lax.stop_gradient(lead.max(-1))
-        others = jnp.where(own, 0, jnp.exp(lead - top[..., None])).sum(-1)
+            return _softplus(-_signed(scores, y)) + jnp.where(share > 0, share * scores, 0)
+        # XLA vectorises along the last axis, which few classes would not fill.
+        scores = jnp.moveaxis(
+            jnp.maximum(scores, jnp.finfo(jnp.result_type(scores)).min / 2), -1, 0
+        )
+        own = jax.nn.one_hot(jnp.asarray(y, "int32"), len(scores), dtype=bool, axis=0)
+        lead = scores - jnp.where(own, scores, 0).sum(0, keepdims=True)
+        top = lax.stop_gradient(lead.max(0))
+        others = jnp.where(own, 0, jnp.exp(lead - top[None])).sum(0)
         return top + jnp.log1p(jnp.expm1(-top) + others)
+
+    def best_constant(self, data: Data, shape: tuple[int, ...]) -> Any:
+        if shape:
+            return np.log(np.bincount(data.y, data.weights, *shape))
+        share = data.weights @ np.maximum(data.y, 0)
+        return np.log(share / (1 - share))
 
     def link(self, scores: Array) -> Array:
         """Class probabilities, of shape (n, K)."""

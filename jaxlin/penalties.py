@@ -124,13 +124,24 @@ def terms(penalty: Any) -> tuple[Any, ...]:
     return penalty.terms if isinstance(penalty, Sum) else (penalty,)
 
 
-def _per_feature(values: Any, w: Array) -> Array:
-    if jnp.shape(values) not in ((), w.shape[:1]):
+def _require_features(values: Any, count: int) -> Any:
+    if np.shape(values) not in ((), (count,)):
         raise ValueError(
-            f"a penalty takes one number, or one for each of the {len(w)} features; "
-            f"got shape {jnp.shape(values)}"
+            f"a penalty takes one number, or one for each of the {count} features; "
+            f"got shape {np.shape(values)}"
         )
+    return values
+
+
+def _per_feature(values: Any, w: Array) -> Array:
+    values = _require_features(values, len(w)) if np.ndim(values) else values
     return per_row(jnp.asarray(values, jnp.result_type(w, float)), w)
+
+
+def strengths(penalty: Any, kind: type, features: int) -> np.ndarray:
+    """For each feature, the sum of the concrete strengths of the terms of one kind."""
+    own = (term.strength for term in terms(penalty) if type(term) is kind)
+    return sum((_require_features(each, features) for each in own), np.zeros(features))
 
 
 class l2(Penalty):

@@ -181,14 +181,28 @@ class program[**P, R]:
             return self.body(*args, **static)  # The program that is being traced has staged them.
         key, arguments, arrays, functions, stages = self._staged(leaves, structure, static)
         compiled = _CACHE.get(key) or _CACHE.add(key, _Compiled(self.body, arguments), 1)
-        token = _RUNNING.set((functions, stages))
-        try:
+        with _RUNNING.set((functions, stages)):
             result = compiled(key, brought(arrays), [stage.constants for stage in stages.values()])
-        finally:
-            _RUNNING.reset(token)
         if not functions:
             return result
         return map_nodes(_is_slot, lambda node: functions[node.value.place], result)
+
+    def partial(self, fixed: Any, *examples: Any) -> Callable[..., R]:
+        """The program of the leaves of arguments like `examples`, at no cost but that of its call.
+
+        It is for a direct call on a CPU, and must give arrays alone.
+        """
+        leaves, structure = jax.tree.flatten((fixed, *examples), is_function)
+        key, arguments, arrays, functions, stages = self._staged(leaves, structure, {})
+        compiled = _CACHE.get(key) or _CACHE.add(key, _Compiled(self.body, arguments), 1)
+        kept = arrays[: len(arrays) - len(jax.tree.leaves(examples))]
+        constants = [stage.constants for stage in stages.values()]
+
+        def call(*others: Any) -> R:
+            with _RUNNING.set((functions, stages)):
+                return compiled(key, [*kept, *others], constants)
+
+        return call
 
     def stages(self, *args: Any) -> tuple[list[Function], dict[Call, Stage]]:
         """The user's functions in `args`, and what the program's calls of them compute now."""

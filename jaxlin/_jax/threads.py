@@ -1,13 +1,38 @@
 """Threads, on which NumPy and XLA use more than one core."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 _BYTES_A_THREAD, _CORES = 2**23, os.process_cpu_count() or 1
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_LIMITS: list[Any] = []
+_LIMITS_LOCK = threading.Lock()
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The setting is the whole process's, so the last of several threads to leave restores it."""
+    with _LIMITS_LOCK:
+        _LIMITS.append(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _LIMITS_LOCK:
+            _LIMITS.pop().restore_original_limits()
 
 
 def count_threads(*limits: int) -> int:

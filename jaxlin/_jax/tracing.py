@@ -33,13 +33,18 @@ def namespace(*trees: PyTree) -> Any:
     return jnp if is_traced(trees) else np
 
 
+def array_module(*arrays: Any) -> Any:
+    """NumPy for its own arrays, as a light fit has, and otherwise JAX's."""
+    return np if all(isinstance(each, np.ndarray | np.generic) for each in arrays) else jnp
+
+
 def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def masked(condition: Any, values: Any) -> Array:
     """`values` where the condition holds, and 0 elsewhere."""
-    return jnp.where(condition, values, 0)
+    return array_module(condition, values).where(condition, values, 0)
 
 
 @jax.custom_batching.custom_vmap
@@ -54,9 +59,9 @@ def in_any_fit(condition: Array) -> Array:
 in_any_fit.def_vmap(lambda size, batched, condition: (in_any_fit(condition.any(0)), False))
 
 
-def ratio(numerator: Array, denominator: Array) -> Array:
+def ratio(numerator: Any, denominator: Any) -> Any:
     """A quotient in which 0 / 0 is 0."""
-    return numerator / jnp.where(numerator == 0, 1, denominator)
+    return numerator / array_module(numerator, denominator).where(numerator == 0, 1, denominator)
 
 
 def map_nodes(

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxlin._jax.devices import on_accelerator
 from jaxlin._jax.module import Module, static
+from jaxlin._jax.tracing import array_module
 from jaxlin.data.matrix import Centred, is_matrix, sample_places
 from jaxlin.data.rows import by_shard, count_shards, filled, finite_rows, take_rows
 from jaxlin.data.sparse import is_sparse
@@ -64,7 +65,11 @@ class Data(Module):
 
     @property
     def counts(self) -> Array:
-        return jnp.ones(len(self), self.X.dtype) if self.weights is None else self.weights
+        return (
+            array_module(self.X).ones(len(self), self.X.dtype)
+            if self.weights is None
+            else self.weights
+        )
 
     @property
     def used(self) -> Any:

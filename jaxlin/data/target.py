@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import Module, as_count, number, static
+from jaxlin._jax.tracing import array_module
 from jaxlin.data.classes import class_totals
 from jaxlin.data.dataset import Data
 
@@ -98,15 +99,15 @@ class Target(Module):
 
     def class_totals(self, data: Data) -> Array:
         """The weight of each class."""
-        return class_totals(data.y, data.counts, self.size, data.X.dtype)
+        return class_totals(data.y, data.weights, self.size, data.X.dtype)
 
     def labels_known(self, data: Data) -> Array:
         if self.kind == "multilabel":
             return (((data.y == 0) | (data.y == 1)).all(1) | (data.counts == 0)).all()
         return ((data.y >= 0) | (data.counts == 0)).all() if self.has_classes else jnp.array(True)
 
-    def is_varied(self, data: Data) -> Array:
-        return (self.class_totals(data) > 0).sum() > 1 if self.has_classes else jnp.array(True)
+    def is_varied(self, data: Data) -> Any:
+        return (self.class_totals(data) > 0).sum() > 1 if self.has_classes else True
 
     def weighted(self, data: Data) -> Data:
         """The data with the class weights folded into the row weights."""
@@ -114,9 +115,11 @@ class Target(Module):
             totals = self.class_totals(data)
             present = totals > 0
             mean = totals.sum() / present.sum(dtype=totals.dtype)
-            by_class = mean / jnp.where(present, totals, 1)
+            by_class = mean / array_module(totals).where(present, totals, 1)
         elif self.class_weight is not None:
-            by_class = jnp.asarray(self.class_weight, data.X.dtype)
+            by_class = array_module(self.class_weight, data.y).asarray(
+                self.class_weight, data.X.dtype
+            )
         else:
             return data
         return data.replace(weights=data.counts * by_class[data.y])

@@ -1,5 +1,6 @@
 """`fit`: the one way to train, whether called directly or under a JAX transformation."""
 
+import contextlib
 import sys
 import traceback
 import warnings
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._jax.devices import follows_data, on_accelerator, platform
+from jaxlin._jax.devices import devices_of, follows_data, on_accelerator, platform
 from jaxlin._jax.float64 import computed_in, require_float64
 from jaxlin._jax.functions import holds_users
 from jaxlin._jax.mesh import is_split, on_host, on_mesh
@@ -24,13 +25,15 @@ from jaxlin.data.sizes import padded
 from jaxlin.host import inputs
 from jaxlin.host.direct import Direct, fetched
 from jaxlin.host.interrupts import halting
+from jaxlin.host.light import Light
 from jaxlin.host.padding import padded_data, resized_rows
 from jaxlin.host.progress import Clock
 from jaxlin.host.result import Fit
 from jaxlin.host.settings import read_options, read_start
 from jaxlin.interfaces.component import Component, Layout
 from jaxlin.interfaces.predictor import Fitted
-from jaxlin.interfaces.trainable import TRACED
+from jaxlin.interfaces.trainable import TRACED, Composite, Driver
+from jaxlin.light.outcome import Declined
 from jaxlin.losses import declared
 from jaxlin.models.bare import as_model
 from jaxlin.models.expansion import trimmed
@@ -130,12 +133,19 @@ def fitted_to(
     It shows a clock, unless it `has_bar` of its own.
     """
 
+    def by(driver: Driver, dtype: np.dtype, start: PyTree) -> Fitted:
+        return computed_in(dtype, lambda: _fit(model, given, options, start, dtype, driver))
+
     def run(dtype: np.dtype, start: PyTree) -> Fitted:
-        return computed_in(dtype, lambda: _fit(model, given, options, start, dtype, progress))
+        if devices == 1 and not on_accelerator() and len(devices_of(given.data.X)) < 2:
+            with contextlib.suppress(Declined):
+                return by(Light(progress), dtype, start)
+            given.require_finite_features()  # A bad cell is not worth compiling for.
+        return by(Direct(progress), dtype, start)
 
     if not given.is_direct:
         given.require_finite_features()
-        return run(given.dtype, start)
+        return by(TRACED, given.dtype, start)
     has_bar |= options.is_descent
     devices = max(jax.sharding.get_abstract_mesh().size, 1 + is_split(given.data.X))
     # Work on a mesh of TPUs cannot move to the CPU for its float64.
@@ -169,13 +179,14 @@ def _fit(
     options: Options,
     start: PyTree,
     dtype: np.dtype,
-    progress: bool | None,
+    driver: Driver,
 ) -> Fitted:
     options = options.replace(in_place=options.in_place and on_accelerator())
     data, direct, split = given.data, given.is_direct, is_split(given.data.X)
     # Near sizes share a program. An array that is already on a device stays as it is.
     movable = direct and not isinstance(data.X, jax.Array) and not options.in_place
-    movable &= not options.is_descent
+    is_light = not isinstance(model, Composite) and driver.is_light(model, data, options)
+    movable &= not options.is_descent and not is_light
     layout = model.layout(data.X, options) if movable else Layout.AS_GIVEN
     if pads := layout >= Layout.PADDED:
         centred = layout == Layout.CENTRED and not on_accelerator()
@@ -192,7 +203,7 @@ def _fit(
         # The checks on a user's functions, and an optax run's progress, need the host in between.
         if options.in_place and not (holds_users(model) or options.is_descent):
             return _whole(typed, data, own, first)
-        return (Direct(progress) if direct else TRACED).fit(typed, data, own, first)
+        return driver.fit(typed, data, own, first)
 
     typed, solution, predictor = on_mesh(train, data)
     if len(jax.tree.leaves(typed)) > len(jax.tree.leaves(model)):

@@ -9,7 +9,7 @@ from jaxlin.batch.executor import Footprint
 from jaxlin.data.dataset import Data
 from jaxlin.interfaces.component import Component, Wrapper
 from jaxlin.interfaces.predictor import Predictor, Scorer
-from jaxlin.interfaces.trainable import TRACED, Composite
+from jaxlin.interfaces.trainable import TRACED, Composite, Driver
 from jaxlin.problems.solution import Options, Solution
 
 
@@ -61,6 +61,14 @@ class Batchable:
             start = model.zeros(model.target.encoded(rows))
         return Trials(run, start, scored)
 
+    def light_trials(self: Any, data: Data, options: Options, driver: Driver) -> Trials:
+        """`trials` that score the rows of `data`, with each fit made on its own by the driver."""
+
+        def run(strengths: PyTree, start: PyTree) -> tuple[Solution, Predictor]:
+            return driver.fit(with_strengths(self, strengths), data, options, start)[1:]
+
+        return Trials(run, None, data.X)
+
     def own_predictor(self: Any, solution: Solution, data: Data, options: Options) -> Predictor:
         """A predictor that need only score the rows of `data`."""
         return self.predictor(solution, data, options)
@@ -90,6 +98,11 @@ def shared(model: Any, data: Data, options: Options, rows: int, count: int) -> t
 
 def trials(model: Any, data: Data, X: Any, options: Options, count: int) -> Trials:
     return _hooks(model).trials(model, data, X, options, count)
+
+
+def light_trials(model: Any, data: Data, options: Options, driver: Driver) -> Trials:
+    """As `trials`, with each fit made on its own by a light driver."""
+    return _hooks(model).light_trials(model, data, options, driver)
 
 
 def predictors(

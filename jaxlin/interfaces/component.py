@@ -105,6 +105,10 @@ class Component(Module):
         """How freely a direct call may lay out rows of this shape."""
         return Layout.AS_GIVEN
 
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        """Whether a direct call on a CPU should first try `light_fit` on data of these shapes."""
+        return False
+
 
 _PLAIN = Traits()
 

@@ -35,6 +35,10 @@ class Trainable(Component):
         """Fits from `start`, or afresh if that is `None`, and goes on from a solver's `state`."""
         raise NotImplementedError
 
+    def light_fit(self, data: Data, options: Options, start: PyTree) -> Solution:
+        """`train` on the host, for dense NumPy rows. It raises `Declined` if it has no proof."""
+        raise NotImplementedError
+
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         """What the `Fit` keeps in order to score new rows."""
         raise NotImplementedError
@@ -80,6 +84,10 @@ class Driver:
         """
         plan = Plan.of(work, jobs, options, footprint)
         return jax.tree.map(lambda leaf: leaf[: plan.total], plan.run(0))
+
+    def is_light(self, model: Component, data: Data, options: Options) -> bool:
+        """Whether it gives this model its light fit."""
+        return False
 
     def fetch(self, tree: PyTree) -> PyTree:
         """The arrays, where small work on them costs least."""

@@ -5,10 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+import scipy.linalg
 from jax import Array, lax
 
-from jaxlin._jax.tracing import PyTree, in_any_fit
+from jaxlin._jax.threads import single_threaded_blas
+from jaxlin._jax.tracing import PyTree, array_module, in_any_fit, masked
 from jaxlin.data.products import matmul
 from jaxlin.linalg.cholesky import factorise
 
@@ -58,9 +61,25 @@ def principal_axes(source: Array, weights: Array | None) -> tuple[Array, Array]:
 
     if is_root:
         return by_svd()
-    least = jnp.where(variances > 0, variances, jnp.inf).min()
-    graded = least < 1e3 * jnp.finfo(least.dtype).eps ** 0.75 * variances.max()
-    return jax.lax.cond(in_any_fit(graded), by_svd, lambda: descending_eigh(source))
+    return jax.lax.cond(in_any_fit(are_graded(variances)), by_svd, lambda: descending_eigh(source))
+
+
+def are_graded(variances: Any) -> Any:
+    """Whether an eigendecomposition would lose the least of them beside the greatest."""
+    least = array_module(variances).where(variances > 0, variances, np.inf).min()
+    return least < 1e3 * np.finfo(least.dtype).eps ** 0.75 * variances.max()
+
+
+def leading_eigh(matrix: Any, count: int) -> tuple[Any, Any]:
+    """The first of `descending_eigh`, on the host."""
+    size = len(matrix)
+    if size < 64 or 4 * count > size:
+        values, vectors = np.linalg.eigh(matrix)
+    else:
+        # SciPy's threads would fight those that NumPy has left spinning.
+        with single_threaded_blas():
+            values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1))
+    return values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
 
 
 @principal_axes.defjvp
@@ -83,7 +102,8 @@ def _axes_jvp(primals: Any, tangents: Any) -> Any:
 
 def whitening(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, and eigenvectors `B` scaled so that `B.T @ matrix @ B` has ones or zeros."""
-    values, vectors = descending_eigh(matrix)
+    is_light = array_module(matrix) is np
+    values, vectors = leading_eigh(matrix, len(matrix)) if is_light else descending_eigh(matrix)
     B = vectors * inverse_root(values, 64 * jnp.finfo(values.dtype).eps * values[0])[None]
     # A Newton-Schulz step moves nothing, but supplies the derivative within a repeated value.
     return values, (3 * B - matmul(B, matmul(B.T, matmul(matrix, B)))) / 2
@@ -91,13 +111,15 @@ def whitening(matrix: Array) -> tuple[Array, Array]:
 
 def inverse_root(values: Array, floor: Array) -> Array:
     """`values ** -0.5`, or 0 for those lost in rounding."""
-    return jnp.where(values > floor, jax.lax.rsqrt(jnp.where(values > floor, values, 1)), 0)
+    safe = array_module(values, floor).where(values > floor, values, 1)
+    return masked(values > floor, safe**-0.5)
 
 
 def oriented(directions: Array) -> Array:
     """Each column with the sign that makes its largest entry positive."""
-    largest = jnp.take_along_axis(directions, abs(directions).argmax(0)[None], 0)
-    return jnp.where(largest < 0, -directions, directions)
+    xp = array_module(directions)
+    largest = xp.take_along_axis(directions, abs(directions).argmax(0)[None], 0)
+    return xp.where(largest < 0, -directions, directions)
 
 
 def largest_curvature(value: Callable[[PyTree], Array], at: PyTree, seed: PyTree) -> Array:

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.module import as_count, number, static
-from jaxlin._jax.tracing import PyTree, in_any_fit, masked, ratio
+from jaxlin._jax.tracing import PyTree, array_module, in_any_fit, masked, ratio
 from jaxlin.data.blocks import map_blocks
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
@@ -15,6 +16,11 @@ from jaxlin.interfaces.batchable import Batchable
 from jaxlin.interfaces.component import Traits
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Projection, Stacked, first_directions
+from jaxlin.light.cholesky import Factor
+from jaxlin.light.eigen import in_closed_form
+from jaxlin.light.outcome import require
+from jaxlin.light.rows import Rows
+from jaxlin.light.scatter import Scatter
 from jaxlin.linalg.cholesky import factorise
 from jaxlin.linalg.design import Linear
 from jaxlin.linalg.eigen import descending_eigh, inverse_root, oriented, whitening
@@ -24,6 +30,7 @@ from jaxlin.models import shrinking
 from jaxlin.models.pca import Subspace
 from jaxlin.problems.eigen import EigenProblem
 from jaxlin.problems.solution import Options, Solution
+from jaxlin.reading.dtypes import cast
 
 
 class LDADetails(NamedTuple):
@@ -50,27 +57,24 @@ class LDADetails(NamedTuple):
         return apart.T @ (self.counts[:, None] * apart)
 
 
-class _Problem(EigenProblem):
-    """Works in units of each feature's spread within the classes."""
+class _Fisher:
+    """The closed form, in NumPy or JAX, in units of each feature's spread within the classes."""
 
-    def __init__(self, model: LDA, data: Data, start: Linear) -> None:
-        super().__init__(lambda params, _: self.criterion(params.w), data, start)
-        classes, centre = model.target.size, data.centre()
-        self.eps = jnp.finfo(centre.dtype).eps
-        self.counts = model.target.class_totals(data)
-        share = data.counts / data.counts.sum()
-        means = group_means(data, centre, data.y, classes)
-        priors = self.counts if model.priors is None else masked(self.counts > 0, model.priors)
+    is_wide = False
+    covariance: Any
+    inner: Any
+    """The correlations within the classes or, for wide data, the scaled rows' products."""
+    residuals: Any
+    rows: Any
+    share: Any
+
+    def _measure(self, model: LDA, counts: Any, centre: Any, means: Any, variance: Any) -> None:
+        """From each class's weight, and its mean less `centre`."""
+        self.eps, self.counts = jnp.finfo(centre.dtype).eps, counts
+        self.count = min(len(counts) - 1, len(centre))
+        priors = counts if model.priors is None else masked(counts > 0, model.priors)
         self.priors, self.means = priors / priors.sum(), centre[None] + means
         apart = means - matmul(self.priors, means)[None]
-        self.is_wide = data.X.shape[1] > len(data)
-        if self.is_wide:
-            self.residuals, self.share = data.X - centre[None] - means[data.y], share
-            self.rows = self.residuals * (share * inverse_root(share, 0 * self.eps))[:, None]
-            variance = matmul(share, self.residuals**2)
-        else:
-            self.covariance = scatter(data, centre, means, data.y) / data.counts.sum()
-            variance = jnp.diagonal(self.covariance)
         variance = variance.mean() + 0 * variance if model.spherical else variance
         # A feature that is constant within each class has, in effect, a spread of its rounding.
         self.scale = inverse_root(variance + self.eps * matmul(self.priors, apart**2), 0 * self.eps)
@@ -81,6 +85,82 @@ class _Problem(EigenProblem):
             self.inner = matmul(scaled, scaled.T)
         else:
             self.inner = self.covariance * self.scale[:, None] * self.scale[None, :]
+
+    def _shrink(self, shrinkage: Any) -> None:
+        xp = array_module(self.inner)
+        self.shrinkage = xp.asarray(shrinkage, self.inner.dtype)
+        self.ridge = self.shrinkage + (self.eps**0.5 if self.is_wide else 16 * self.eps)
+        identity = xp.eye(len(self.inner), dtype=self.inner.dtype)
+        self.shrunk = (1 - self.shrinkage) * self.inner + self.ridge * identity
+
+    def solved(self) -> tuple[Any, Any]:
+        """The `v` for which `within(v)` is `between.T`, and the least pivot of that system."""
+        raise NotImplementedError
+
+    def within(self, v: Array) -> Array:
+        """The shrunk correlation matrix within the classes, times `v`."""
+        if self.is_wide:
+            rows = self.residuals * self.scale[None]
+            spread = matmul(rows.T, self.share[:, None] * matmul(rows, v))
+            return (1 - self.shrinkage) * spread + self.ridge * v
+        return (1 - self.shrinkage) * matmul(self.inner, v) + self.ridge * v
+
+    def _scaled(self, w: Array) -> Array:
+        varies = self.scale > 0
+        return w * masked(varies, 1 / array_module(w).where(varies, self.scale, 1))[:, None]
+
+    def _finished(self, v: Array) -> Linear:
+        w = oriented(v) * self.scale[:, None]
+        return Linear(w, -matmul(matmul(self.priors, self.means), w))
+
+    def details(self, params: PyTree, witness: None) -> LDADetails:
+        total = self.counts.sum()
+        gains = (matmul(self.between, self._scaled(params.w)) ** 2).sum(0)
+        shares, root = ratio(gains, gains.sum()), total**0.5
+        within = (None, root * self.rows) if self.is_wide else (total * self.covariance, None)
+        return LDADetails(self.means, self.counts, self.priors, self.shrinkage, shares, *within)
+
+    def closed_form(self) -> tuple[Linear, Array, Array, Array]:
+        (solved, least_pivot), count = self.solved(), self.count
+        values, axes = whitening(matmul(self.between, solved))
+        v = matmul(solved, axes[:, :count])
+        pulled = matmul(self.between.T, matmul(self.between, v))
+        error = ratio(abs(pulled - self.within(v) * values[None, :count]).max(), abs(pulled).max())
+        return self._finished(v), -values[:count].sum(), error, least_pivot < 2e3 * self.eps
+
+
+class _Light(_Fisher):
+    def __init__(self, model: LDA, data: Data) -> None:
+        rows = Rows(data)
+        found = Scatter.of(rows, rows.dtype, rows.of(data.y), model.target.size)
+        self.covariance, means = cast((found.covariance, found.offsets), rows.dtype)
+        counts, variance = model.target.class_totals(data), self.covariance.diagonal().clip(0)
+        self._measure(model, counts, rows.centre, means, variance)
+        if model.shrinkage is None:
+            freedom = (model.rows or max(rows.total, rows.count)) - np.count_nonzero(counts)
+            require(shrinking.are_ample(freedom, np.count_nonzero(variance)))
+        self._shrink(model.shrinkage or 0)
+
+    def solved(self) -> tuple[Any, Any]:
+        factor = Factor.of(self.shrunk.astype(np.float64))
+        require(factor.least_pivot)
+        return factor.solve(self.between).T.astype(self.inner.dtype), factor.least_pivot
+
+
+class _Problem(_Fisher, EigenProblem):
+    def __init__(self, model: LDA, data: Data, start: Linear) -> None:
+        super().__init__(lambda params, _: self.criterion(params.w), data, start)
+        share, centre = data.counts / data.counts.sum(), data.centre()
+        means = group_means(data, centre, data.y, model.target.size)
+        self.is_wide = data.X.shape[1] > len(data)
+        if self.is_wide:
+            self.residuals, self.share = data.X - centre[None] - means[data.y], share
+            self.rows = self.residuals * (share * inverse_root(share, 0 * share))[:, None]
+            variance = matmul(share, self.residuals**2)
+        else:
+            self.covariance = scatter(data, centre, means, data.y) / data.counts.sum()
+            variance = jnp.diagonal(self.covariance)
+        self._measure(model, model.target.class_totals(data), centre, means, variance)
         rows = jnp.maximum(data.counts.sum(), (data.counts > 0).sum(dtype=centre.dtype))
         rows = rows if model.rows is None else model.rows
         shrinkage = model.shrinkage
@@ -101,36 +181,19 @@ class _Problem(EigenProblem):
                 chosen = shrinking.if_it_helps(self.inner, self.between, rows, present)
                 return jnp.where(singular, estimated, chosen)
 
-            wanted = singular | (rows - present < shrinking.AMPLE_ROWS * (varying - 1))
+            wanted = singular | ~shrinking.are_ample(rows - present, varying)
             shrinkage = jnp.where(
                 wanted, lax.cond(in_any_fit(wanted), estimate, lambda: 0 * rows), 0
             )
-        self.shrinkage = jnp.asarray(shrinkage, centre.dtype)
-        self.ridge = self.shrinkage + (self.eps**0.5 if self.is_wide else 16 * self.eps)
-
-    def within(self, v: Array) -> Array:
-        """The shrunk correlation matrix within the classes, times `v`."""
-        if self.is_wide:
-            rows = self.residuals * self.scale[None]
-            spread = matmul(rows.T, self.share[:, None] * matmul(rows, v))
-            return (1 - self.shrinkage) * spread + self.ridge * v
-        return (1 - self.shrinkage) * matmul(self.inner, v) + self.ridge * v
+        self._shrink(shrinkage)
 
     def _ratio(self, v: Array) -> Array:
         spread, apart = matmul(v.T, self.within(v)), matmul(self.between, v)
         spread += jnp.diag((jnp.diagonal(spread) == 0).astype(v.dtype))
         return jnp.trace(jnp.linalg.solve(spread, matmul(apart.T, apart)))
 
-    def _scaled(self, w: Array) -> Array:
-        varies = self.scale > 0
-        return w * masked(varies, 1 / jnp.where(varies, self.scale, 1))[:, None]
-
     def criterion(self, w: Array) -> Array:
         return -self._ratio(self._scaled(w))
-
-    def _finished(self, v: Array) -> Linear:
-        w = oriented(v) * self.scale[:, None]
-        return Linear(w, -matmul(matmul(self.priors, self.means), w))
 
     def params(self, theta: Array) -> Linear:
         """The discriminants within the span that an optimizer has found."""
@@ -139,17 +202,8 @@ class _Problem(EigenProblem):
         apart = matmul(self.between, v)
         return self._finished(matmul(v, descending_eigh(matmul(apart.T, apart))[1]))
 
-    def details(self, params: PyTree, witness: None) -> LDADetails:
-        total = self.counts.sum()
-        gains = (matmul(self.between, self._scaled(params.w)) ** 2).sum(0)
-        shares, root = ratio(gains, gains.sum()), jnp.sqrt(total)
-        within = (None, root * self.rows) if self.is_wide else (total * self.covariance, None)
-        return LDADetails(self.means, self.counts, self.priors, self.shrinkage, shares, *within)
-
-    def closed_form(self) -> tuple[Linear, Array, Array, Array]:
-        identity = jnp.eye(len(self.inner), dtype=self.inner.dtype)
-        matrix = (1 - self.shrinkage) * self.inner + self.ridge * identity
-        factor = factorise(lax.stop_gradient(matrix))
+    def solved(self) -> tuple[Any, Any]:
+        factor = factorise(lax.stop_gradient(self.shrunk))
 
         def solve(_: Any, rhs: Array) -> Array:
             if not self.is_wide:
@@ -160,13 +214,7 @@ class _Problem(EigenProblem):
             return (rhs - (1 - self.shrinkage) * explained) / self.ridge
 
         solved = lax.custom_linear_solve(self.within, self.between.T, solve, symmetric=True)
-        count = self.unravel(self.start).w.shape[1]
-        values, axes = whitening(matmul(self.between, solved))
-        v = matmul(solved, axes[:, :count])
-        pulled = matmul(self.between.T, matmul(self.between, v))
-        error = ratio(abs(pulled - self.within(v) * values[None, :count]).max(), abs(pulled).max())
-        ill_conditioned = jnp.diagonal(factor.lower).min() ** 2 < 2e3 * self.eps
-        return self._finished(v), -values[:count].sum(), error, ill_conditioned
+        return solved, factor.least_pivot
 
 
 class Discriminant(Projection):
@@ -228,6 +276,12 @@ class LDA(Subspace, Batchable):
 
     def problem(self, data: Data, start: Linear, options: Options) -> _Problem:
         return _Problem(self, data, start)
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        return not self.ledoit_wolf and super().has_light_fit(data, options)
+
+    def light_fit(self, data: Data, options: Options, start: Linear | None) -> Solution:
+        return in_closed_form(_Light(self, data), options)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Projection:
         means, priors = solution.details.means, solution.details.priors

@@ -1,5 +1,6 @@
 """Linear models: a per-row loss of `X @ w + b`, plus a penalty on `w`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,8 @@ from jaxlin.interfaces.model import Model, solved
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.validity import validated
+from jaxlin.light.least_squares import least_squares as light_least_squares
+from jaxlin.light.smooth import smooth
 from jaxlin.linalg.design import Design, Linear
 from jaxlin.problems.gram import GramProblem
 from jaxlin.problems.linear import LinearProblem
@@ -35,6 +38,9 @@ _PRESETS: dict[Any, str] = {
 }
 _PROBE_ROWS = 16
 _MOST_GRAM_FEATURES = 2048
+_MOST_LIGHT_CLASSES, _MOST_LIGHT_ENTRIES = 32, 2**20
+"""Past so many entries in its matrices, a fit takes longer than compiling it does."""
+_NET = penalties.l1, penalties.l2
 _COUPLED_ROWS = (
     "the loss of a row depends on other rows, which linear_model does not allow: "
     "fit a bare function loss(params, X, y) instead"
@@ -100,6 +106,29 @@ class LinearModel(Model, Batchable):
 
     def layout(self, X: Any, options: Options) -> Layout:
         return Layout.CENTRED if self.intercept else Layout.PADDED
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        (n, d), loss = data.X.shape, losses.declared(self.loss)
+        kinds = {type(term) for term in penalties.terms(self.penalty)}
+        scores = math.prod(self.target.score_shape(data.y))
+        if self.traits.moments_suffice:
+            side = d if penalties.l1 in kinds else min(n, d)
+            is_lasso = scores == 1 and d < min(n, _MOST_GRAM_FEATURES)
+            suits = kinds <= ({*_NET} if is_lasso else {penalties.l2})
+            return suits and 64 * side**2 <= options.memory
+        is_convex = self.target.has_classes or not loss.is_robust
+        is_softmax = loss.is_log_odds and self.target.has_classes and scores <= _MOST_LIGHT_CLASSES
+        suits = is_convex and not losses.has_pieces(self.loss) and kinds <= {penalties.l2}
+        suits &= is_softmax or not self.target.score_shape(data.y)
+        entries = scores * (d + 1) ** 2
+        return suits and d < n and entries <= min(_MOST_LIGHT_ENTRIES, options.memory // 64)
+
+    def light_fit(self, data: Data, options: Options, start: Linear | None) -> Solution:
+        l1, l2 = (penalties.strengths(self.penalty, kind, data.X.shape[1]) for kind in _NET)
+        if self.traits.moments_suffice:
+            return light_least_squares(data, self.intercept, l1, l2, options)
+        data, shape = self.target.encoded(data), self.target.score_shape(data.y)
+        return smooth(data, self.intercept, self.loss, shape, l2, start, options)
 
     def reusable(
         self, raw: Data, options: Options

@@ -1,5 +1,7 @@
 """How far LDA shrinks a correlation matrix toward the identity."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,9 +9,14 @@ from jax import Array, lax
 from jaxlin.data.products import matmul
 from jaxlin.linalg.cholesky import factorise
 
-AMPLE_ROWS = 10
+_AMPLE_ROWS = 10
 """With this many rows a feature, noise in the matrix costs at most a tenth of the separation."""
 _LEAST_SPARE_ROWS = 10
+
+
+def are_ample(freedom: Any, features: Any) -> Any:
+    """Whether so many more rows than classes need no shrinkage."""
+    return (freedom >= features) & (freedom >= _AMPLE_ROWS * (features - 1))
 
 
 def ledoit_wolf(correlation: Array, fourth_moment: Array, rows: Array) -> Array:

@@ -12,6 +12,8 @@ from jaxlin.problems.linear_objective import LinearObjective
 from jaxlin.problems.solution import Solution, Status
 
 _HARMLESS_CANCELLATION = 100
+HARMLESS = 1e-6
+"""The share by which rounding the parameters may raise the objective, short of float64."""
 
 
 def _variance(problem: LinearObjective) -> Any:
@@ -42,7 +44,7 @@ def audited(problem: LinearObjective, solution: Solution) -> Solution:
     harm = lax.cond(in_any_fit(lost.any()), rise, lambda: jnp.zeros_like(solution.objective))
     spoilt = (harm > 1e-3) & (solution.status == Status.CONVERGED)
     return solution._replace(
-        ill_conditioned=solution.ill_conditioned | (harm > 1e-6),
+        ill_conditioned=solution.ill_conditioned | (harm > HARMLESS),
         status=jnp.where(spoilt, Status.STALLED, solution.status),
         error=jnp.where(spoilt, harm, solution.error),
     )

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._jax.tracing import masked, ratio
+from jaxlin._jax.tracing import array_module, masked, ratio
 from jaxlin.data.rows import per_row
 from jaxlin.linalg.cholesky import Inverse, factorise
 from jaxlin.linalg.design import Design
@@ -31,7 +31,8 @@ class Diagonal(NamedTuple):
         if len(mean) == len(rhs):
             return rhs / curvature
         w = (rhs[:-1] - mean * rhs[-1:]) / curvature[:-1]
-        return jnp.concatenate([w, rhs[-1:] / curvature[-1:] - (mean * w).sum(0, keepdims=True)])
+        b = rhs[-1:] / curvature[-1:] - (mean * w).sum(0, keepdims=True)
+        return array_module(w).concatenate([w, b])
 
 
 def diagonal(design: Design, curvature: Array, ridge: Array) -> Diagonal:

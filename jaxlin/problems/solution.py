@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlin._jax.module import Module, static
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.tracing import PyTree, namespace
 from jaxlin.data.room import default_memory
 
 
@@ -96,14 +96,15 @@ class Options(Module):
         valid = solution.status == Status.CONVERGED
         return self.replace(tol=tol, max_steps=3 * solution.steps + 20, valid=valid)
 
-    def tolerance(self, dtype: Any, float32: float, float64: float) -> Array:
+    def tolerance(self, dtype: Any, float32: float, float64: float) -> Any:
         default = float64 if dtype == jnp.float64 else float32
-        return jnp.asarray(default if self.tol is None else self.tol, dtype)
+        return namespace(self.tol).asarray(default if self.tol is None else self.tol, dtype)
 
     def stop(self, dtype: Any, *, float32: float, float64: float, max_steps: int) -> Stop:
         """From a solver's defaults: a tolerance for each dtype, and a cap on its steps."""
         limit = jnp.where(self.valid, max_steps if self.max_steps is None else self.max_steps, 0)
-        return Stop(self.tolerance(dtype, float32, float64), limit.astype(jnp.int32), self.halt)
+        tol = jnp.asarray(self.tolerance(dtype, float32, float64))
+        return Stop(tol, limit.astype(jnp.int32), self.halt)
 
 
 class Solution(NamedTuple):

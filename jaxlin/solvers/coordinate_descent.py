@@ -1,6 +1,6 @@
 """Proximal Newton on working sets, as in glmnet (Friedman, Hastie and Tibshirani 2010)."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -131,6 +131,8 @@ class coordinate_descent(Solver[LinearProblem]):
         array([1.])
     """
 
+    TOLERANCES: ClassVar = {"float32": 1e-4, "float64": 1e-7}
+
     def refusal(self, problem: Problem) -> str | None:
         suits = isinstance(problem, LinearProblem) and problem.non_smooth and not problem.piecewise
         return None if suits else "a smooth loss with a non-smooth penalty"
@@ -138,7 +140,7 @@ class coordinate_descent(Solver[LinearProblem]):
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
         non_smooth, design = problem.non_smooth, problem.design
         assert non_smooth is not None
-        stop = options.stop(problem.start.dtype, float32=1e-4, float64=1e-7, max_steps=1000)
+        stop = options.stop(problem.start.dtype, **self.TOLERANCES, max_steps=1000)
         size, features = _working_size(problem, non_smooth), len(design.weights(problem.start))
 
         # Where products are cheap, a crowded fit needs no working set.

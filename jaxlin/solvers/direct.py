@@ -1,6 +1,6 @@
 """Least squares by one factorisation and iterative refinement (Bjorck 1996, section 6.6.5)."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,6 +37,8 @@ class direct(Solver[LinearProblem]):
         array([1., 1.])
     """
 
+    TOLERANCES: ClassVar = {"float32": 1e-5, "float64": 1e-12}
+
     def refusal(self, problem: Problem) -> str | None:
         if (
             not isinstance(problem, LinearProblem)
@@ -47,7 +49,7 @@ class direct(Solver[LinearProblem]):
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
-        stop = options.stop(problem.start.dtype, float32=1e-5, float64=1e-12, max_steps=30)
+        stop = options.stop(problem.start.dtype, **self.TOLERANCES, max_steps=30)
         ridge = problem.penalty_diagonal(problem.start)
         inverse = inverse_gram(problem.design, problem.mass, ridge)
 

@@ -1,6 +1,6 @@
 """Preconditioned L-BFGS (Nocedal and Wright 2006, algorithm 7.4)."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -93,9 +93,11 @@ class lbfgs(SmoothSolver):
         array([1.])
     """
 
+    TOLERANCES: ClassVar = {"float32": 1e-3, "float64": 1e-5}
+
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
         theta = problem.start
-        stop = options.stop(theta.dtype, float32=1e-3, float64=1e-5, max_steps=5000)
+        stop = options.stop(theta.dtype, **self.TOLERANCES, max_steps=5000)
 
         def restart(state: _State) -> _State:
             preconditioner = problem.preconditioner(state.point)

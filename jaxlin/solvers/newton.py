@@ -1,6 +1,6 @@
 """Newton's method."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -48,8 +48,10 @@ class newton(SmoothSolver):
         array([1.])
     """
 
+    TOLERANCES: ClassVar = {"float32": 1e-4, "float64": 1e-8}
+
     def solve(self, problem: SmoothProblem, options: Options, state: PyTree) -> Solution:
-        stop = options.stop(problem.start.dtype, float32=1e-4, float64=1e-8, max_steps=200)
+        stop = options.stop(problem.start.dtype, **self.TOLERANCES, max_steps=200)
 
         # A Hessian costs more gradients the more parameters there are, so it serves for longer.
         most_uses = min(1 + problem.start.size // 8, 6)

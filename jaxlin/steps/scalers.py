@@ -7,12 +7,16 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import number, static
-from jaxlin._jax.tracing import is_traced
+from jaxlin._jax.tracing import array_module, is_traced
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import is_sparse
 from jaxlin.interfaces.component import Traits
 from jaxlin.interfaces.transform import Transform
+from jaxlin.light.outcome import proven
+from jaxlin.light.rows import Rows
+from jaxlin.light.scatter import means_and_variances
 from jaxlin.linalg.design import Design
+from jaxlin.problems.solution import Options, Solution
 
 
 class Scaling(NamedTuple):
@@ -32,9 +36,11 @@ class Scaler(Transform):
         raise NotImplementedError
 
     def learn(self, data: Data) -> Scaling:
-        centre, scale = self.scaling(data)
-        spared = np.isin(np.arange(len(centre)), self.spared)
-        return Scaling(jnp.where(spared, 0, centre), jnp.where(spared, 1, scale))
+        return self._sparing(*self.scaling(data))
+
+    def _sparing(self, centre: Any, scale: Any) -> Scaling:
+        spared, xp = np.isin(np.arange(len(centre)), self.spared), array_module(centre)
+        return Scaling(xp.where(spared, 0, centre), xp.where(spared, 1, scale))
 
     def transform(self, params: Scaling, X: Array) -> Array:
         varies = params.scale != 0
@@ -50,6 +56,13 @@ class Standardize(Scaler):
         mean, variance = design.moments(data.counts)
         spread = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
         return Scaling(design.centre + mean, spread)
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        return True
+
+    def light_fit(self, data: Data, options: Options, start: None) -> Solution:
+        mean, variance = means_and_variances(Rows(data))
+        return proven(self._sparing(mean, variance**0.5), 0.0, 0.0, 0, np.zeros((), data.X.dtype))
 
     def __repr__(self) -> str:
         return "standardize()"

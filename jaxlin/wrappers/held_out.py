@@ -16,9 +16,10 @@ from jaxlin.batch.executor import in_batches
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import is_sparse
-from jaxlin.interfaces.batchable import footprint, shared, trials, with_strengths
+from jaxlin.interfaces.batchable import footprint, light_trials, shared, trials, with_strengths
 from jaxlin.interfaces.component import Component
 from jaxlin.interfaces.trainable import Driver, Trainable
+from jaxlin.light.many import are_worth_lightening, light_fits
 from jaxlin.problems.solution import Options, Status
 
 
@@ -75,6 +76,34 @@ class _Lane(Module):
         return in_batches(lambda own: step(start, own)[1], strengths, self.abreast)
 
 
+@program
+def _judged(judge: Judge, model: Component, predictor: Any, data: Data, fold: Folds) -> PyTree:
+    return judge(model, predictor, data, fold)
+
+
+def _light_lane(
+    model: Component,
+    strengths: list[PyTree],
+    data: Data,
+    fold: Folds,
+    judge: Judge,
+    options: Options,
+    driver: Driver,
+) -> FoldResult:
+    """What `_Lane` gives, by a light fit at each strength."""
+    model, start, results = with_strengths(model, strengths[0]), None, []
+    training = data.replace(weights=fold.train.astype(data.X.dtype) * data.counts)
+    ready = light_trials(model, training, options, driver)
+    for own in strengths:
+        found, predictor = ready.run(own, start)
+        verdict = driver.fetch(_judged(judge, model, predictor, data.replace(X=ready.X), fold))
+        results.append(
+            FoldResult(verdict, found.status, found.error, found.steps, found.ill_conditioned)
+        )
+        start = found.params
+    return jax.tree.map(lambda *leaves: np.stack(leaves)[None], *results)
+
+
 def held_out(
     models: Component,
     strengths: PyTree,
@@ -121,11 +150,22 @@ def held_out(
             lane = _Lane(model, rows, data.X if is_sparse(data.X) else None, judge, length, abreast)
         return run(np.array([index]), lane)
 
-    if each.ragged and (count == 1 or driver.is_direct):
+    def lightly(job: int) -> FoldResult:
+        index, fold = divmod(job, size)
+        own = [entry(strengths, (index, place)) for place in range(length)]
+        lane = entry(models, index), own, data, entry(folds, fold), judge, options, driver
+        return finish(_light_lane(*lane), np.array([fold])) if finish else _light_lane(*lane)
+
+    # A compiled lane forms the moments once for all its strengths.
+    entries = 0 if first.traits.moments_suffice else data.X.size
+    is_cheap = are_worth_lightening(count * size * length, entries)
+    if is_cheap and driver.is_light(first, data, options):
+        parts = light_fits(lightly, count * size, data)
+    elif each.ragged and (count == 1 or driver.is_direct):
         parts = [sharing(index) for index in range(count)]
-        outcome = jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *parts)
     else:
-        outcome = run(np.arange(count), _Lane(None, data, None, judge, length, abreast))
+        parts = [run(np.arange(count), _Lane(None, data, None, judge, length, abreast))]
+    outcome = jax.tree.map(lambda *leaves: namespace(leaves).concatenate(leaves), *parts)
     return jax.tree.map(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), outcome)
 
 

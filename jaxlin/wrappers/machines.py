@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlin._jax.functions import is_users
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, masked
@@ -23,6 +24,8 @@ from jaxlin.interfaces.objective import Objective
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.trainable import TRACED, Composite, Driver, Trainable
 from jaxlin.interfaces.validity import invalidated, validated_rows
+from jaxlin.light.many import are_worth_lightening, light_fits
+from jaxlin.light.outcome import require
 from jaxlin.models.bare import as_model
 from jaxlin.problems.solution import Options, Solution, Status, summed
 from jaxlin.problems.support import row_details
@@ -73,7 +76,11 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
 
     def column_data(self, data: Data, column: Array) -> Data:
         signs = self.signs(data.y, column)
-        y = jnp.int32(signs > 0) if self.inner.target.has_classes else signs.astype(data.X.dtype)
+        y = (
+            (signs > 0).astype("int32")
+            if self.inner.target.has_classes
+            else signs.astype(data.X.dtype)
+        )
         return data.replace(
             y=y, weights=data.weights if self.sees_all_rows else masked(signs != 0, data.counts)
         )
@@ -134,6 +141,21 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         if self.inner.target.kind == "class":
             flat = jnp.stack([jnp.minimum(-flat, 0), jnp.minimum(flat, 0)], axis=1)
         return self.inner.link(flat)[:, 1].reshape(scores.shape)
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        is_plain = not is_users(type(self.inner)) and not self.inner.traits.moments_suffice
+        one = data.replace(y=np.zeros(0, np.int32))
+        is_cheap = are_worth_lightening(self.shape(data)[0], data.X.size)
+        return is_plain and is_cheap and self.inner.has_light_fit(one, options)
+
+    def light_fit(self, data: Data, options: Options, start: PyTree) -> Solution:
+        def machine(column: int) -> Solution:
+            own = self.column_data(data, np.int32(column))
+            require(self.inner.target.is_varied(own) and own.used.any())
+            return self.inner.light_fit(own, options, jax.tree.map(lambda a: a[column], start))
+
+        each = light_fits(machine, self.shape(data)[0], data)
+        return summed(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
 
     def train(
         self, data: Data, options: Options, start: PyTree, state: PyTree, driver: Driver

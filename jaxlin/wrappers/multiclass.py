@@ -12,7 +12,7 @@ from jax import Array
 from jaxlin import codes
 from jaxlin._jax.module import as_part, static
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.tracing import PyTree, array_module, is_transforming
 from jaxlin.data.blocks import map_blocks
 from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import padded
@@ -93,7 +93,7 @@ class Multiclass(Machines):
         return self._code.matrix.shape[1], self._code.machines.shape[1]
 
     def signs(self, y: Array, column: Array) -> Array:
-        return jnp.asarray(self._code.matrix)[:, column][y]
+        return array_module(y, column).asarray(self._code.matrix)[:, column][y]
 
     def slot(self, y: Array, column: Array) -> Array:
         return jnp.asarray(self._code.slots)[:, column][y]
@@ -140,7 +140,8 @@ def _code_for(make_code: Callable[[int], np.ndarray], n_classes: int) -> codes.C
 
 
 def present_classes(target: Target, data: Data) -> Array:
-    return _present(target, data.replace(X=np.empty((len(data), 0), data.X.dtype)))
+    present = _present.body if array_module(data.y) is np and not is_transforming() else _present
+    return present(target, data.replace(X=np.empty((len(data), 0), data.X.dtype)))
 
 
 @program

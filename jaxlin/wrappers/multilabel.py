@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import array_module
 from jaxlin.data.dataset import Data
 from jaxlin.data.target import Target
 from jaxlin.interfaces.batchable import predictors
@@ -21,7 +22,7 @@ class Multilabel(Machines):
         return data.y.shape[1], data.y.shape[1]
 
     def signs(self, y: Array, column: Array) -> Array:
-        return jnp.where(y[:, column] > 0, 1, -1)
+        return array_module(y, column).where(y[:, column] > 0, 1, -1)
 
     def link(self, scores: Array) -> Array:
         return self.positive_probability(scores)

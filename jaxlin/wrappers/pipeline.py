@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxlin._jax.functions import is_users
 from jaxlin._jax.module import static
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, namespace
@@ -15,7 +16,7 @@ from jaxlin.data.blocks import map_blocks
 from jaxlin.data.dataset import Data
 from jaxlin.data.shuffling import folded
 from jaxlin.data.sparse import is_sparse
-from jaxlin.interfaces.batchable import Batchable, Trials, footprint, trials
+from jaxlin.interfaces.batchable import Batchable, Trials, footprint, light_trials, trials
 from jaxlin.interfaces.component import Component, Layout, Traits, Wrapper
 from jaxlin.interfaces.estimator import Estimator, passing_on
 from jaxlin.interfaces.objective import Objective
@@ -193,13 +194,24 @@ class Pipeline(Estimator, Batchable):
         valid &= (data.counts >= 0).all() & (whole.solution.status != Status.INVALID)
         return whole._replace(solution=invalidated(whole.solution, valid))
 
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        keeps_rows = not any(isinstance(step, Sampler) for step in self.steps)
+        last = data.replace(X=self._inputs(data.X)[-1])
+        is_plain = not is_users(type(self.inner))
+        return keeps_rows and is_plain and self.inner.has_light_fit(last, options)
+
     def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
         fits, rows = self._fitted_steps(data, options, TRACED)
         if X is not None or len(rows) != len(data):
             chain = Chain(tuple(fit and fit.predictor for fit in fits), Predictor(), False)
             X = chain.features(data.X if X is None else X)
-        inner = trials(self.inner, rows, X, options, count)
+        return self._after(fits, trials(self.inner, rows, X, options, count))
 
+    def light_trials(self, data: Data, options: Options, driver: Driver) -> Trials:
+        fits, rows = self._fitted_steps(data, options, driver)
+        return self._after(fits, light_trials(self.inner, rows, options, driver))
+
+    def _after(self, fits: list[Fitted | None], inner: Trials) -> Trials:
         def run(strengths: PyTree, start: PyTree) -> tuple[Solution, Predictor]:
             solution, predictor = inner.run(strengths, start)
             whole = _joined([fit and fit.solution for fit in fits], solution)

@@ -1,0 +1,96 @@
+"""A convex loss of linear scores under a ridge penalty, as the light Newton methods take it."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.resident import power_of_two
+from jaxlin._jax.tracing import ratio
+from jaxlin.data.dataset import Data
+from jaxlin.data.sizes import padded
+from jaxlin.light.rows import Rows
+from jaxlin.problems.linear_objective import total_loss
+
+LEAST_FLOAT32_PIVOT = 1e-4
+"""A Hessian that is nearer to singular needs float64's products."""
+SCORE_COST = 16
+"""A score's loss takes about as long as reading this many entries of `X`."""
+_FEW_ROWS = 512
+"""Up to here a call costs more than its rows do, so a few sizes serve."""
+
+
+class GLM(NamedTuple):
+    """Its `theta` is (scores, features + 1): the weights, and then the score of the centre."""
+
+    rows: Rows
+    loss: Any
+    scores: int
+    """For each row. More than one are those of a softmax."""
+    ridge: np.ndarray
+    data: Data
+    """Without `X`, and padded. The weights add up to 1."""
+
+    @classmethod
+    def of(cls, rows: Rows, data: Data, loss: Any, shape: tuple[int, ...], l2: np.ndarray) -> GLM:
+        count = rows.count
+        size = max(power_of_two(count), 64) if count <= _FEW_ROWS else padded(count)
+
+        def lengthened(array: np.ndarray) -> np.ndarray:
+            own = np.empty((size, *array.shape[1:]), array.dtype)
+            own[:count] = rows.of(array)
+            own[count:] = own[0]
+            return own
+
+        mass = np.zeros(size, rows.dtype)
+        mass[:count] = (1 if rows.weights is None else rows.weights) / rows.total
+        extras = {name: lengthened(values) for name, values in data.extras.items()}
+        ridge = np.concatenate([l2, [0]])
+        return cls(
+            rows, loss, math.prod(shape), ridge, Data(None, lengthened(data.y), mass, extras)
+        )
+
+    @property
+    def row_cost(self) -> float:
+        """Of a value and a gradient, in entries of `X`."""
+        return self.rows.width * (1 + self.scores / 5) + SCORE_COST * self.scores
+
+
+class Candidate(NamedTuple):
+    """Where a descent has stopped, for the proof to judge."""
+
+    theta: np.ndarray
+    gradient: np.ndarray
+    terms: np.ndarray
+    """For each column, the size of what its entries of the gradient sum."""
+    value: float
+    estimate: float
+    """The relative Newton decrement."""
+    curvature: float
+    """Along the intercept."""
+    least_pivot: float
+    steps: float
+
+
+def derivatives(loss: Any, scores: Array, rows: Data) -> tuple[Array, Array, Array]:
+    """For scores of shape (K, rows): the misfit, its slopes, and its curvature in each score."""
+
+    def misfit(scores: Array) -> Array:
+        return total_loss(loss, scores[0] if len(scores) == 1 else scores.T, rows, rows.weights)
+
+    # Losses written with abs or maximum have the wrong derivative at a score of exactly 0.
+    scores += jnp.finfo(scores.dtype).tiny ** 0.5
+    if len(scores) > 1:
+        value, slopes = jax.value_and_grad(misfit)(scores)
+        return value, slopes, softmax_curvatures(slopes, rows.weights)
+    along = jnp.ones_like(scores)
+    (value, slopes), (_, bends) = jax.jvp(jax.value_and_grad(misfit), (scores,), (along,))
+    return value, slopes, bends
+
+
+def softmax_curvatures(slopes: Any, mass: Any) -> Any:
+    """`mass * p * (1 - p)`, from slopes that are `mass * p` or `mass * (p - 1)`."""
+    return abs(slopes) * abs(1 - ratio(abs(slopes), mass[None]))

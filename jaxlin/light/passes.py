@@ -1,0 +1,87 @@
+"""A large GLM's passes over the rows: BLAS multiplies by `X`, and JAX differentiates the loss."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxlin._jax.programs import program
+from jaxlin.data.dataset import Data
+from jaxlin.data.sizes import aligned
+from jaxlin.light.glm import GLM, derivatives, softmax_curvatures
+from jaxlin.light.rows import product
+
+_BLOCK_BYTES, _CACHED_BYTES = 2**24, 2**20
+
+
+@program
+def _row_terms(loss: Any, scores: Array, rows: Data) -> tuple[Array, Array, Array | None]:
+    value, slopes, bends = derivatives(loss, scores, rows)
+    return value, slopes, bends if len(scores) == 1 else None
+
+
+class Scored(NamedTuple):
+    """Arrays are (scores, padded rows)."""
+
+    theta: np.ndarray
+    scores: np.ndarray
+    value: float
+    slopes: np.ndarray
+    bends: np.ndarray | None
+
+
+class Passes:
+    def __init__(self, glm: GLM) -> None:
+        rows = glm.rows.threaded(row_bytes := glm.rows.width * glm.rows.dtype.itemsize)
+        self.glm, self.rows = glm, rows
+        parts = rows.parts(min(_BLOCK_BYTES // row_bytes, -(-rows.count // rows.threads)))
+        self.blocks = rows.mapped(
+            lambda part: (part, rows.block(part, rows.centre, rows.dtype)), parts
+        )
+        self._leaves = jax.device_put(jax.tree.leaves(glm.data))
+        self._row_terms = _row_terms.partial(glm.loss, self._blank(), glm.data)
+
+    def _blank(self) -> np.ndarray:
+        scores = aligned((self.glm.scores, len(self.glm.data.y)), self.rows.dtype)
+        scores[:, self.rows.count :] = 0
+        return scores
+
+    def scored(self, theta: np.ndarray, scores: np.ndarray | None = None) -> Scored:
+        """At `theta` as the data's dtype holds it, whose scores are computed if not given."""
+        narrow = theta.astype(self.rows.dtype)
+
+        def fill(block: tuple[slice, np.ndarray]) -> None:
+            w, b = narrow[:, :-1], narrow[:, -1:]
+            np.add(product(w, block[1].T) if w.any() else 0, b, out=own[:, block[0]])
+
+        if (own := self._blank() if scores is None else scores) is not scores:
+            self.rows.mapped(fill, self.blocks)
+        misfit, *rest = jax.tree.map(np.asarray, self._row_terms(own, *self._leaves))
+        theta = narrow.astype(np.float64)
+        return Scored(theta, own, float(misfit) + np.vdot(self.glm.ridge * theta, theta) / 2, *rest)
+
+    def gradient(self, at: Scored) -> np.ndarray:
+        def on_block(block: tuple[slice, np.ndarray]) -> tuple[Any, ...]:
+            slopes = at.slopes[:, block[0]]
+            return product(slopes, block[1]), slopes.sum(1) * self.rows.intercept
+
+        return np.column_stack(self.rows.summed(on_block, self.blocks)) + self.glm.ridge * at.theta
+
+    def curvatures(self, at: Scored) -> np.ndarray:
+        """(scores, rows): each row's curvature in each score alone."""
+        bends = (
+            softmax_curvatures(at.slopes, self.glm.data.weights) if at.bends is None else at.bends
+        )
+        return bends[:, : self.rows.count]
+
+    def terms(self, at: Scored) -> np.ndarray:
+        """For each column, the size of what its entries of the gradient sum."""
+
+        def on_block(block: tuple[slice, np.ndarray]) -> tuple[Any, ...]:
+            Z, sizes = block[1], abs(at.slopes[:, block[0]]).mean(0)
+            step = max(_CACHED_BYTES // Z[0].nbytes, 64)
+            parts = (slice(first, first + step) for first in range(0, len(Z), step))
+            return sum(product(sizes[part], abs(Z[part])) for part in parts), sizes.sum()
+
+        return np.hstack(self.rows.summed(on_block, self.blocks))
