@@ -9,11 +9,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin._jax.module import Module, as_part, as_real, number, part, static
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import in_any_fit, namespace
+from jaxlin._jax.tracing import array_module, in_any_fit, is_transforming, namespace
 from jaxlin.data.blocks import map_blocks, rows_at_once
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
@@ -22,7 +23,7 @@ from jaxlin.linalg.design import Design
 
 __all__ = ["Kernel", "laplacian", "linear", "polynomial", "precomputed", "rbf", "sigmoid"]
 
-_SCRATCH_ENTRIES = 2**18
+_SCRATCH_ENTRIES, _MOST_HOST_ENTRIES = 2**18, 2**22
 
 
 class Kernel(Module):
@@ -272,9 +273,7 @@ class Numbered(Kernel):
 
 @program
 def _default_gamma(kernel: _Radial, data: Data) -> Array:
-    variances = Design.of(data.cleaned(), True).moments(data.counts)[1]
-    spread = kernel.spread(variances).sum()
-    return 1 / jnp.where(spread > 0, spread, 1)
+    return kernel.default_gamma(Design.of(data.cleaned(), True).moments(data.counts)[1])
 
 
 class _Radial(Kernel):
@@ -286,7 +285,19 @@ class _Radial(Kernel):
     def adapted(self, data: Data) -> Self:
         if self.gamma is not None:
             return self
-        return self.replace(gamma=_default_gamma(self, data.replace(y=None, extras={})))
+        is_small = type(data.X) is np.ndarray and data.X.size <= _MOST_HOST_ENTRIES
+        if not is_small or is_transforming():
+            return self.replace(gamma=_default_gamma(self, data.replace(y=None, extras={})))
+        # A light fit has nothing else to compile that takes as long.
+        used, mass = data.X[data.used], data.counts[data.used] / data.counts.sum(dtype=np.float64)
+        with np.errstate(all="ignore"):
+            apart = np.subtract(used, used[:1], dtype=np.float64)
+            variances = mass @ np.square(apart - mass @ apart)
+            return self.replace(gamma=np.asarray(self.default_gamma(variances), used.dtype))
+
+    def default_gamma(self, variances: Any) -> Any:
+        spread = self.spread(variances).sum()
+        return 1 / array_module(spread).where(spread > 0, spread, 1)
 
     def _gamma(self, X: Array) -> Array:
         if jnp.shape(self.gamma) not in ((), X.shape[1:]):
@@ -294,7 +305,7 @@ class _Radial(Kernel):
                 f"gamma must be one number, or one for each of the {X.shape[1]} features; "
                 f"got shape {jnp.shape(self.gamma)}"
             )
-        return jnp.asarray(self.gamma, X.dtype).reshape(1, -1)
+        return array_module(X, self.gamma).asarray(self.gamma, X.dtype).reshape(1, -1)
 
 
 @jax.custom_jvp
@@ -325,7 +336,8 @@ class laplacian(_Radial):
     is_positive_semidefinite = True
 
     def spread(self, variances: Array) -> Array:
-        return jnp.where(variances > 0, jnp.sqrt(jnp.where(variances > 0, variances, 1)), 0)
+        xp = array_module(variances)
+        return xp.where(variances > 0, xp.sqrt(xp.where(variances > 0, variances, 1)), 0)
 
     def embed(self, X: Array, origin: Array) -> Array:
         return (X - origin[None]) * self._gamma(X)
@@ -339,7 +351,7 @@ class _Scaled(NamedTuple):
     norms: Array
 
 
-def _from_products(products: Array, a_norms: Array, b_norms: Array) -> Array:
+def rbf_from_products(products: Array, a_norms: Array, b_norms: Array) -> Array:
     """An exponent within its rounding of 0 is 0, so that equal rows have a kernel of exactly 1."""
     sizes = a_norms[:, None] + b_norms[None, :]
     exponent = products - sizes
@@ -368,7 +380,7 @@ class rbf(_Radial):
         return variances
 
     def embed(self, X: Array, origin: Array) -> _Scaled:
-        rows = (X - origin[None]) * jnp.sqrt(2 * self._gamma(X))
+        rows = (X - origin[None]) * array_module(X, origin).sqrt(2 * self._gamma(X))
         return _Scaled(rows, (rows * rows).sum(1) / 2)
 
     def across(self, X: Sparse, B: Array) -> Array:
@@ -377,14 +389,14 @@ class rbf(_Radial):
         norms = rows.mapped(jnp.square) @ jnp.ones_like(origin) / 2
 
         def expanded() -> Array:
-            return _from_products(rows @ new.rows.T, norms, new.norms)
+            return rbf_from_products(rows @ new.rows.T, norms, new.norms)
 
         far = jnp.minimum(norms.max(), new.norms.max()) > _far(norms.dtype)
         return lax.cond(in_any_fit(far), lambda: Kernel.across(self, X, B), expanded)
 
     def pairwise(self, A: _Scaled, B: _Scaled) -> Array:
         def expanded() -> Array:
-            return _from_products(matmul(A.rows, B.rows.T), A.norms, B.norms)
+            return rbf_from_products(matmul(A.rows, B.rows.T), A.norms, B.norms)
 
         def direct(a: Array, _: Array) -> Array:
             return jnp.exp(-((a[None] - B.rows) ** 2).sum(1) / 2)

@@ -138,9 +138,9 @@ def _per_feature(values: Any, w: Array) -> Array:
     return per_row(jnp.asarray(values, jnp.result_type(w, float)), w)
 
 
-def strengths(penalty: Any, kind: type, features: int) -> np.ndarray:
+def strengths(penalty: Any, kind: type[l1 | l2], features: int) -> np.ndarray:
     """For each feature, the sum of the concrete strengths of the terms of one kind."""
-    own = (term.strength for term in terms(penalty) if type(term) is kind)
+    own = (vars(term)["strength"] for term in terms(penalty) if type(term) is kind)
     return sum((_require_features(each, features) for each in own), np.zeros(features))
 
 

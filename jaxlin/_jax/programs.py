@@ -187,12 +187,12 @@ class program[**P, R]:
             return result
         return map_nodes(_is_slot, lambda node: functions[node.value.place], result)
 
-    def partial(self, fixed: Any, *examples: Any) -> Callable[..., R]:
-        """The program of the leaves of arguments like `examples`, at no cost but that of its call.
+    def partial(self, fixed: tuple[Any, ...], *examples: Any) -> Callable[..., R]:
+        """For many calls with the same first arguments, and the leaves of others like these.
 
         It is for a direct call on a CPU, and must give arrays alone.
         """
-        leaves, structure = jax.tree.flatten((fixed, *examples), is_function)
+        leaves, structure = jax.tree.flatten((*fixed, *examples), is_function)
         key, arguments, arrays, functions, stages = self._staged(leaves, structure, {})
         compiled = _CACHE.get(key) or _CACHE.add(key, _Compiled(self.body, arguments), 1)
         kept = arrays[: len(arrays) - len(jax.tree.leaves(examples))]

@@ -13,6 +13,8 @@ PyTree = Any
 type Numbers = np.ndarray | Array
 """NumPy's in a direct call, and JAX's under a transformation or on an accelerator."""
 
+_NUMPY = np.ndarray, np.generic
+
 with jax.core.eval_context():
     _TOP_LEVEL = get_opaque_trace_state()
 
@@ -35,7 +37,10 @@ def namespace(*trees: PyTree) -> Any:
 
 def array_module(*arrays: Any) -> Any:
     """NumPy for its own arrays, as a light fit has, and otherwise JAX's."""
-    return np if all(isinstance(each, np.ndarray | np.generic) for each in arrays) else jnp
+    for each in arrays:
+        if not isinstance(each, _NUMPY):
+            return jnp
+    return np
 
 
 def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:

@@ -8,7 +8,7 @@ from jaxlin.light.cholesky import Factor
 from jaxlin.light.outcome import proven, require
 from jaxlin.linalg.eigen import are_graded, leading_eigh
 from jaxlin.problems.solution import Options, Solution
-from jaxlin.solvers import eigen
+from jaxlin.solvers.eigen import eigen
 
 
 def leading_axes(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

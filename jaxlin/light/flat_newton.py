@@ -70,7 +70,7 @@ class _State(NamedTuple):
 
 
 @program
-def _descended(loss: Any, Z: Array, rows: Data, start: Array, ridge: Array, settings: Any) -> Array:
+def _descended(loss: Any, Z: Any, rows: Data, start: Any, ridge: Any, settings: Any) -> Array:
     """From the first state's vectors: the last one's, the gradient's terms, and its numbers."""
     shape, (aim, cost, floor) = (len(ridge) // len(Z), len(Z)), settings
     rounding, by_row = 256 * jnp.finfo(Z.dtype).eps, in_row_order(Z.T)
@@ -149,8 +149,8 @@ class FlatNewton:
     def descend(self, aim: float) -> Candidate:
         glm, size = self.glm, len(self.ridge)
         settings = (*np.array([aim, self.cost, self.floor], self.Z.dtype),)
-        found = _descended(glm.loss, self.Z, glm.data, self.start, self.ridge, settings)
-        found = np.asarray(found).astype(np.float64)
+        given = glm.loss, self.Z, glm.data, self.start, self.ridge, settings
+        found = np.asarray(_descended(*given)).astype(np.float64)
         theta, gradient, _ = found[: 3 * size].reshape(3, glm.scores, -1)
         value, estimate, pivot, trials, _, inverse = found[-6:].tolist()
         numbers = value, estimate, 1 / inverse, pivot, trials - 1

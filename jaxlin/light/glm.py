@@ -19,7 +19,7 @@ LEAST_FLOAT32_PIVOT = 1e-4
 """A Hessian that is nearer to singular needs float64's products."""
 SCORE_COST = 16
 """A score's loss takes about as long as reading this many entries of `X`."""
-_FEW_ROWS = 512
+_FEW_ROWS, _FEW_ENTRIES = 512, 2**17
 """Up to here a call costs more than its rows do, so a few sizes serve."""
 
 
@@ -37,9 +37,11 @@ class GLM(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, data: Data, loss: Any, shape: tuple[int, ...], l2: np.ndarray) -> GLM:
         count = rows.count
-        size = max(power_of_two(count), 64) if count <= _FEW_ROWS else padded(count)
+        # The folds of small data are padded to all its rows, and so share the refit's program.
+        size = len(data) if data.X.size <= _FEW_ENTRIES and 2 * count > len(data) else count
+        size = max(power_of_two(size), 64) if size <= _FEW_ROWS else padded(size)
 
-        def lengthened(array: np.ndarray) -> np.ndarray:
+        def lengthened(array: Any) -> Any:
             own = np.empty((size, *array.shape[1:]), array.dtype)
             own[:count] = rows.of(array)
             own[count:] = own[0]

@@ -108,8 +108,9 @@ class Hessians:
             Z, curvature = Z[drawn], np.maximum(curvature[drawn], spacing)
         dtype = np.float64 if care == Care.FLOAT64 else np.float32
         order: Any = "F" if Z.shape[1] < NARROW or Z.strides[0] < Z.strides[1] else "C"
-        step, total = max(_ENTRIES_AT_ONCE // self.width, 2 * self.width), 0
-        for first in range(0, len(Z) or 1, step):
+        step = max(_ENTRIES_AT_ONCE // self.width, 2 * self.width)
+        total = np.zeros((self.width, self.width), dtype)
+        for first in range(0, len(Z), step):
             roots = np.sqrt(curvature[first : first + step], dtype=dtype)
             A = np.empty((len(roots), self.width), dtype, order)
             A[:, :-1], A[:, -1] = Z[first : first + step], self.glm.rows.intercept

@@ -61,8 +61,10 @@ class HostNewton:
         for _ in range(_MOST_TRIALS):
             rise = trial.value - (best or at).value
             descends = rise <= rounding + (0 if best else 1e-4 * length * first)
-            if (descends and not may_stretch) or (best and not descends):
-                return trial if descends else best
+            if descends and not may_stretch:
+                return trial
+            if best and not descends:
+                return best
             moved = whole.scores - at.scores
             if descends:
                 slope = np.vdot(trial.slopes, moved) + np.vdot(ridge * trial.theta, direction)
@@ -77,8 +79,9 @@ class HostNewton:
                 at.theta + length * direction, at.scores + float(length) * moved
             )
             self.is_fresh = False
-        require(best)
-        return best or at
+        if best is None:
+            raise Declined
+        return best
 
     def descend(self, aim: float) -> Candidate:
         before = np.inf

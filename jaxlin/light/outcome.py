@@ -21,20 +21,21 @@ def require(condition: Any) -> None:
 
 
 def proven(
-    params: PyTree, objective: Any, error: Any, steps: int, tol: np.ndarray, **optional: PyTree
+    params: PyTree, objective: Any, error: Any, steps: Any, tol: np.ndarray, **optional: PyTree
 ) -> Solution:
-    """A converged solution in the dtype of `tol`."""
-    require(error <= tol)
-    counts = np.asarray(steps, np.int32), np.asarray(Status.CONVERGED, np.int32)
-    solution = Solution(params, np.asarray(objective), np.asarray(error), *counts, **optional)
-    solution = cast(solution, tol.dtype)
-    require(np.isfinite(solution.objective))
+    """A converged solution, or a stack of them, in the dtype of `tol`."""
+    require((error <= tol).all())
+    status = np.full(np.shape(steps), Status.CONVERGED, np.int32)
+    numbers: Any = np.asarray(objective), np.asarray(error), np.asarray(steps, np.int32), status
+    solution = cast(Solution(params, *numbers, **optional), tol.dtype)
+    require(np.isfinite(solution.objective).all())
     return solution
 
 
-def uncentred(w: np.ndarray, level: np.ndarray, centre: np.ndarray) -> Linear:
+def uncentred(w: Any, level: np.ndarray, centre: np.ndarray) -> Linear:
     """From weights, and the score of the row `centre`."""
-    return Linear(w, np.asarray(level - centre @ w))
+    b: Any = np.asarray(level - centre @ w)
+    return Linear(w, b)
 
 
 def audited(solution: Solution, centre: np.ndarray, curvature: float, worth: float) -> Solution:

@@ -40,7 +40,7 @@ class Passes:
             lambda part: (part, rows.block(part, rows.centre, rows.dtype)), parts
         )
         self._leaves = jax.device_put(jax.tree.leaves(glm.data))
-        self._row_terms = _row_terms.partial(glm.loss, self._blank(), glm.data)
+        self._row_terms = _row_terms.partial((glm.loss,), self._blank(), glm.data)
 
     def _blank(self) -> np.ndarray:
         scores = aligned((self.glm.scores, len(self.glm.data.y)), self.rows.dtype)

@@ -44,7 +44,8 @@ class Rows(contextlib.ExitStack):
             self.weights = None if ((own := weights[used]) == 1).all() else own
         self.total = self.count if self.weights is None else self.weights.sum(dtype=np.float64)
         self.centre = self._typical() if intercept else np.zeros(self.width, self.dtype)
-        self.threads, self._pool = 1, None
+        self.threads = 1
+        self._pool: ThreadPoolExecutor | None = None
 
     def _typical(self) -> np.ndarray:
         """Column medians of a sample, or zeros if every column spreads about as far as that."""

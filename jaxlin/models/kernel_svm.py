@@ -2,23 +2,44 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import number
+from jaxlin._jax.tracing import PyTree, array_module, masked
+from jaxlin.batch.gathering import map_rows
 from jaxlin.data.dataset import Data
+from jaxlin.data.sizes import padded
 from jaxlin.data.target import Target
-from jaxlin.kernels import Kernel, as_kernel
+from jaxlin.kernels import Kernel, as_kernel, rbf
+from jaxlin.light.lazy_smo import MOST_LAZY_ROWS, Batch
+from jaxlin.light.many import light_fits
+from jaxlin.light.outcome import proven, require
+from jaxlin.light.rows import Rows
 from jaxlin.linalg.robust import Bulk
 from jaxlin.models.kernel_machine import Dual, KernelMachine, Terms, scalar
 from jaxlin.problems.dual import DualProblem
-from jaxlin.problems.dual_variables import Witness
+from jaxlin.problems.dual_variables import Variables, Witness
+from jaxlin.problems.solution import Options, Solution
+from jaxlin.problems.support import row_details, svm_details
+from jaxlin.reading.dtypes import cast
+from jaxlin.solvers import smo
+
+_FEW_FEATURES, _FEW_ENTRIES = 128, 2**18
+_ROWS_A_BATCH = 2**14
+_HARD = 1e4
+"""From this C on, only the whole program's stretching of the coefficients is quick."""
+_FAR = 1e5
+"""Float32 cannot resolve the kernel between rows whose exponents to the origin are this large."""
 
 
 def ceiling(C: Any, data: Data) -> Array:
     """`C * weights`, in which an infinite `C` has no derivative and leaves weight 0 at 0."""
-    hard = jnp.isinf(scalar("C", C))
-    return jnp.where(hard & (data.counts > 0), jnp.inf, jnp.where(hard, 0, C) * data.counts)
+    xp = array_module(C, data.counts)
+    hard = xp.isinf(scalar("C", C))
+    return xp.where(hard & (data.counts > 0), xp.inf, xp.where(hard, 0, C) * data.counts)
 
 
 def _centred_target(data: Data) -> tuple[Array, Array, Array]:
@@ -36,9 +57,60 @@ class KernelSVM(KernelMachine):
 
     def terms(self, data: Data) -> Terms:
         edge = ceiling(self.C, data)
-        return Terms(
-            data.y, jnp.where(data.y < 0, -edge, 0), jnp.where(data.y > 0, edge, 0), sign=data.y
-        )
+        return Terms(data.y, masked(data.y < 0, -edge), masked(data.y > 0, edge), sign=data.y)
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        (n, d), is_fine = data.X.shape, options.tolerance(data.X.dtype, 0, 0) <= 0.01
+        # Rows of many features are worth keeping, as the whole program does.
+        suits = type(self.kernel) is rbf and (d <= _FEW_FEATURES or n * d <= _FEW_ENTRIES)
+        suits &= data.X.dtype == np.float64 or n <= MOST_LAZY_ROWS
+        return bool(suits and is_fine and np.all(self.C < _HARD) and 1024 * n <= options.memory)
+
+    def light_fit(self, data: Data, options: Options, start: Dual | None) -> Solution:
+        used = np.flatnonzero(data.counts)
+        rows, signs = np.resize(used, padded(len(used))), np.zeros(padded(len(used)), np.int8)
+        signs[: len(used)] = 2 * data.y[used] - 1
+        each = self.light_machines(data, rows[None], signs[None], options, start)
+
+        def by_row(leaf: Any) -> Any:
+            whole = np.zeros(len(data), leaf.dtype)
+            whole[used] = leaf[: len(used)]
+            return whole
+
+        one = jax.tree.map(lambda leaf: leaf[0, ...], each)
+        details = map_rows(row_details(one.details), by_row, one.details)
+        return one._replace(params=Dual(details.multipliers, one.params.b), details=details)
+
+    def light_machines(
+        self, data: Data, rows: np.ndarray, signs: np.ndarray, options: Options, start: PyTree
+    ) -> Solution:
+        require(start is None)
+        tol = options.tolerance(data.X.dtype, **smo.TOLERANCES)
+        X, origin = cast((data.X, Rows(data).centre), np.dtype(np.float64))
+        embedded = np.column_stack(self.kernel.embed(X, origin))
+        require(embedded[data.used, -1].max() < _FAR)
+        count, capacity = rows.shape
+        turns = -(-count // max(_ROWS_A_BATCH // capacity * (capacity <= MOST_LAZY_ROWS), 1))
+        # The last batch repeats its last machine, so that all share a program.
+        batches = np.minimum(np.arange(turns * -(-count // turns)), count - 1).reshape(turns, -1)
+
+        def solved(turn: int) -> Solution:
+            own, y = rows[batches[turn]], signs[batches[turn]].astype(np.float64)
+            terms = self.terms(Data(X, y, data.counts[own] * abs(y)))
+            at = Variables(0 * terms.target, *terms[:3])
+            at, steps = Batch(embedded, own, at).minimised(float(tol), options)
+            b, objective = at.intercept(), -np.vecdot(at.beta, y + at.residual) / 2
+            witness = Witness(at._replace(residual=at.residual - b[:, None]), b, objective)
+            details = svm_details(witness, 2 * (objective + np.vecdot(y, at.beta)), None)
+            # Scores in float32 would blur by this much.
+            blur = np.finfo(tol.dtype).eps * np.linalg.norm(at.beta, axis=1)
+            error, optional = (
+                details.kkt_violation,
+                {"ill_conditioned": blur > tol, "details": details},
+            )
+            return proven(Dual(details.multipliers, b), objective, error, steps, tol, **optional)
+
+        return jax.tree.map(lambda *a: np.concatenate(a)[:count], *light_fits(solved, turns))
 
     def __repr__(self) -> str:
         return f"kernel_svm({self.kernel!r}, C={self.C})"

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
@@ -129,6 +131,19 @@ class LinearModel(Model, Batchable):
             return light_least_squares(data, self.intercept, l1, l2, options)
         data, shape = self.target.encoded(data), self.target.score_shape(data.y)
         return smooth(data, self.intercept, self.loss, shape, l2, start, options)
+
+    def light_machines(
+        self, data: Data, rows: np.ndarray, signs: np.ndarray, options: Options, start: PyTree
+    ) -> Solution:
+        """The stacked light fits to the `signs` of each machine's `rows`: all that are in use."""
+
+        def machine(column: int) -> Solution:
+            y = np.zeros(len(data), np.int32)
+            y[rows[column][signs[column] > 0]] = 1
+            own = jax.tree.map(lambda leaf: leaf[column], start)
+            return self.light_fit(data.replace(y=y), options, own)
+
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(machine, range(len(rows))))
 
     def reusable(
         self, raw: Data, options: Options

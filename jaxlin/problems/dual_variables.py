@@ -4,16 +4,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlin._jax.tracing import masked, ratio
+from jaxlin._jax.tracing import array_module, masked, ratio
 from jaxlin.linalg.roots import falling_root
 
 _BISECTIONS = 50
 
 
 class Variables(NamedTuple):
-    """Coefficients in their box. A row whose box is [0, 0] takes no part."""
+    """Coefficients in their box. A row whose box is [0, 0] takes no part.
+
+    In a light fit, the arrays are NumPy's and have a first axis of machines.
+    """
 
     beta: Array
     residual: Array
@@ -29,15 +33,19 @@ class Variables(NamedTuple):
             return self.low, self.high
         return jnp.where(self.beta > 0, 0, self.low), jnp.where(self.beta < 0, 0, self.high)
 
+    @property
+    def _xp(self) -> Any:
+        return array_module(self.beta, self.residual)
+
     def pressures(self) -> tuple[Array, Array]:
         """What a coefficient gains for each unit that it rises, and loses as it falls."""
         rising = falling = self.residual
         if self.epsilon is not None:
-            rising = rising - jnp.where(self.beta < 0, -self.epsilon, self.epsilon)
-            falling = falling - jnp.where(self.beta > 0, self.epsilon, -self.epsilon)
+            rising = rising - self._xp.where(self.beta < 0, -self.epsilon, self.epsilon)
+            falling = falling - self._xp.where(self.beta > 0, self.epsilon, -self.epsilon)
         return (
-            jnp.where(self.beta < self.high, rising, -jnp.inf),
-            jnp.where(self.beta > self.low, falling, jnp.inf),
+            self._xp.where(self.beta < self.high, rising, -np.inf),
+            self._xp.where(self.beta > self.low, falling, np.inf),
         )
 
     @property
@@ -48,21 +56,22 @@ class Variables(NamedTuple):
     def violation(self) -> Array:
         """LIBSVM's measure: by how much the worst pair breaks the KKT conditions."""
         rising, falling = self.pressures()
-        return jnp.maximum(rising.max() - falling.min(), 0)
+        return self._xp.maximum(rising.max(-1) - falling.min(-1), 0)
 
     def intercept(self) -> Array:
         """At the optimum: the pressure that free coefficients share, or the middle of its range."""
-        rising, falling = self.pressures()
-        mean = ratio(jnp.where(self.free, rising, 0).sum(), self.free.sum(dtype=self.beta.dtype))
-        ends = jnp.stack([rising.max(), falling.min()])
-        return jnp.where(self.free.any(), mean, ends.mean(where=jnp.isfinite(ends)))
+        (rising, falling), free, xp = self.pressures(), self.free, self._xp
+        mean = ratio(masked(free, rising).sum(-1), free.sum(-1, dtype=self.beta.dtype))
+        ends = xp.stack([rising.max(-1), falling.min(-1)])
+        middle = masked(xp.isfinite(ends), ends).sum(0) / xp.isfinite(ends).sum(0, dtype=ends.dtype)
+        return xp.where(free.any(-1), mean, middle)
 
     def slacks(self, intercept: Array) -> tuple[Array, Array]:
         """How far each score falls short of its target, and overshoots it, where it may not."""
         excess, tube = self.residual - intercept, 0 if self.epsilon is None else self.epsilon
         return (
-            jnp.where((self.high > 0) & (excess > tube), excess - tube, 0),
-            jnp.where((self.low < 0) & (-excess > tube), -excess - tube, 0),
+            self._xp.where((self.high > 0) & (excess > tube), excess - tube, 0),
+            self._xp.where((self.low < 0) & (-excess > tube), -excess - tube, 0),
         )
 
     def best_intercept(self) -> Array:

@@ -24,7 +24,7 @@ class Diagonal(NamedTuple):
 
     mean: Array
     curvature: Array
-    is_singular: Array
+    is_singular: Any
 
     def solve(self, rhs: Array) -> Array:
         mean, curvature = per_row(self.mean, rhs), per_row(self.curvature, rhs)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxlin._jax.mesh import spans_hosts
 from jaxlin._jax.resident import Prefix
-from jaxlin._jax.tracing import PyTree, is_traced, namespace
+from jaxlin._jax.tracing import PyTree, array_module, is_traced, namespace
 from jaxlin.data.matrix import is_matrix
 from jaxlin.problems.dual_variables import Witness
 
@@ -43,14 +43,14 @@ def row_details(details: PyTree) -> PyTree:
 
 
 def svm_details(witness: Witness, squared_norm: Array, w: Array | None) -> SVMDetails:
-    at = witness.at
-    short, over = at.slacks(jnp.zeros_like(squared_norm))
+    at, xp = witness.at, array_module(squared_norm)
+    short, over = at.slacks(xp.zeros((), squared_norm.dtype))
     # A hard margin's slacks are within the tolerance of 0, and cost nothing.
-    high, low = (jnp.where(jnp.isinf(edge), 0, edge) for edge in (at.high, at.low))
-    primal = squared_norm / 2 + jnp.vdot(high, short) - jnp.vdot(low, over)
-    multipliers, is_flat = at.beta * jnp.sign(at.beta), ~(squared_norm > 0)
-    margin = jnp.where(is_flat, jnp.inf, 2 / jnp.sqrt(jnp.where(is_flat, 1, squared_norm)))
-    objectives = primal + witness.intercept * at.beta.sum(), -witness.objective
+    high, low = (xp.where(xp.isinf(edge), 0, edge) for edge in (at.high, at.low))
+    primal = squared_norm / 2 + (high * short - low * over).sum(-1)
+    multipliers, is_flat = at.beta * xp.sign(at.beta), ~(squared_norm > 0)
+    margin = xp.where(is_flat, xp.inf, 2 / xp.sqrt(xp.where(is_flat, 1, squared_norm)))
+    objectives = primal + witness.intercept * at.beta.sum(-1), -witness.objective
     return SVMDetails(multipliers, short + over, margin, *objectives, at.violation(), w)
 
 

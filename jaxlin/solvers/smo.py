@@ -46,7 +46,7 @@ def _pair_steps(K: Array, at: Variables, aim: Array) -> Array:
     return jnp.clip(beta, at.low, at.high)
 
 
-def _worst(at: Variables, taken: Array, count: int) -> Array:
+def worst_rows(at: Variables, taken: Array, count: int) -> Array:
     """The rows most pressed to rise and most pressed to fall, other than those taken."""
     chosen = [taken]
     rising, falling = at.pressures()
@@ -60,18 +60,22 @@ def _worst(at: Variables, taken: Array, count: int) -> Array:
 
 def _first_kept(size: int, at: Variables) -> Array:
     none = jnp.zeros(0, jnp.int32)
-    return none if len(at.beta) <= size else _worst(at, none, size // 2)
+    return none if len(at.beta) <= size else worst_rows(at, none, size // 2)
+
+
+def solved_set(K: Array, at: Variables, floor: Array, size: int = SMALL_SET) -> Array:
+    """The coefficients of a working set of at most `size` rows, whose block is `K`."""
+    aim = jnp.maximum(_REDUCTION * at.violation(), floor)
+    return (_pair_steps if size <= SMALL_SET else small_sets)(K, at, aim)
 
 
 def _improve(matrix: Whole | Computed, size: int, work: Work, floor: Array) -> Work:
     """The newer half of each working set stays for the next (Wen and others 2018)."""
     at, kept, n = work.at, work.carried, len(work.at.beta)
-    fresh = kept if n <= size else _worst(at, kept, size // 2)
+    fresh = kept if n <= size else worst_rows(at, kept, size // 2)
     rows = jnp.arange(n) if n <= size else jnp.concatenate([kept, fresh])
     part: Variables = jax.tree.map(lambda array: array[rows], at)
-    aim = jnp.maximum(_REDUCTION * part.violation(), floor)
-    solve = _pair_steps if size <= SMALL_SET else small_sets
-    beta = solve(matrix.block(rows), part, aim)
+    beta = solved_set(matrix.block(rows), part, floor, size)
     change, cache = matrix.combine(rows, beta - part.beta, work.cache, at.low < at.high)
     return Work(
         at._replace(beta=at.beta.at[rows].set(beta), residual=at.residual - change), fresh, cache

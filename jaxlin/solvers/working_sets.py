@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -58,6 +58,8 @@ def _shrunk(at: Variables) -> Variables:
 
 
 class WorkingSets(Solver[DualProblem]):
+    TOLERANCES: ClassVar = {"float32": 1e-3, "float64": 1e-3}
+
     def plan(self, problem: DualProblem, memory: int) -> Plan:
         raise NotImplementedError
 
@@ -68,7 +70,7 @@ class WorkingSets(Solver[DualProblem]):
     def solve(self, problem: DualProblem, options: Options, state: PyTree) -> Solution:
         plan, n = self.plan(problem, options.memory), len(problem.start)
         matrix, dtype = plan.matrix, problem.start.dtype
-        stop = options.stop(dtype, float32=1e-3, float64=1e-3, max_steps=plan.max_steps)
+        stop = options.stop(dtype, **self.TOLERANCES, max_steps=plan.max_steps)
         diagonal, aim = matrix.diagonal(), stop.tol * problem.unit
         hard = jnp.isinf(problem.high).any()
 

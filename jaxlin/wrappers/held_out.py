@@ -19,7 +19,7 @@ from jaxlin.data.sparse import is_sparse
 from jaxlin.interfaces.batchable import footprint, light_trials, shared, trials, with_strengths
 from jaxlin.interfaces.component import Component
 from jaxlin.interfaces.trainable import Driver, Trainable
-from jaxlin.light.many import are_worth_lightening, light_fits
+from jaxlin.light.many import FEW_FITS
 from jaxlin.problems.solution import Options, Status
 
 
@@ -92,7 +92,10 @@ def _light_lane(
 ) -> FoldResult:
     """What `_Lane` gives, by a light fit at each strength."""
     model, start, results = with_strengths(model, strengths[0]), None, []
-    training = data.replace(weights=fold.train.astype(data.X.dtype) * data.counts)
+    weights = fold.train.astype(data.X.dtype) * (
+        1 if data.weights is None else np.asarray(data.weights)
+    )
+    training = data.replace(weights=weights)
     ready = light_trials(model, training, options, driver)
     for own in strengths:
         found, predictor = ready.run(own, start)
@@ -156,11 +159,10 @@ def held_out(
         lane = entry(models, index), own, data, entry(folds, fold), judge, options, driver
         return finish(_light_lane(*lane), np.array([fold])) if finish else _light_lane(*lane)
 
-    # A compiled lane forms the moments once for all its strengths.
-    entries = 0 if first.traits.moments_suffice else data.X.size
-    is_cheap = are_worth_lightening(count * size * length, entries)
-    if is_cheap and driver.is_light(first, data, options):
-        parts = light_fits(lightly, count * size, data)
+    # A compiled lane shares its moments, its kernel matrix or, without steps, its passes.
+    most = FEW_FITS if len(first.parts) == 1 or first.traits.moments_suffice else 4 * FEW_FITS
+    if count * size * length <= most and not each.ragged and driver.is_light(first, data, options):
+        parts = [*map(lightly, range(count * size))]
     elif each.ragged and (count == 1 or driver.is_direct):
         parts = [sharing(index) for index in range(count)]
     else:

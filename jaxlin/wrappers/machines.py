@@ -1,5 +1,6 @@
 """Many copies of one binary model, each on its own column of signs."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -11,11 +12,12 @@ from jax import Array
 from jaxlin._jax.functions import is_users
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.programs import program
-from jaxlin._jax.tracing import PyTree, masked
+from jaxlin._jax.tracing import PyTree, array_module, masked
 from jaxlin.batch.executor import Footprint
 from jaxlin.batch.gathering import gathered, gathered_size, map_rows
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import per_row
+from jaxlin.data.sizes import padded
 from jaxlin.data.target import Target
 from jaxlin.interfaces.batchable import Batchable, footprint, shared
 from jaxlin.interfaces.component import Component, Traits, Wrapper, prepared
@@ -24,7 +26,7 @@ from jaxlin.interfaces.objective import Objective
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.trainable import TRACED, Composite, Driver, Trainable
 from jaxlin.interfaces.validity import invalidated, validated_rows
-from jaxlin.light.many import are_worth_lightening, light_fits
+from jaxlin.light.many import FEW_FITS
 from jaxlin.light.outcome import require
 from jaxlin.models.bare import as_model
 from jaxlin.problems.solution import Options, Solution, Status, summed
@@ -42,12 +44,12 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         """The number of machines, and the most that see any one row."""
         raise NotImplementedError
 
-    def signs(self, y: Array, column: Array) -> Array:
+    def signs(self, y: Array, column: Any) -> Array:
         """+1, -1, or 0 for each row that the machine does not see."""
         raise NotImplementedError
 
     def slot(self, y: Array, column: Array) -> Array:
-        return jnp.full(len(y), column)
+        return array_module(y, column).full(len(y), column)
 
     def most_rows(self) -> int | None:
         return None
@@ -143,19 +145,38 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         return self.inner.link(flat)[:, 1].reshape(scores.shape)
 
     def has_light_fit(self, data: Data, options: Options) -> bool:
-        is_plain = not is_users(type(self.inner)) and not self.inner.traits.moments_suffice
-        one = data.replace(y=np.zeros(0, np.int32))
-        is_cheap = are_worth_lightening(self.shape(data)[0], data.X.size)
-        return is_plain and is_cheap and self.inner.has_light_fit(one, options)
+        is_plain = not is_users(type(self.inner)) and self.inner.target.has_classes
+        # Compiled linear machines run abreast, which pays when there are many of them.
+        is_few = self.sees_all_rows and self.shape(data)[0] <= FEW_FITS
+        shape = min(self.most_rows() or len(data), len(data)), data.X.shape[1]
+        one = Data(jax.ShapeDtypeStruct(shape, data.X.dtype), None)
+        return (
+            is_plain
+            and (is_few or self.traits.has_support)
+            and self.inner.has_light_fit(one, options)
+        )
 
     def light_fit(self, data: Data, options: Options, start: PyTree) -> Solution:
-        def machine(column: int) -> Solution:
-            own = self.column_data(data, np.int32(column))
-            require(self.inner.target.is_varied(own) and own.used.any())
-            return self.inner.light_fit(own, options, jax.tree.map(lambda a: a[column], start))
+        (count, slots), used = self.shape(data), np.flatnonzero(data.counts)
+        size = padded(min(self.most_rows() or len(used), len(used)))
+        rows, signs, y = (
+            np.full((count, size), used[0]),
+            np.zeros((count, size), np.int8),
+            data.y[used],
+        )
+        for column in np.arange(count):
+            own = self.signs(y, column)
+            seen = np.flatnonzero(own)
+            rows[column, : len(seen)], signs[column, : len(seen)] = used[seen], own[seen]
+        require(((signs > 0).any(1) & (signs < 0).any(1)).all())
 
-        each = light_fits(machine, self.shape(data)[0], data)
-        return summed(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
+        def by_slot(leaf: np.ndarray) -> np.ndarray:
+            whole, (columns, places) = np.zeros((slots, len(data)), leaf.dtype), np.nonzero(leaf)
+            own = rows[columns, places]
+            whole[self.slot(data.y[own], columns), own] = leaf[columns, places]
+            return whole
+
+        return _joined(self, self.inner.light_machines(data, rows, signs, options, start), by_slot)
 
     def train(
         self, data: Data, options: Options, start: PyTree, state: PyTree, driver: Driver
@@ -218,10 +239,14 @@ def _combined(
         slot = jax.vmap(model.slot)(data.y[own], jnp.arange(count))
         return jnp.zeros((slots, len(data)), leaf.dtype).at[slot, own].add(leaf, mode="drop")
 
-    params = map_rows(model.inner.traits.row_params, by_slot, kept.params)
-    details = kept.details and map_rows(row_details(kept.details), by_slot, kept.details)
-    whole = summed(kept)._replace(params=params, state=each.state, details=details)
+    whole = _joined(model, kept, by_slot)._replace(state=each.state)
     return invalidated(whole, valid & model.in_range() & ~idle.all())
+
+
+def _joined(model: Machines, each: Solution, by_slot: Callable[[Any], Any]) -> Solution:
+    params = map_rows(model.inner.traits.row_params, by_slot, each.params)
+    details = each.details and map_rows(row_details(each.details), by_slot, each.details)
+    return summed(each)._replace(params=params, details=details)
 
 
 def one_score(scores: Array) -> Array:

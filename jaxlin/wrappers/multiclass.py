@@ -96,7 +96,7 @@ class Multiclass(Machines):
         return array_module(y, column).asarray(self._code.matrix)[:, column][y]
 
     def slot(self, y: Array, column: Array) -> Array:
-        return jnp.asarray(self._code.slots)[:, column][y]
+        return array_module(y, column).asarray(self._code.slots)[y, column]
 
     def most_rows(self) -> int | None:
         return self.rows
