@@ -18,6 +18,17 @@ import threadpoolctl
 
 from benchmarks.jobs import JOBS
 
+COLUMNS = [
+    "job",
+    "seconds",
+    "beside",
+    "its seconds",
+    "speed-up",
+    "excess",
+    "first call",
+    "fusions",
+    "peak MiB",
+]
 REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
 ANSWER_SLACK = 0.01
 """A peer whose objective is worse by more than this share counts only if it is the best."""
@@ -29,6 +40,7 @@ class Timing(NamedTuple):
     first: float
     repeat: float
     peak_bytes: int
+    fusions: int
     answer: object
 
 
@@ -45,6 +57,14 @@ def timed(call, compiles, seconds=REPEAT_SECONDS):
     return times, result
 
 
+def count_fusions():
+    """In the programs that this process holds. Unlike their time to compile, it has no noise."""
+    from jax.extend.backend import get_backend
+
+    programs = get_backend().live_executables()
+    return sum(each.hlo_modules()[0].to_string().count(" fusion(") for each in programs)
+
+
 def measure(job_name, contender, folder):
     """The first call, then the median of as many repeats as fit in a second."""
     if not (ours := contender.startswith(("jaxlin", "jl."))):
@@ -59,8 +79,7 @@ def measure(job_name, contender, folder):
             pd.Series(arrays["y"]).map("c{}".format),
         )
     call, read = JOBS[job_name].task.contenders()[contender](**arrays)
-    # skglm compiles in its first call too.
-    times, result = timed(call, ours or contender == "skglm")
+    times, result = timed(call, ours or contender in ("skglm", "JAX by hand"))
     repeat = statistics.median(times[1:] or times)
     if not ours and times[0] < SLOW_SECONDS:
         # On few cores, BLAS's and OpenMP's threads can get in each other's way.
@@ -72,7 +91,7 @@ def measure(job_name, contender, folder):
     # Workers that joblib keeps would hold this process open.
     for worker in multiprocessing.active_children():
         worker.terminate()
-    return Timing(times[0], repeat, peak, answer)
+    return Timing(times[0], repeat, peak, count_fusions() if ours else 0, answer)
 
 
 def run_job(name, data_folder, pool, arguments):
@@ -106,6 +125,7 @@ def run_job(name, data_folder, pool, arguments):
                 f"{timings[fastest].repeat / timing.repeat:.2f}",
                 f"{excess:+.0e}",
                 f"{timing.first:.2g}",
+                f"{timing.fusions}",
                 f"{timing.peak_bytes / 2**20:.0f}",
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
@@ -119,8 +139,8 @@ def main():
     parser.add_argument("--every-peer", action="store_true", help="also print the slower peers")
     parser.add_argument("--without", nargs="+", default=[], help="parts of peers' names")
     arguments = parser.parse_args()
-    print("| job | seconds | beside | its seconds | speed-up | excess | first call | peak MiB |")
-    print("| --- " * 8 + "|")
+    print(f"| {' | '.join(COLUMNS)} |")
+    print("| --- " * len(COLUMNS) + "|")
     # A process that is spawned directly would inherit this one's peak memory.
     context = multiprocessing.get_context("forkserver")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

@@ -22,6 +22,7 @@ from benchmarks.statistics import (
     Summary,
 )
 from benchmarks.tasks import KernelSVM, LinearSVM, Logistic, ManyFits, Prediction, Ridge
+from benchmarks.training import AdamRun, RidgeHead
 
 
 class Job(NamedTuple):
@@ -153,6 +154,10 @@ JOBS = {
     "probes, 24 layers of 2,000 x 256": Job(
         studies.Probes(), synthetic(2000, 256, 2, (24,)), False
     ),
+    "ridge head's gradient, 32 tasks of 25 x 64": Job(
+        RidgeHead(), synthetic(50, 64, fits=(32,)), False
+    ),
+    "3,000 Adam steps, 20,000 x 50": Job(AdamRun(), USUAL, False),
     "softmax, news20": Job(scale.SparseSoftmax(), scale.tf_idf()),
     "one-vs-rest linear SVM, news20": Job(scale.OneVsRestSVM(), scale.tf_idf()),
     "lasso, news20": Job(scale.SparseLasso(), scale.tf_idf(lambda y: (y < 10) * 1.0)),

@@ -4,53 +4,63 @@ Least squares, PCA, LDA and z-scores cannot tell the two apart, so they fit a st
 the few. Covariances are kept as a triangular root, which does not square their conditioning.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
+from jaxlin._jax.float64 import computed_in
 from jaxlin._jax.programs import program
+from jaxlin._jax.resident import power_of_two
 from jaxlin.data.dataset import Data
+from jaxlin.host.padding import padded_data
+from jaxlin.light.cholesky import Factor
+from jaxlin.light.outcome import Declined, require
+from jaxlin.light.rows import Rows
+from jaxlin.light.scatter import Scatter, Targets
 from jaxlin.linalg.design import Design
 
 
 @program
-def _products(data: Data, *, by_qr: bool) -> tuple[Array, Array]:
+def _triangle(data: Data) -> tuple[Array, Array, Array]:
     design = Design.of(data, True)
-    return design.centre, design.triangle(data.counts) if by_qr else design.gram(data.counts)
+    return design.centre, design.rmatvec(data.counts), design.triangle(data.counts)
 
 
-def _gram_root(gram: np.ndarray, eps: float) -> np.ndarray | None:
-    """A Cholesky factor, unless rounding in the Gram matrix would cost half the digits."""
-    varies = np.diag(gram) > 0
-    scale = np.sqrt(np.diag(gram)[varies])
-    try:
-        upper = np.linalg.cholesky(gram[np.ix_(varies, varies)] / scale[:, None] / scale).T
-    except np.linalg.LinAlgError:
-        return None
-    root = np.zeros_like(gram)
-    root[np.ix_(varies, varies)] = upper * scale
-    return root if np.diag(upper).min() ** 2 > 10 * eps**0.5 else None
+def _gram_root(gram: np.ndarray, eps: float) -> np.ndarray:
+    """A Cholesky factor. It declines if rounding in the matrix would cost half the digits."""
+    factor = Factor.of(gram)
+    require(factor.least_pivot > 10 * eps**0.5)
+    return factor.upper * np.sqrt(gram.diagonal())
 
 
 class Moments(NamedTuple):
     """On the host, in float64."""
 
-    weight: np.ndarray
+    weight: np.ndarray | np.float64
     mean: np.ndarray
     root: np.ndarray
     """`root.T @ root` is the weighted sum of squares and products about the mean."""
 
     @classmethod
-    def of(cls, data: Data) -> Moments:
-        """Of the columns of `X`. Rows of weight 0 must be finite."""
-        centre, gram = (np.asarray(each, np.float64) for each in _products(data, by_qr=False))
-        ones_first = np.roll(np.arange(len(gram)), 1)
-        root = _gram_root(gram[np.ix_(ones_first, ones_first)], np.finfo(data.X.dtype).eps)
-        if root is None:
-            triangle = np.asarray(_products(data, by_qr=True)[1], np.float64)
-            root = np.linalg.qr(triangle[:, ones_first], mode="r")
-        return cls(gram[-1, -1], centre + gram[-1, :-1] / gram[-1, -1], root[1:, 1:])
+    def of(cls, data: Data, dtype: np.dtype) -> Moments:
+        """Of the columns of a dense NumPy `X` and then of any `y`, by products in `dtype`."""
+        rows = Rows(data)
+        y = np.zeros((len(data), 0)) if data.y is None else np.reshape(data.y, (len(data), -1))
+        with contextlib.suppress(Declined), np.errstate(all="ignore"):
+            targets = Targets.of(rows, y)
+            found = Scatter.of(rows, dtype, y=targets.centred)
+            own = np.einsum("ti,si,i->ts", targets.centred, targets.centred, targets.mass)
+            covariance = np.block([[found.covariance, found.cross.T], [found.cross, own]])
+            root = _gram_root(covariance * rows.total, np.finfo(dtype).eps)
+            return cls(np.float64(rows.total), np.concatenate([found.mean, targets.mean]), root)
+        both = Data(np.column_stack([rows.of(data.X), rows.of(y)]), None, rows.weights)
+        both = padded_data(both, power_of_two(len(both)), dtype)
+        parts = computed_in(dtype, lambda: _triangle(both))
+        centre, sums, triangle = (np.asarray(each, np.float64) for each in parts)
+        root = np.linalg.qr(np.roll(triangle, 1, axis=1), mode="r")
+        return cls(sums[-1], centre + sums[:-1] / sums[-1], root[1:, 1:])
 
     def merged(self, other: Moments) -> Moments:
         weight, apart = self.weight + other.weight, other.mean - self.mean

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlin._jax.resident import power_of_two
 from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
-from jaxlin.data.sizes import padded
 from jaxlin.light.rows import Rows
 from jaxlin.problems.linear_objective import total_loss
 
@@ -19,8 +17,6 @@ LEAST_FLOAT32_PIVOT = 1e-4
 """A Hessian that is nearer to singular needs float64's products."""
 SCORE_COST = 16
 """A score's loss takes about as long as reading this many entries of `X`."""
-_FEW_ROWS, _FEW_ENTRIES = 512, 2**17
-"""Up to here a call costs more than its rows do, so a few sizes serve."""
 
 
 class GLM(NamedTuple):
@@ -36,24 +32,9 @@ class GLM(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, data: Data, loss: Any, shape: tuple[int, ...], l2: np.ndarray) -> GLM:
-        count = rows.count
-        # The folds of small data are padded to all its rows, and so share the refit's program.
-        size = len(data) if data.X.size <= _FEW_ENTRIES and 2 * count > len(data) else count
-        size = max(power_of_two(size), 64) if size <= _FEW_ROWS else padded(size)
-
-        def lengthened(array: Any) -> Any:
-            own = np.empty((size, *array.shape[1:]), array.dtype)
-            own[:count] = rows.of(array)
-            own[count:] = own[0]
-            return own
-
-        mass = np.zeros(size, rows.dtype)
-        mass[:count] = (1 if rows.weights is None else rows.weights) / rows.total
-        extras = {name: lengthened(values) for name, values in data.extras.items()}
-        ridge = np.concatenate([l2, [0]])
-        return cls(
-            rows, loss, math.prod(shape), ridge, Data(None, lengthened(data.y), mass, extras)
-        )
+        own = rows.padded(data)
+        own = own.replace(weights=(own.weights / rows.total).astype(rows.dtype))
+        return cls(rows, loss, math.prod(shape), np.concatenate([l2, [0]]), own)
 
     @property
     def row_cost(self) -> float:

@@ -10,7 +10,7 @@ from jaxlin.light import active_set
 from jaxlin.light.cholesky import Factor
 from jaxlin.light.outcome import Declined, audited, proven, require, uncentred
 from jaxlin.light.rows import Rows, product
-from jaxlin.light.scatter import Scatter
+from jaxlin.light.scatter import Scatter, Targets
 from jaxlin.problems.audit import HARMLESS
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers import coordinate_descent, direct
@@ -40,13 +40,8 @@ class _Problem:
     def __init__(self, data: Data, intercept: bool, l1: np.ndarray, l2: np.ndarray) -> None:
         self.rows = rows = Rows(data, intercept)
         self.l1, self.l2, self.eps = l1, l2, np.finfo(rows.dtype).eps
-        self.y = y = rows.of(data.y).reshape(rows.count, -1).T.astype(np.float64, order="C")
-        weights = 1 if rows.weights is None else rows.weights.astype(np.float64)
-        self.mass = np.broadcast_to(weights / rows.total, rows.count)
-        # BLAS would leave its threads spinning during the pass.
-        self.origin = np.einsum("ti,i->t", y, self.mass) * intercept
-        y -= self.origin[:, None]
-        self.variance = np.einsum("ti,ti,i->t", y, y, self.mass)
+        self.mass, self.origin, self.y = Targets.of(rows, data.y)
+        self.variance = np.einsum("ti,ti,i->t", self.y, self.y, self.mass)
 
     def penalty(self, w: np.ndarray) -> float:
         return ((self.l1 + self.l2 / 2 * abs(w)) * abs(w)).sum()

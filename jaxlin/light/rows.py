@@ -10,11 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxlin._jax.resident import power_of_two
 from jaxlin._jax.threads import count_threads, single_threaded_blas
 from jaxlin.data.dataset import Data
 from jaxlin.data.matrix import sample_places
+from jaxlin.data.sizes import padded
 
 _BYTES_A_THREAD, _MOST_THREADS = 2**20, 16
+_FEW_ROWS, _FEW_ENTRIES = 512, 2**17
+"""Up to here a call costs more than its rows do, so padding is all but free."""
 NARROW = 32
 """NumPy is slow on rows shorter than this, so a copy of them is laid out by column."""
 
@@ -61,6 +65,30 @@ class Rows(contextlib.ExitStack):
             return array[: self.count][part]
         rows = self.chosen[part]
         return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
+
+    def scattered(self, values: np.ndarray) -> Any:
+        """From entries for the rows in use, one for each row of `X`, with 0 for the others."""
+        whole = np.zeros(len(self.X), values.dtype)
+        whole[slice(self.count) if self.chosen is None else self.chosen] = values[: self.count]
+        return whole
+
+    def padded(self, data: Data) -> Data:
+        """The rows in use without `X`, filled up with rows of weight 0 to one of a few sizes."""
+        # The folds of small data are padded to all its rows, and so share the refit's program.
+        is_fold = self.X.size <= _FEW_ENTRIES and 2 * self.count > len(self.X)
+        size = len(self.X) if is_fold else self.count
+        size = max(power_of_two(size), 64) if size <= _FEW_ROWS else padded(size)
+
+        def lengthened(array: Any) -> Any:
+            own = np.empty((size, *array.shape[1:]), array.dtype)
+            own[: self.count] = self.of(array)
+            own[self.count :] = own[0]
+            return own
+
+        weights = np.zeros(size)
+        weights[: self.count] = 1 if self.weights is None else self.weights
+        extras = {name: lengthened(values) for name, values in data.extras.items()}
+        return Data(None, lengthened(data.y), weights, extras)
 
     def block(self, part: slice, centre: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Some rows less `centre`: a view, unless there is something to do."""

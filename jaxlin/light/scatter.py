@@ -13,6 +13,27 @@ _MOST_THREADED_COLUMNS = 512
 _MOST_CANCELLATION = 16
 
 
+class Targets(NamedTuple):
+    """In float64, of the rows in use."""
+
+    mass: np.ndarray
+    """Each row's share of the weight."""
+    mean: np.ndarray
+    centred: np.ndarray
+    """(targets, rows)"""
+
+    @classmethod
+    def of(cls, rows: Rows, y: Any) -> Targets:
+        own = rows.of(y)
+        own = (own[None] if own.ndim == 1 else own.T).astype(np.float64, order="C")
+        weights = 1 if rows.weights is None else rows.weights.astype(np.float64)
+        mass = np.broadcast_to(weights / rows.total, rows.count)
+        # BLAS would leave its threads spinning during the pass that follows.
+        mean = np.einsum("ti,i->t", own, mass) * rows.intercept
+        own -= mean[:, None]
+        return cls(mass, mean, own)
+
+
 class Scatter(NamedTuple):
     """In float64. Without an intercept, the means are 0 and the products are about that."""
 

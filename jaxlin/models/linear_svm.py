@@ -2,17 +2,20 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin import kernels, losses, penalties
 from jaxlin._jax.module import number
-from jaxlin._jax.tracing import in_any_fit, masked
+from jaxlin._jax.tracing import array_module, in_any_fit, masked
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
 from jaxlin.data.sparse import is_sparse
 from jaxlin.data.target import Target
 from jaxlin.interfaces.component import Layout, Traits
+from jaxlin.light.hinge import hinge
 from jaxlin.linalg.design import Design, Linear
 from jaxlin.models.kernel_machine import scalar
 from jaxlin.models.kernel_svm import KernelSVM
@@ -21,6 +24,7 @@ from jaxlin.problems.base import Problem
 from jaxlin.problems.dual import DualProblem
 from jaxlin.problems.dual_variables import Variables, Witness
 from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.pieces import Multipliers
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.problems.support import SVMDetails, svm_details
 from jaxlin.solvers.working_sets import WorkingSets
@@ -40,15 +44,16 @@ class _Margins(Problem):
         return solution._replace(status=jnp.where(crossed, Status.INSEPARABLE, solution.status))
 
 
+def _details(w: Array, found: Multipliers, y: Array, mass: Array) -> SVMDetails:
+    (active,), (shortfall,), xp = found.active, found.shortfall, array_module(w)
+    norm, edge, alpha = xp.vdot(w, w), mass * y, mass * active
+    at = Variables(alpha * y, shortfall * y, xp.minimum(edge, 0), xp.maximum(edge, 0))
+    return svm_details(Witness(at, xp.zeros_like(norm), norm / 2 - alpha.sum()), norm, w)
+
+
 class _Primal(_Margins, LinearProblem):
     def details(self, params: Linear, witness: Any) -> SVMDetails | None:
-        if witness is None:
-            return None
-        (active,), (shortfall,), y = witness.active, witness.shortfall, self.data.y
-        norm, edge, alpha = jnp.vdot(params.w, params.w), self.mass * y, self.mass * active
-        at = Variables(alpha * y, shortfall * y, jnp.minimum(edge, 0), jnp.maximum(edge, 0))
-        witness = Witness(at, jnp.zeros_like(norm), norm / 2 - alpha.sum())
-        return svm_details(witness, norm, params.w)
+        return witness and _details(params.w, witness, self.data.y, self.mass)
 
 
 class _Dual(_Margins, DualProblem):
@@ -86,10 +91,22 @@ class LinearSVM(LinearModel):
         asked = isinstance(options.solver, WorkingSets)
         return self.intercept and not is_sparse(data.X) and (chosen or asked)
 
-    def layout(self, X: Any, options: Options) -> Layout:
+    def _is_tall(self, X: Any, options: Options) -> bool:
         n, d = X.shape
-        is_primal = options.solver is None and n > d and 64 * d * d < options.memory
-        return super().layout(X, options) if is_primal else Layout.PADDED
+        return options.solver is None and n > d and 64 * d * d < options.memory
+
+    def layout(self, X: Any, options: Options) -> Layout:
+        return super().layout(X, options) if self._is_tall(X, options) else Layout.PADDED
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        is_soft = not np.ndim(self.C) and bool(np.inf > self.C)
+        return is_soft and self._is_tall(data.X, options)
+
+    def light_fit(self, data: Data, options: Options, start: Linear | None) -> Solution:
+        data = self.target.encoded(data)
+        found = hinge(data, self.intercept, self.C, options)
+        details = _details(found.params.w, found.details, data.y, self.C * data.counts)
+        return found._replace(details=jax.tree.map(np.asarray, details))
 
     def _dual(self, data: Data, options: Options) -> DualProblem:
         data = data.cleaned()

@@ -1,6 +1,6 @@
 """Stand-ins for the inverse Hessian of a linear model with too many parameters to form it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp

@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin._jax.float64 import computed_in
-from jaxlin._jax.threads import in_threads
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
-from jaxlin.data.sizes import aligned, padded
 from jaxlin.host.inputs import Inputs
 from jaxlin.host.moments import Moments
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.linear import LinearModel
+from jaxlin.reading.dtypes import as_floats
 
 
 def _is_linear(model: Any) -> bool:
@@ -35,18 +33,14 @@ def compressed(given: Inputs, folds: Folds) -> tuple[Inputs, Folds]:
     width, used = features + y.shape[1], True if given.used is None else given.used
     if len(data) < 4 * count * (width + 1):
         return given, folds
-    chosen = [np.flatnonzero(test & used) for test in folds.test]
-    size = padded(max(map(len, chosen)))
-
-    def summarised(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        block, weights = aligned((size, width), given.dtype), np.zeros(size, given.dtype)
-        weights[: len(rows)] = 1 if data.weights is None else data.weights[rows]
-        rows = np.pad(rows, (0, size - len(rows)), mode="edge")
-        block[:, :features], block[:, features:] = data.X[rows], y[rows]
-        with np.errstate(invalid="ignore"):
-            return computed_in(given.dtype, lambda: Moments.of(Data(block, None, weights))).rows()
-
-    rows, weights = map(np.concatenate, zip(*in_threads(summarised, chosen, 2), strict=True))
+    X = as_floats(data.X, given.dtype)
+    folded = (
+        Data(X, y, np.where(test & used, data.weights if data.weights is not None else 1, 0))
+        for test in folds.test
+    )
+    with np.errstate(invalid="ignore"):
+        each = [Moments.of(fold, given.dtype).rows() for fold in folded]
+    rows, weights = map(np.concatenate, zip(*each, strict=True))
     if not np.isfinite(rows).all():
         return given, folds  # The fit to the real rows names the bad cell.
     # Among so few rows, rounding a column that lies far from 0 would not average out.

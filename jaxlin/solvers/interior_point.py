@@ -6,7 +6,7 @@ Each piece of each row, `max(0, offset - slope * score)`, has a `loss` that boun
 takes the very steps of k copies. Eliminating the rows leaves one system in the weights a step.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ class _State(NamedTuple):
     left: Array
 
 
-class _Method:
+class Barrier:
     def __init__(self, problem: LinearProblem, tol: Array) -> None:
         self.problem, self.pieces, self.tol = problem, Pieces(problem), tol
 
@@ -162,6 +162,14 @@ class _Method:
         active = jnp.where(on_kink, at.active, jnp.round(at.active))
         return Support(active, on_kink, 1 / at.give, 1 / state.least_give)
 
+    def concluded(self, state: _State) -> tuple[Array, Array, Multipliers]:
+        """The best `theta`, with its objective and its witness."""
+        # As the barrier falls, pieces on a kink stiffen and the others loosen (Tapia's indicator).
+        support = self.support(state, state.last_give)
+        theta, scores = self.pieces.centred(state.best)
+        witness = Multipliers(support.active, self.pieces.shortfall(scores))
+        return theta, self.problem.value(theta, scores), witness
+
     def sharpened(self, state: _State) -> _State:
         """Further steps, which tell the pieces on a kink from those that are only near one."""
 
@@ -190,6 +198,8 @@ class interior_point(Solver[LinearProblem]):
         array([2.])
     """
 
+    TOLERANCES: ClassVar = {"float32": 1e-4, "float64": 1e-7}
+
     def refusal(self, problem: Problem) -> str | None:
         if not isinstance(problem, LinearProblem) or not problem.piecewise:
             return "a piecewise-linear loss"
@@ -198,19 +208,16 @@ class interior_point(Solver[LinearProblem]):
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
-        stop = options.stop(problem.mass.dtype, float32=1e-4, float64=1e-7, max_steps=200)
-        method = _Method(problem, stop.tol)
+        stop = options.stop(problem.mass.dtype, **self.TOLERANCES, max_steps=200)
+        method = Barrier(problem, stop.tol)
         outcome = iterate(method.start(), method.step, method.prove, stop, patience=20)
         end = outcome.state
-        # As the barrier falls, pieces on a kink stiffen and the others loosen (Tapia's indicator).
-        support = method.support(end, end.last_give)
-        theta, scores = method.pieces.centred(end.best)
-        witness = Multipliers(support.active, method.pieces.shortfall(scores))
-        found = outcome.solution(problem.params(theta), problem.value(theta, scores), state=end)
+        theta, value, witness = method.concluded(end)
+        found = outcome.solution(problem.params(theta), value, state=end)
         return found._replace(ill_conditioned=is_lost(end.first_pivot), details=witness)
 
     def sharpened(self, problem: LinearProblem, options: Options, solution: Solution) -> Solution:
-        method = _Method(problem, options.tolerance(problem.mass.dtype, 1e-4, 1e-7))
+        method = Barrier(problem, options.tolerance(problem.mass.dtype, **self.TOLERANCES))
         end = method.sharpened(solution.state)
         # By now the gives lie orders of magnitude to either side of a shortfall over a multiplier.
         pieces = method.pieces

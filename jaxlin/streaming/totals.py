@@ -1,5 +1,6 @@
 """What one pass over a stream keeps, in memory that does not grow with the rows."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -16,6 +17,7 @@ from jaxlin.host.inputs import Inputs
 from jaxlin.host.moments import Moments
 from jaxlin.interfaces.component import Component
 from jaxlin.linalg.design import Design
+from jaxlin.reading.dtypes import as_floats
 from jaxlin.streaming.pieces import Spread, piece_rows, pieces
 
 MOST_MOMENT_COLUMNS = 8192
@@ -30,11 +32,15 @@ def _ranges(data: Data) -> tuple[Spread, Array]:
     return Spread.of(Design.of(data, True), data.counts), jnp.stack(extremes)
 
 
-@program
-def _beside_targets(data: Data) -> Data:
-    data = data.cleaned()
-    X = dense(data.X) if data.y is None else jnp.column_stack([dense(data.X), data.y])
-    return Data(X, None, data.weights)
+_dense = program(dense)
+
+
+def _readable(given: Inputs, rows: int) -> Iterable[Data]:
+    """A dense batch is read in place. A sparse one is padded, for the program that expands it."""
+    if is_sparse(given.data.X):
+        return pieces(given, rows, _FLOAT64)
+    data = jax.tree.map(np.asarray, given.data)
+    return [data.replace(X=as_floats(data.X, given.dtype))]
 
 
 class Totals(Module):
@@ -66,10 +72,11 @@ class Totals(Module):
         weights, moments = (
             dict(zip(self.labels, each, strict=True)) for each in (self.weights, self.moments)
         )
-        weights[label], new = weights.get(label, 0) + np.sum(piece.weights), None
+        weights[label], new = weights.get(label, 0) + np.sum(piece.counts, dtype=_FLOAT64), None
         if self.wants_moments:
             y = None if self.target_shape is None else piece.y
-            new = Moments.of(_beside_targets(Data(piece.X, y, piece.weights)))
+            X = np.asarray(_dense(piece.X)) if is_sparse(piece.X) else piece.X
+            new = Moments.of(Data(X, y, piece.weights), _FLOAT64)
         moments[label] = new if moments.get(label) is None else moments[label].merged(new)
         return self.replace(
             labels=tuple(weights), weights=tuple(weights.values()), moments=tuple(moments.values())
@@ -89,12 +96,13 @@ class Totals(Module):
 
         def add() -> Any:
             new = totals
-            for piece in pieces(given, totals.rows, _FLOAT64):
-                new = new._with_ranges(piece) if self.wants_ranges else new
+            for piece in pieces(given, totals.rows, _FLOAT64) if self.wants_ranges else ():
+                new = new._with_ranges(piece)
+            for piece in _readable(given, totals.rows):
                 if given.classes is None:
                     new = new._with_class(None, piece)
                     continue
-                for index in np.unique(piece.y[piece.counts > 0]):
+                for index in np.unique(piece.y[piece.used]):
                     own = piece.replace(weights=piece.counts * (piece.y == index))
                     new = new._with_class(given.classes[index].item(), own)
             return new

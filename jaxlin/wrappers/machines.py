@@ -152,7 +152,7 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         one = Data(jax.ShapeDtypeStruct(shape, data.X.dtype), None)
         return (
             is_plain
-            and (is_few or self.traits.has_support)
+            and (is_few or footprint(self.inner, 1, data).ragged)
             and self.inner.has_light_fit(one, options)
         )
 
@@ -160,7 +160,7 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         (count, slots), used = self.shape(data), np.flatnonzero(data.counts)
         size = padded(min(self.most_rows() or len(used), len(used)))
         rows, signs, y = (
-            np.full((count, size), used[0]),
+            np.full((count, size), used[0], np.int32),
             np.zeros((count, size), np.int8),
             data.y[used],
         )
@@ -171,7 +171,8 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         require(((signs > 0).any(1) & (signs < 0).any(1)).all())
 
         def by_slot(leaf: np.ndarray) -> np.ndarray:
-            whole, (columns, places) = np.zeros((slots, len(data)), leaf.dtype), np.nonzero(leaf)
+            whole = np.zeros((slots, len(data)), leaf.dtype)
+            columns, places = np.nonzero(leaf * signs)
             own = rows[columns, places]
             whole[self.slot(data.y[own], columns), own] = leaf[columns, places]
             return whole
