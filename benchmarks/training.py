@@ -24,35 +24,33 @@ class RidgeHead:
     """
 
     def contenders(self):
-        def meta_gradient(head):
-            def prepare(X, y):
-                import jax
+        return {"jaxlin": self.ours, "JAX by hand": self.by_hand}
 
-                def error(X, y):
-                    half = len(X) // 2
-                    w, b = head(X[:half], y[:half])
-                    return ((X[half:] @ w + b - y[half:]) ** 2).mean()
+    def _meta_gradient(self, head, X, y):
+        import jax
 
-                return _jitted(
-                    jax.grad(lambda X, y: jax.vmap(error)(X, y).mean()), X, y
-                ), np.asarray
+        def error(X, y):
+            half = len(X) // 2
+            w, b = head(X[:half], y[:half])
+            return ((X[half:] @ w + b - y[half:]) ** 2).mean()
 
-            return prepare
+        return _jitted(jax.grad(lambda X, y: jax.vmap(error)(X, y).mean()), X, y), np.asarray
 
-        def ours(X, y):
-            import jaxlin as jl
+    def ours(self, X, y):
+        import jaxlin as jl
 
-            return jl.fit(jl.ridge(0.1), X, y).params
+        return self._meta_gradient(lambda X, y: jl.fit(jl.ridge(0.1), X, y).params, X, y)
 
-        def by_hand(X, y):
-            import jax.numpy as jnp
-            from jax.scipy.linalg import solve
+    def by_hand(self, X, y):
+        import jax.numpy as jnp
+        from jax.scipy.linalg import solve
 
+        def head(X, y):
             Z, ridge = X - X.mean(0), 0.1 * len(X) * jnp.eye(len(X), dtype=X.dtype)
             w = Z.T @ solve(Z @ Z.T + ridge, y - y.mean(), assume_a="pos")
             return w, y.mean() - X.mean(0) @ w
 
-        return {"jaxlin": meta_gradient(ours), "JAX by hand": meta_gradient(by_hand)}
+        return self._meta_gradient(head, X, y)
 
     def objective(self, gradient, **_):
         return float(np.linalg.norm(gradient))

@@ -7,6 +7,9 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxlin.host.light import Light
+from jaxlin.interfaces.trainable import Driver
+
 LONG_RUNS = ("test_known_answers", "test_conditioning")
 
 # Tracing makes many short-lived objects, and the default threshold collects far too often.
@@ -17,11 +20,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--as-accelerator", action="store_true", help="on a CPU, run the methods meant for a GPU"
     )
+    parser.addoption("--whole-programs", action="store_true", help="never try a light fit")
 
 
 def pytest_configure(config):
     if config.getoption("--as-accelerator"):
         jax.default_backend = lambda: "gpu"
+    if config.getoption("--whole-programs"):
+        Light.is_light = Driver.is_light
     # The workers already take every core.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
     # XLA hangs if batched LAPACK calls that run at once take all its threads, as on two cores.

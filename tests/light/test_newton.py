@@ -1,0 +1,99 @@
+"""Both light Newton methods, judged by gradients that are written out in NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+
+import jaxlin as jl
+from jaxlin.light.flat_newton import FlatNewton
+
+L2 = 1e-3
+FAMILIES = {
+    "logistic": (jl.losses.cross_entropy(), lambda scores, y: expit(scores) - y),
+    "softmax": (jl.losses.cross_entropy(), lambda scores, y: softmax(scores, 1) - np.eye(3)[y]),
+    "Poisson": (jl.losses.poisson(), lambda scores, y: np.exp(scores) - y),
+    "Gamma": (jl.losses.gamma(), lambda scores, y: 1 - y * np.exp(-scores)),
+}
+
+
+def sample(family, rows, features, dtype="float64", seed=0):
+    generator = np.random.default_rng(seed)
+    Z = generator.normal(size=(rows, features)) + generator.normal(size=(rows, 1))
+    scores = Z @ generator.normal(size=(features, 3)) / features**0.5
+    noisy = scores + generator.gumbel(size=scores.shape)
+    y = {
+        "logistic": noisy[:, :2].argmax(1),
+        "softmax": noisy.argmax(1),
+        "Poisson": generator.poisson(1000 * np.exp(scores[:, 0])).astype(dtype),
+        "Gamma": generator.gamma(2, 1e-4 * np.exp(scores[:, 0])).astype(dtype),
+    }[family]
+    return ((Z + 4) * np.geomspace(0.1, 100, features)).astype(dtype), y
+
+
+def imbalance(family, X, y, weights, fit):
+    X, (w, b) = np.float64(X), map(np.float64, fit.params)
+    slopes = (FAMILIES[family][1](X @ w + b, y).T * weights / weights.sum()).T
+    Z = np.column_stack([X - X.mean(0), np.ones(len(X))])
+    gradient = Z.T @ slopes + L2 * np.concatenate([w, 0 * w[:1]])
+    return (abs(gradient) / (abs(Z).T @ abs(slopes))).max()
+
+
+@pytest.fixture(params=["flat", "host"])
+def method(request, monkeypatch, light_only):
+    if request.param == "host":
+        monkeypatch.setattr(FlatNewton, "suits", lambda glm: False)
+    else:
+        monkeypatch.setattr("jaxlin.light.smooth.HostNewton", lambda *_: pytest.fail("not flat"))
+
+
+@pytest.mark.usefixtures("method")
+@pytest.mark.parametrize(
+    ("family", "dtype", "tol"),
+    [*((name, "float64", 3e-8) for name in FAMILIES), ("logistic", "float32", 3e-4)],
+)
+def test_the_gradient_vanishes(family, dtype, tol):
+    model = jl.linear_model(FAMILIES[family][0], jl.penalties.l2(L2))
+    for seed in range(4):
+        X, y = sample(family, 6000, 6, dtype, seed)
+        weights = np.random.default_rng(seed).integers(1, 4, len(X))
+        fit = jl.fit(model, X, y, weights=weights)
+        assert fit.converged and fit.params.w.dtype == dtype
+        assert imbalance(family, X, y, weights, fit) < tol
+
+
+@pytest.mark.usefixtures("light_only")
+@pytest.mark.parametrize("kind", ["correlated", "uncorrelated", "rare", "collinear"])
+def test_large_data_whose_hessian_a_sample_may_not_tell(kind):
+    X, y = sample("logistic", 12_000, 120)
+    if kind == "uncorrelated":
+        X = np.random.default_rng(1).normal(size=X.shape) + 0.1 * y[:, None]
+    elif kind == "rare":
+        X[:, :40] = np.arange(len(X))[:, None] % 2000 == np.arange(40)
+    elif kind == "collinear":
+        X[:, -2] = X[:, -1]
+    fit = jl.fit(jl.logistic(l2=L2), X, y)
+    assert imbalance("logistic", X, y, np.ones(len(X)), fit) < 1e-6
+
+
+@pytest.mark.usefixtures("light_only")
+def test_a_search_and_one_vs_rest_are_their_single_fits():
+    X, y = sample("softmax", 6000, 6)
+    each = [jl.fit(jl.logistic(l2=L2), X, y == k).params.w for k in range(3)]
+    assert_allclose(jl.fit(jl.one_vs_rest(jl.logistic(l2=L2)), X, y).params.w, each, rtol=1e-6)
+
+    def build(l2):
+        return jl.pipeline(jl.standardize(), jl.logistic(l2=l2))
+
+    folds = np.arange(len(X)) % 3
+    search = jl.grid_search(build, X, y == 0, {"l2": [L2, 1.0]}, folds=folds)
+    fit = jl.fit(build(L2), X, y == 0, weights=folds != 1)
+    right = fit.predict(X[folds == 1]) == (y[folds == 1] == 0)
+    assert_allclose(search.scores[0, 1], right.mean())
+
+
+def test_what_a_light_fit_declines_is_left_to_the_whole_program():
+    X = np.linspace(-1, 1, 20)[:, None]
+    with pytest.warns(jl.ConvergenceWarning, match="separate"):
+        assert jl.fit(jl.logistic(), X, X[:, 0] > 0).status == jl.Status.SEPARATED
+    assert_allclose(jl.fit(jl.least_squares(), np.hstack([X, X]), 2 * X[:, 0]).params.w, [1, 1])
