@@ -4,13 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.executor import Footprint
+from jaxlin.batch.gathering import map_rows
 from jaxlin.data.dataset import Data
 from jaxlin.interfaces.component import Component, Wrapper
 from jaxlin.interfaces.predictor import Predictor, Scorer
 from jaxlin.interfaces.trainable import TRACED, Composite, Driver
+from jaxlin.light.many import light_fits
 from jaxlin.problems.solution import Options, Solution
+from jaxlin.problems.support import row_details
 
 
 class Trials(NamedTuple):
@@ -68,6 +74,27 @@ class Batchable:
             return driver.fit(with_strengths(self, strengths), data, options, start)[1:]
 
         return Trials(run, None, data.X)
+
+    def light_machines(
+        self: Any, data: Data, rows: np.ndarray, signs: np.ndarray, options: Options, start: PyTree
+    ) -> Solution:
+        """The stacked light fits to the `signs` of each machine's `rows`, in their order.
+
+        Unless the footprint is ragged, each machine has all the rows in use.
+        """
+
+        def machine(column: int) -> Solution:
+            y, seen = np.zeros(len(data), np.int32), rows[column]
+            y[seen[signs[column] > 0]] = 1
+            own = jax.tree.map(lambda leaf: leaf[column], start)
+            found = self.light_fit(data.replace(y=y), options, own)
+            details = map_rows(row_details(found.details), lambda a: a[seen], found.details)
+            return found._replace(details=details)
+
+        # Only an SVM's fit is long enough in compiled code to gain from threads.
+        in_turn = not self.traits.has_support or len(data) < 1000
+        each = map(machine, range(len(rows))) if in_turn else light_fits(machine, len(rows))
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
     def own_predictor(self: Any, solution: Solution, data: Data, options: Options) -> Predictor:
         """A predictor that need only score the rows of `data`."""

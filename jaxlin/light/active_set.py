@@ -5,7 +5,7 @@ import numpy as np
 from jaxlin.light.cholesky import Factor
 from jaxlin.light.outcome import Declined, require
 
-_MOST_SOLVES = 200
+_MOST_SOLVES, _JITTER = 200, 1e-11
 
 
 def lasso(
@@ -22,7 +22,10 @@ def lasso(
     for _ in range(_MOST_SOLVES):
         v, chosen = np.zeros_like(c), np.flatnonzero(free)
         if len(chosen):
-            factor = Factor.of(A[chosen][:, chosen])
+            factor = Factor.of(block := A[chosen][:, chosen])
+            if factor.least_pivot < _JITTER:
+                # Dependent columns then get large weights, of which some have the wrong sign.
+                factor = Factor.of(block + np.diag(_JITTER * block.diagonal()))
             require(factor.least_pivot)
             v[chosen] = factor.solve((c - l1 * signs)[chosen])
         if (wrong := (v * signs < 0) & (l1 > 0)).any():

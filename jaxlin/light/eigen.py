@@ -14,6 +14,13 @@ from jaxlin.solvers.eigen import eigen
 def leading_axes(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The first of `principal_axes`, of a matrix in float64."""
     variances = covariance.diagonal()
+    if not (varies := variances != 0).all() and varies.any():
+        # Rounding would mix the axes of constant columns with the others.
+        values, vectors = np.zeros(count), np.zeros((len(varies), count))
+        own = min(count, varies.sum())
+        values[:own], vectors[varies, :own] = leading_axes(covariance[varies][:, varies], own)
+        vectors[np.flatnonzero(~varies)[: count - own], np.arange(own, count)] = 1
+        return values, vectors
     if not are_graded(variances):
         return leading_eigh(covariance, count)
     order = np.argsort(-variances)

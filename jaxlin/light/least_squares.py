@@ -70,7 +70,10 @@ class _Problem:
             A, factor = scatter.covariance + np.diag(self.l2), None
             if self.l1.any():
                 allowed = 64 * np.finfo(np.float64).eps * spread * np.sqrt(self.variance)
-                w, amplification = active_set.lasso(A, scatter.cross[0], self.l1, allowed)
+                try:
+                    w, amplification = active_set.lasso(A, scatter.cross[0], self.l1, allowed)
+                except Declined:
+                    continue
             else:
                 factor = Factor.of(A)
                 w, amplification = factor.solve(scatter.cross), factor.amplification

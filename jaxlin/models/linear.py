@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
@@ -14,7 +12,6 @@ from jaxlin._jax.functions import holds_users, interface, is_users, taken
 from jaxlin._jax.module import part, shown_value, static
 from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.executor import Footprint
-from jaxlin.batch.gathering import map_rows
 from jaxlin.data.blocks import rows_at_once
 from jaxlin.data.dataset import Data
 from jaxlin.data.products import matmul
@@ -27,7 +24,6 @@ from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.validity import validated
 from jaxlin.light.least_squares import least_squares as light_least_squares
-from jaxlin.light.many import light_fits
 from jaxlin.light.smooth import smooth
 from jaxlin.linalg.design import Design, Linear
 from jaxlin.problems.gram import GramProblem
@@ -35,7 +31,6 @@ from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.linear_objective import MOST_SPARSE_GRAM_COLUMNS, hessian_is_cheap, total_loss
 from jaxlin.problems.non_smooth import NonSmoothSum
 from jaxlin.problems.solution import Options, Solution
-from jaxlin.problems.support import row_details
 
 _PRESETS: dict[Any, str] = {
     (losses.squared, "real"): "least_squares",
@@ -134,24 +129,6 @@ class LinearModel(Model, Batchable):
             return light_least_squares(data, self.intercept, l1, l2, options)
         data, shape = self.target.encoded(data), self.target.score_shape(data.y)
         return smooth(data, self.intercept, self.loss, shape, l2, start, options)
-
-    def light_machines(
-        self, data: Data, rows: np.ndarray, signs: np.ndarray, options: Options, start: PyTree
-    ) -> Solution:
-        """The stacked light fits to the `signs` of each machine's `rows`: all that are in use."""
-
-        def machine(column: int) -> Solution:
-            y = np.zeros(len(data), np.int32)
-            y[rows[column][signs[column] > 0]] = 1
-            own = jax.tree.map(lambda leaf: leaf[column], start)
-            found, seen = self.light_fit(data.replace(y=y), options, own), rows[column]
-            details = map_rows(row_details(found.details), lambda a: a[seen], found.details)
-            return found._replace(details=details)
-
-        # Only an interior point fit is long enough in compiled code to gain from threads.
-        in_turn = not losses.has_pieces(self.loss) or len(data) < 1000
-        each = map(machine, range(len(rows))) if in_turn else light_fits(machine, len(rows))
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
     def reusable(
         self, raw: Data, options: Options

@@ -145,7 +145,8 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
         return self.inner.link(flat)[:, 1].reshape(scores.shape)
 
     def has_light_fit(self, data: Data, options: Options) -> bool:
-        is_plain = not is_users(type(self.inner)) and self.inner.target.has_classes
+        target = self.inner.target
+        is_plain = not is_users(type(self.inner)) and target.has_classes and not target.is_weighted
         # Compiled linear machines run abreast, which pays when there are many of them.
         is_few = self.sees_all_rows and self.shape(data)[0] <= FEW_FITS
         shape = min(self.most_rows() or len(data), len(data)), data.X.shape[1]

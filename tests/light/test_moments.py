@@ -124,3 +124,14 @@ def test_a_bad_cell_is_named_without_the_whole_program():
     for model in jl.ridge(0.1), jl.pca(2), jl.standardize():
         with pytest.raises(ValueError, match="infinite value in row 7, column 2"):
             jl.fit(model, X, y)
+
+
+@DTYPES
+def test_whole_groups_of_indicators_and_a_constant_column(dtype, tol):
+    generator = np.random.default_rng(7)
+    X = np.hstack([*(np.eye(k)[generator.integers(0, k, 400)] for k in (3, 5)), np.ones((400, 1))])
+    y = X @ generator.normal(size=9) + generator.normal(size=400)
+    w, b = jl.fit(jl.lasso(1e-3), X.astype(dtype), y.astype(dtype)).params
+    assert abs(X.T @ (y - X @ w - b) / 400).max() <= 1e-3 + tol / 100
+    variances = jl.fit(jl.pca(), X.astype(dtype)).details.explained_variance
+    assert_allclose(variances, np.linalg.eigvalsh(np.cov(X.T, bias=True))[::-1], atol=tol)

@@ -97,3 +97,10 @@ def test_what_a_light_fit_declines_is_left_to_the_whole_program():
     with pytest.warns(jl.ConvergenceWarning, match="separate"):
         assert jl.fit(jl.logistic(), X, X[:, 0] > 0).status == jl.Status.SEPARATED
     assert_allclose(jl.fit(jl.least_squares(), np.hstack([X, X]), 2 * X[:, 0]).params.w, [1, 1])
+
+
+@pytest.mark.parametrize("machine", [jl.lda(), jl.logistic(l2=L2, class_weight="balanced")])
+def test_each_machine_is_the_binary_fit_with_all_its_settings(machine):
+    X, y = sample("softmax", 60, 6)
+    each = [jl.fit(machine, X, y == k).decision_function(X) for k in range(3)]
+    assert_allclose(jl.fit(jl.one_vs_rest(machine), X, y).column_scores(X).T, each, atol=1e-6)
