@@ -20,7 +20,7 @@ from jaxlin.light.glm import GLM, LEAST_FLOAT32_PIVOT, Candidate, derivatives
 from jaxlin.light.outcome import require
 
 _MOST_TRIALS, _MOST_PARAMETERS = 100, 256
-_MOST_BYTES, _MOST_SQUARES = 2**22, 2**22
+_MOST_BYTES, _MOST_SQUARES = 2**24, 2**22
 """Past these, BLAS on the rows in place is faster."""
 
 

@@ -13,7 +13,7 @@ from jaxlin.data.dataset import Data
 from jaxlin.light.rows import Rows
 from jaxlin.problems.linear_objective import total_loss
 
-LEAST_FLOAT32_PIVOT = 1e-4
+LEAST_FLOAT32_PIVOT = 1e-5
 """A Hessian that is nearer to singular needs float64's products."""
 SCORE_COST = 16
 """A score's loss takes about as long as reading this many entries of `X`."""

@@ -80,7 +80,7 @@ class Hessians:
         # A loss that is not convex may have several minima, on which the solvers must agree.
         require(curvatures.min() >= 0 and curvatures.any(1).all())
         if care == Care.DIAGONAL:
-            return Inverse([*map(self._diagonal, curvatures.sum(1))])
+            return self._diagonal(curvatures.sum(1))
         care, ridge = max(care, self.least_care), np.diag(self.glm.ridge)
         spacings = curvatures.sum(1) / self.sample
 
@@ -95,10 +95,12 @@ class Hessians:
         self.least_care = Care(care + 1)
         return self.inverse(curvatures, care)
 
-    def _diagonal(self, curvature: float) -> _Uncorrelated:
-        mean = self.some.mean(0) * self.glm.rows.intercept
+    def _diagonal(self, curvatures: np.ndarray) -> Inverse:
+        """The errors of a sample's means would add up over the columns, so those are exact."""
+        mean = self.passes.pulled(self.glm.data.weights[None])[0, :-1] * self.glm.rows.intercept
         variance = np.pad(np.square(self.some - mean).mean(0), (0, 1), constant_values=1)
-        return _Uncorrelated(mean, curvature * variance + self.glm.ridge, np.False_)
+        each = (curvature * variance + self.glm.ridge for curvature in curvatures)
+        return Inverse([_Uncorrelated(mean, own, np.False_) for own in each])
 
     def _gram(self, Z: np.ndarray, curvature: np.ndarray, spacing: float, care: Care) -> Any:
         if care == Care.SAMPLED:

@@ -35,6 +35,9 @@ class HostNewton:
             shares.append(np.vdot(move, gradient) / overlap)
             gradient = gradient - shares[-1] * change
         direction = self.inverse.solve(gradient)
+        if self.pairs:
+            _, change, overlap = self.pairs[-1]
+            direction *= overlap / np.vdot(change, self.inverse.solve(change))
         for move, change, overlap in self.pairs:
             direction += (shares.pop() - np.vdot(change, direction) / overlap) * move
         return -direction
@@ -49,15 +52,16 @@ class HostNewton:
 
         care = min(hessians.least_care, max(hessians.least_care, Care.WHOLE), key=passes)
         is_sooner = passes(care) < math.ceil(digits / math.log(min(rate, 0.9)))
-        return care if is_sooner and self.age >= min(hessians.cost(care), 8) else None
+        return care if is_sooner and self.age >= min(hessians.cost(care) / 2, 8) else None
 
     def _searched(self, direction: np.ndarray, may_stretch: bool) -> Scored:
         """A point that descends. Other lengths than 1 move the scores, and do not read `X`."""
         at, ridge = self.at, self.glm.ridge
         whole = trial = self.passes.scored(at.theta + direction)
         first, length, best = np.vdot(self.gradient, direction), 1.0, None
+        shorter, steeper = 0.0, first
         rounding = 256 * np.finfo(at.scores.dtype).eps * abs(at.value)
-        flat = 0.03 if self.glm.row_cost > 3 * SCORE_COST * self.glm.scores else 0.2
+        flat = 0.05 if self.glm.row_cost > 3 * SCORE_COST * self.glm.scores else 0.2
         for _ in range(_MOST_TRIALS):
             rise = trial.value - (best or at).value
             descends = rise <= rounding + (0 if best else 1e-4 * length * first)
@@ -70,7 +74,10 @@ class HostNewton:
                 slope = np.vdot(trial.slopes, moved) + np.vdot(ridge * trial.theta, direction)
                 if not slope < flat * first:
                     return trial
-                best, length = trial, length * min(first / min(first - slope, -1e-300), 4)
+                # The secant through the last two slopes tells where they reach 0.
+                further = (length - shorter) * slope / min(steeper - slope, -1e-300)
+                best, shorter, steeper = trial, length, slope
+                length += min(further, 3 * length)
             else:
                 length *= float(np.fmax(length * first / (length * first - rise) / 2, 0.1))
                 if length < 0.3:
@@ -84,7 +91,7 @@ class HostNewton:
         return best
 
     def descend(self, aim: float) -> Candidate:
-        before = np.inf
+        earlier: deque[float] = deque(maxlen=2)
         while self.steps < (_MOST_STEPS if self.glm.scores == 1 else _MOST_SOFTMAX_STEPS):
             at, direction = self.at, self._direction()
             require(at.value > self.floor)
@@ -94,16 +101,19 @@ class HostNewton:
                 curvature = 1 if at.bends is None else at.bends.sum()
                 numbers = at.value, estimate, curvature, self.inverse.least_pivot, self.steps
                 return Candidate(at.theta, self.gradient, self.passes.terms(at), *numbers)
-            is_due = before < np.inf and estimate > aim
-            if is_due and (care := self._worthwhile(estimate, estimate / before, aim)) is not None:
-                self._renew(care)
-                direction = self._direction()
+            if earlier and estimate > aim:
+                rate = (estimate / earlier[0]) ** (1 / len(earlier))
+                if (care := self._worthwhile(estimate, rate, aim)) is not None:
+                    self._renew(care)
+                    earlier.clear()
+                    direction = self._direction()
+            earlier.append(max(estimate, aim))
             self.is_fresh = True
             self.at = self._searched(direction, estimate > 0.01)
             gradient = self.passes.gradient(self.at)
             move, change = self.at.theta - at.theta, gradient - self.gradient
             if (overlap := np.vdot(move, change)) > 0:
                 self.pairs.append((move, change, overlap))
-            self.gradient, before = gradient, max(estimate, aim)
+            self.gradient = gradient
             self.steps, self.age = self.steps + 1, self.age + 1
         raise Declined

@@ -61,12 +61,17 @@ class Passes:
         theta = narrow.astype(np.float64)
         return Scored(theta, own, float(misfit) + np.vdot(self.glm.ridge * theta, theta) / 2, *rest)
 
-    def gradient(self, at: Scored) -> np.ndarray:
-        def on_block(block: tuple[slice, np.ndarray]) -> tuple[Any, ...]:
-            slopes = at.slopes[:, block[0]]
-            return product(slopes, block[1]), slopes.sum(1) * self.rows.intercept
+    def pulled(self, values: np.ndarray) -> np.ndarray:
+        """`values @ Z`, where `Z` has the intercept's column too."""
 
-        return np.column_stack(self.rows.summed(on_block, self.blocks)) + self.glm.ridge * at.theta
+        def on_block(block: tuple[slice, np.ndarray]) -> tuple[Any, ...]:
+            own = values[:, block[0]]
+            return product(own, block[1]), own.sum(1) * self.rows.intercept
+
+        return np.column_stack(self.rows.summed(on_block, self.blocks))
+
+    def gradient(self, at: Scored) -> np.ndarray:
+        return self.pulled(at.slopes) + self.glm.ridge * at.theta
 
     def curvatures(self, at: Scored) -> np.ndarray:
         """(scores, rows): each row's curvature in each score alone."""

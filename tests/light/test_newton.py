@@ -64,7 +64,8 @@ def test_the_gradient_vanishes(family, dtype, tol):
 
 @pytest.mark.usefixtures("light_only")
 @pytest.mark.parametrize("kind", ["correlated", "uncorrelated", "rare", "collinear"])
-def test_large_data_whose_hessian_a_sample_may_not_tell(kind):
+def test_large_data_whose_hessian_a_sample_may_not_tell(kind, monkeypatch):
+    monkeypatch.setattr(FlatNewton, "suits", lambda glm: False)
     X, y = sample("logistic", 12_000, 120)
     if kind == "uncorrelated":
         X = np.random.default_rng(1).normal(size=X.shape) + 0.1 * y[:, None]
