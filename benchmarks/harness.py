@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import threadpoolctl
 
-from benchmarks.jobs import JOBS
+from benchmarks.jobs import EVERYDAY, JOBS
 
 COLUMNS = [
     "job",
@@ -135,6 +135,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, help="without it, only synthetic jobs run")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of job names")
+    parser.add_argument("--everyday", action="store_true", help="only the everyday jobs")
     parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
     parser.add_argument("--every-peer", action="store_true", help="also print the slower peers")
     parser.add_argument("--without", nargs="+", default=[], help="parts of peers' names")
@@ -144,7 +145,7 @@ def main():
     # A process that is spawned directly would inherit this one's peak memory.
     context = multiprocessing.get_context("forkserver")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for name, job in JOBS.items():
+        for name in EVERYDAY if arguments.everyday else JOBS:
             wanted = any(part in name for part in arguments.only)
-            if wanted and (arguments.data or not job.needs_data):
+            if wanted and (arguments.data or not JOBS[name].needs_data):
                 run_job(name, arguments.data, pool, arguments)

@@ -70,6 +70,14 @@ def changed(load, X=lambda X: X, y=lambda y: y):
     return load_changed
 
 
+def skewed():
+    """Seven classes that lie well apart, of which the largest has four fifths of the rows."""
+    generator = np.random.default_rng(0)
+    y = generator.choice(7, 30_000, p=[0.8, 0.13, 0.05, 0.01, 0.005, 0.003, 0.002])
+    X = generator.normal(size=(len(y), 9)) + 2 * generator.normal(size=(7, 9))[y]
+    return {"X": (X - X.mean(0)) / X.std(0), "y": y}
+
+
 def iris():
     from sklearn.datasets import load_iris
 
@@ -170,7 +178,6 @@ JOBS = {
             ("iris", EVERY, iris, "float64"),
             ("iris, prediction", Prediction(Logistic()), iris, "float64"),
             ("20,000 x 50", EVERY, USUAL),
-            ("20,000 x 50, float64", EVERY, USUAL, "float64"),
             ("20,000 x 50, frame", EVERY, USUAL, "float64", True),
             ("200,000 x 50", EVERY, synthetic(200_000, 50, 2)),
             ("200,000 x 50, prediction", Prediction(Logistic()), synthetic(200_000, 50, 2)),
@@ -205,3 +212,42 @@ JOBS = {
     },
 }
 JOBS |= estimators.jobs(Job, dataset, synthetic)
+JOBS |= {
+    "softmax, 7,500 x 16 x 10": Job(FEW, synthetic(7500, 16, 10), False),
+    "RBF SVM, 2,000 x 20": Job(KernelSVM(C=1), synthetic(2000, 20, 2), False),
+    "RBF one-vs-one, skewed, 30,000 x 9": Job(KernelSVM(), skewed, False),
+    "pipeline search, 3,000 x 20": Job(studies.PipelineSearch(), synthetic(3000, 20, 2), False),
+}
+
+_IN_BOTH_DTYPES = [
+    "ridge, 500,000 x 100",
+    "ridge, 20,000 x 50",
+    "ridge, wide, 500 x 10,000",
+    "lasso, 50,000 x 100",
+    "PCA, fashion",
+    "LDA, covtype_sub",
+    "logistic, credit_default",
+    "logistic, 20,000 x 50",
+    "logistic, 200,000 x 50",
+    "softmax, 7,500 x 16 x 10",
+    "softmax, 30,000 x 200 x 10",
+    "Poisson, california",
+    "Gamma, california",
+    "linear SVM, 20,000 x 30",
+    "RBF SVM, 2,000 x 20",
+    "RBF SVM, 10,000 x 20",
+    "RBF one-vs-one, letter",
+    "RBF one-vs-one, skewed, 30,000 x 9",
+    "pipeline search, 3,000 x 20",
+]
+JOBS |= {f"{name}, float64": JOBS[name]._replace(dtype="float64") for name in _IN_BOTH_DTYPES}
+EVERYDAY = [
+    *(name + ending for name in _IN_BOTH_DTYPES for ending in ("", ", float64")),
+    "ridge, 150 x 4",
+    "logistic, iris",
+    "RBF one-vs-one, iris",
+    "RBF one-vs-one, satimage",
+    "least squares, 20 GB stream",
+    "ridge head's gradient, 32 tasks of 25 x 64",
+    "3,000 Adam steps, 20,000 x 50",
+]

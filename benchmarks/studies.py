@@ -58,6 +58,30 @@ class LassoSearch(Search):
         return {"jaxlin": self.ours, **with_jobs("sklearn LassoCV", sklearn)}
 
 
+class PipelineSearch(Search):
+    costs = np.array([1e-3, 1e-2, 1e-1, 1])
+
+    def setup(self, jl, X, y):
+        def build(C):
+            return jl.pipeline(jl.standardize(), jl.logistic(l2=1.25 / (C * len(X))))
+
+        return build, {"C": self.costs}, "log_loss"
+
+    def contenders(self):
+        def sklearn(jobs, X, y, **_):
+            from sklearn.linear_model import LogisticRegression
+            from sklearn.model_selection import GridSearchCV
+            from sklearn.pipeline import make_pipeline
+            from sklearn.preprocessing import StandardScaler
+
+            model = make_pipeline(StandardScaler(), LogisticRegression())
+            values = {"logisticregression__C": self.costs}
+            peer = GridSearchCV(model, values, cv=splits(y), scoring="neg_log_loss", n_jobs=jobs)
+            return lambda: peer.fit(X, y), lambda fit: -fit.best_score_
+
+        return {"jaxlin": self.ours, **with_jobs("sklearn GridSearchCV", sklearn)}
+
+
 class LogisticSearch(Search):
     costs = np.geomspace(1e-4, 1e4, 10)
 
