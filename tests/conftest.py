@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -11,6 +12,7 @@ from jaxlin.host.light import Light
 from jaxlin.interfaces.trainable import Driver
 
 LONG_RUNS = ("test_known_answers", "test_conditioning")
+NEVER_THINNED = ("test_contract", "test_known_answers", "test_docs", "test_docstrings")
 
 # Tracing makes many short-lived objects, and the default threshold collects far too often.
 gc.set_threshold(100_000)
@@ -21,6 +23,19 @@ def pytest_addoption(parser):
         "--as-accelerator", action="store_true", help="on a CPU, run the methods meant for a GPU"
     )
     parser.addoption("--whole-programs", action="store_true", help="never try a light fit")
+    parser.addoption("--thinned", action="store_true", help="a third of a slow test's variants")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thinned"):
+        return
+    slow = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow") and item.path.stem not in NEVER_THINNED:
+            slow[item.path, item.originalname].append(item)
+    spared = {item for each in slow.values() for item in each if each.index(item) % 3}
+    config.hook.pytest_deselected(items=[item for item in items if item in spared])
+    items[:] = [item for item in items if item not in spared]
 
 
 def pytest_configure(config):

@@ -202,7 +202,7 @@ def test_an_exact_wide_fit_far_from_the_origin_converges():
 def test_float32_smo_settles_on_rows_sorted_by_class():
     spam = dataset("spam")
     X, model = standardised(spam["X"]).astype(np.float32), jl.kernel_svm(jl.kernels.rbf(0.002), 10)
-    fit = jl.fit(model, X, spam["y"])
+    fit = jl.fit(model, X, spam["y"], solver=jl.solvers.smo())
     assert fit.params.alpha.dtype == np.float32 and fit.steps < 30
 
 
