@@ -107,6 +107,9 @@ def _descended(loss: Any, Z: Any, rows: Data, start: Any, ridge: Any, settings: 
         renews = (trials == 0) | (descends & is_slow & (age > cost))
         M, pivot = lax.cond(renews, afresh, updated)
         direction, sharper = estimated(M)
+        if shape[0] > 1:
+            # Rounding in the Hessian would let the scores' common shift drift, and return slowly.
+            direction -= jnp.tile(direction.reshape(shape).mean(0), shape[0])
         vectors = jnp.where(
             descends, jnp.stack([ahead, new, direction]), jnp.stack([theta, gradient, step / 4])
         )

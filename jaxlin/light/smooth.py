@@ -37,8 +37,7 @@ def _solved(glm: GLM, method: FlatNewton | HostNewton, tol: np.ndarray) -> Solut
         if (error := ratio(abs(at.gradient), at.terms + held).max()) <= tol:
             break
         require((aim := at.estimate * max(float(tol) / error / 2, 1e-2)) > 0)
-    # A softmax ignores a shift of all its scores, which a rough Hessian lets drift.
-    theta = (at.theta - at.theta.mean(0)).T if glm.scores > 1 else at.theta[0]
+    theta = at.theta.T if glm.scores > 1 else at.theta[0]
     is_singular = np.bool_(at.least_pivot <= NEGLIGIBLE * np.finfo(rows.dtype).eps)
     params = uncentred(theta[:-1], theta[-1], rows.centre)
     solution = proven(params, at.value, error, int(at.steps), tol, ill_conditioned=is_singular)

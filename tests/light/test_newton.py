@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
+from sklearn.datasets import load_iris
 
 import jaxlin as jl
 from jaxlin.light.flat_newton import FlatNewton
@@ -105,3 +106,9 @@ def test_each_machine_is_the_binary_fit_with_all_its_settings(machine):
     X, y = sample("softmax", 60, 6)
     each = [jl.fit(machine, X, y == k).decision_function(X) for k in range(3)]
     assert_allclose(jl.fit(jl.one_vs_rest(machine), X, y).column_scores(X).T, each, atol=1e-6)
+
+
+@pytest.mark.usefixtures("light_only")
+def test_a_softmax_keeps_its_common_shift_at_zero_and_so_ends_quickly():
+    fit = jl.fit(jl.logistic(l2=1 / 150), *load_iris(return_X_y=True))
+    assert fit.steps < 15 and abs(fit.params.w.sum(1)).max() < 1e-13
