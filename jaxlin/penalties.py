@@ -134,6 +134,7 @@ def _require_features(values: Any, count: int) -> Any:
 
 
 def _per_feature(values: Any, w: Array) -> Array:
+    # Coordinate descent passes one weight, which has no length.
     values = _require_features(values, len(w)) if np.ndim(values) else values
     return per_row(jnp.asarray(values, jnp.result_type(w, float)), w)
 

@@ -1,6 +1,7 @@
 """Threads, on which NumPy and XLA use more than one core."""
 
 import contextlib
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
@@ -41,12 +43,20 @@ def count_threads(*limits: int) -> int:
 
 
 def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> list[Any]:
-    """`work` on each item, in order."""
+    """`work` on each item, in order, under the caller's settings."""
     if threads == 1:
         return [*map(work, items)]
+    # Another thread does not inherit these.
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+    context = contextvars.copy_context()
+
+    def run(item: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return context.copy().run(work, item)
+
     pool = ThreadPoolExecutor(threads)
     try:
-        return [*pool.map(work, items)]
+        return [*pool.map(run, items)]
     finally:
         # After Ctrl-C, the fits that are running stop only once the caller has heard of it.
         pool.shutdown(wait=False, cancel_futures=True)

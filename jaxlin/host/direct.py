@@ -105,13 +105,9 @@ class Direct(Driver):
         if apart and not on_accelerator() and count * footprint.bytes > _BYTES_WORTH_THREADS:
             threads = count_threads(count, spare_memory(work, options) // footprint.bytes)
         plan = Plan.of(work, jobs, options, footprint, threads, by_turn=finish is not None)
-        # Another thread does not inherit these settings.
-        x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
 
         def run(first: int) -> PyTree:
-            with jax.enable_x64(x64), jax.default_device(device):
-                result = plan.run(first)
-            result = jax.tree.map(lambda leaf: leaf[: count - first], on_host(result))
+            result = jax.tree.map(lambda leaf: leaf[: count - first], on_host(plan.run(first)))
             return finish(result, np.arange(count)[first : first + plan.size]) if finish else result
 
         if plan.size >= count:

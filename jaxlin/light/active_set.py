@@ -14,8 +14,7 @@ def lasso(
     """The minimum of `w @ A @ w / 2 - c @ w + l1 @ abs(w)`, and its face's amplification.
 
     Each round admits every weight whose slope is over `l1 + allowed`, and drops all that then take
-    the wrong sign. Once that fails to descend, they leave one at a time, which always does
-    (Lee, Battle, Raina and Ng 2006).
+    the wrong sign. Once that fails to descend, they leave one at a time, which always does.
     """
     w, signs, free = np.zeros_like(c), np.sign(c), abs(c) > l1
     value, moving, is_bold, amplification = 0.0, w, True, 1.0

@@ -11,7 +11,7 @@ from jaxlin.light.cholesky import Factor
 from jaxlin.light.outcome import Declined, audited, proven, require, uncentred
 from jaxlin.light.rows import Rows, product
 from jaxlin.light.scatter import Scatter, Targets
-from jaxlin.problems.audit import HARMLESS
+from jaxlin.problems.audit import HARMLESS, exact_share
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers import coordinate_descent, direct
 
@@ -56,12 +56,7 @@ class _Problem:
         sizes = pull[:, None] * spread + np.sqrt(self.l2 * penalty) + self.l2 * abs(at.w)
         params = uncentred(at.w.T, at.level, mean)
         solution = proven(params, objective, ratio(residual, sizes).max(), steps, tol)
-        return audited(solution, mean, 1, objective + self.variance.sum() * self._exact_share)
-
-    @property
-    def _exact_share(self) -> float:
-        """An objective under this share of the variance counts as an exact fit."""
-        return 1e-4 if self.rows.dtype == np.float64 else self.eps
+        return audited(solution, mean, 1, objective + self.variance.sum() * exact_share(self.eps))
 
     def tall(self, tol: np.ndarray) -> Solution:
         for dtype in dict.fromkeys([self.rows.dtype, np.dtype(np.float64)]):

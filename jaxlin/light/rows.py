@@ -66,7 +66,7 @@ class Rows(contextlib.ExitStack):
         rows = self.chosen[part]
         return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
 
-    def scattered(self, values: np.ndarray) -> Any:
+    def scattered(self, values: Any) -> Any:
         """From entries for the rows in use, one for each row of `X`, with 0 for the others."""
         whole = np.zeros(len(self.X), values.dtype)
         whole[slice(self.count) if self.chosen is None else self.chosen] = values[: self.count]

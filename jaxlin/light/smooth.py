@@ -19,7 +19,7 @@ from jaxlin.problems.linear_objective import hessian_is_cheap
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers import lbfgs, newton
 
-_MOST_FAILED_PROOFS, _FEW_ENTRIES = 6, 2**14
+_MOST_FAILED_PROOFS = 6
 _SEPARATED = 1e-3
 """With no penalty, a classifier whose mean loss is under this may have no minimum."""
 
@@ -27,9 +27,6 @@ _SEPARATED = 1e-3
 def _solved(glm: GLM, method: FlatNewton | HostNewton, tol: np.ndarray) -> Solution:
     """Proven by the measure of `LinearProblem.imbalance`, with none of its allowances."""
     aim, rows = float(tol) / 2, glm.rows
-    if rows.dtype == np.float64 and rows.count * rows.width <= _FEW_ENTRIES:
-        # Newton's last step goes far past its aim, and on so few rows it costs little to match it.
-        aim = min(aim, max(aim / 100, 1e-12))
     for _ in range(_MOST_FAILED_PROOFS):
         at = method.descend(aim)
         pull = glm.ridge * at.theta

@@ -72,13 +72,8 @@ class KernelSVM(KernelMachine):
         signs[: len(used)] = 2 * data.y[used] - 1
         each = self.light_machines(data, rows[None], signs[None], options, start)
 
-        def by_row(leaf: Any) -> Any:
-            whole = np.zeros(len(data), leaf.dtype)
-            whole[used] = leaf[: len(used)]
-            return whole
-
         one = jax.tree.map(lambda leaf: leaf[0, ...], each)
-        details = map_rows(row_details(one.details), by_row, one.details)
+        details = map_rows(row_details(one.details), Rows(data, False).scattered, one.details)
         return one._replace(params=Dual(details.multipliers, one.params.b), details=details)
 
     def light_machines(

@@ -16,8 +16,14 @@ HARMLESS = 1e-6
 """The share by which rounding the parameters may raise the objective, short of float64."""
 
 
+def exact_share(eps: Any) -> Any:
+    """An objective under this share of the target's variance counts as an exact fit."""
+    # No wider type would hold more of float64's intercept, so there only real harm counts.
+    return 1e-4 if eps < 1e-10 else eps
+
+
 def _variance(problem: LinearObjective) -> Any:
-    """Of a real target. An objective that is a tiny share of it counts as an exact fit."""
+    """Of a real target."""
     if problem.classifier:
         return 0
     y, mass = problem.data.y, problem.mass
@@ -37,8 +43,7 @@ def audited(problem: LinearObjective, solution: Solution) -> Solution:
 
     def rise() -> Array:
         values = problem.shifted_value(theta, jnp.stack([0 * lost, lost, -lost]))
-        # No wider type would hold more of float64's intercept, so there only real harm counts.
-        share = 1e-4 if problem.eps < 1e-10 else problem.eps
+        share = exact_share(problem.eps)
         return ratio(values.max() - values[0], abs(solution.objective) + share * _variance(problem))
 
     harm = lax.cond(in_any_fit(lost.any()), rise, lambda: jnp.zeros_like(solution.objective))

@@ -78,11 +78,7 @@ class Machines(Wrapper, Trainable, Objective, Batchable):
 
     def column_data(self, data: Data, column: Array) -> Data:
         signs = self.signs(data.y, column)
-        y = (
-            (signs > 0).astype("int32")
-            if self.inner.target.has_classes
-            else signs.astype(data.X.dtype)
-        )
+        y = jnp.int32(signs > 0) if self.inner.target.has_classes else signs.astype(data.X.dtype)
         return data.replace(
             y=y, weights=data.weights if self.sees_all_rows else masked(signs != 0, data.counts)
         )
