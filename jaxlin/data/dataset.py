@@ -17,12 +17,27 @@ from jaxlin.data.sparse import is_sparse
 
 _JUNK = 1e6
 """A row of weight 0 that is this many times as large as any other is taken for a placeholder."""
+_MOST_EXCHANGED = 31
 
 
 def is_plausible(array: Array, used: Array) -> Array:
     """Whether each row is finite, and not far larger than those in use."""
     sizes = abs(lax.stop_gradient(array)).reshape(len(array), -1).sum(1)
     return sizes <= _JUNK * (1 + jnp.where(used, sizes, 0).max())
+
+
+def _sorted_columns(rows: Array) -> Array:
+    """For a few rows by exchanges of neighbours, which a CPU makes in all columns at once."""
+    if len(rows) > _MOST_EXCHANGED or on_accelerator():
+        return lax.sort(rows, dimension=0)
+    index = jnp.arange(len(rows), dtype="int32")[:, None]
+
+    def exchange(turn: Array, rows: Array) -> Array:
+        around = jnp.concatenate([rows[:1], rows, rows[-1:]])
+        lesser, greater = jnp.fmin(rows, around[2:]), jnp.maximum(rows, around[:-2])
+        return jnp.where((index + turn) & 1 == 0, lesser, greater)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(rows)), exchange, rows)
 
 
 @jax.custom_batching.custom_vmap
@@ -156,4 +171,4 @@ class Data(Module):
             few = on_accelerator() or len(self) * len(where) < 2**13
             method = "compare_all" if few else "scan"
             rows = jnp.searchsorted(rank, places, side="right", method=method)
-        return lax.sort(take_rows(self.X, rows), dimension=0)
+        return _sorted_columns(take_rows(self.X, rows))

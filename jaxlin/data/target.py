@@ -107,7 +107,10 @@ class Target(Module):
         return ((data.y >= 0) | (data.counts == 0)).all() if self.has_classes else jnp.array(True)
 
     def is_varied(self, data: Data) -> Any:
-        return (self.class_totals(data) > 0).sum() > 1 if self.has_classes else True
+        if not self.has_classes:
+            return True
+        y, used = data.y, data.used
+        return (used & (y != y[used.argmax()])).any()
 
     def weighted(self, data: Data) -> Data:
         """The data with the class weights folded into the row weights."""

@@ -18,24 +18,17 @@ from jaxlin.data.products import in_row_order, matmul
 from jaxlin.data.sizes import aligned
 from jaxlin.light.glm import GLM, LEAST_FLOAT32_PIVOT, Candidate, derivatives
 from jaxlin.light.outcome import require
+from jaxlin.linalg.gram import triangle_places
 
 _MOST_TRIALS, _MOST_PARAMETERS = 100, 256
 _MOST_BYTES, _MOST_SQUARES = 2**24, 2**22
 """Past these, BLAS on the rows in place is faster."""
 
 
-def _pairs(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The entries of a triangle, and the place among them of each entry of the square."""
-    first, second = np.triu_indices(count)
-    place = np.empty((count, count), np.int32)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    return first, second, place
-
-
 def _softmax_hessian(Z: Array, slopes: Array, bends: Array, rows: Data) -> Array:
     """One product of two triangles, since it is symmetric in the classes and in the features."""
     count, width = len(slopes), len(Z)
-    (a, b, classes), (i, j, features) = _pairs(count), _pairs(width)
+    (a, b, classes), (i, j, features) = triangle_places(count), triangle_places(width)
     own = jnp.arange(count, dtype="int32")[:, None] == rows.y[None]
     chances = (ratio(slopes, rows.weights[None]) + own.astype(Z.dtype)).astype("float32")
     Z, bends, mass = (each.astype("float32") for each in (Z, bends, rows.weights))

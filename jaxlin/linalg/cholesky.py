@@ -2,16 +2,19 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from jaxlin._jax.devices import on_accelerator
 from jaxlin._jax.tracing import masked
 from jaxlin.data.products import matmul
 from jaxlin.data.rows import per_row
 
 NEGLIGIBLE = 64
 """Curvature under this many `eps` of the diagonal is lost in rounding."""
+_LEAST_ABREAST, _MOST_COLUMNS_ABREAST = 16, 32
 
 
 def is_lost(pivot: Array) -> Array:
@@ -63,6 +66,27 @@ class Flat(NamedTuple):
         return self.factor.solve(rhs.ravel()).reshape(rhs.shape)
 
 
+@jax.custom_batching.custom_vmap
+def cholesky(matrix: Array) -> Array:
+    """From the lower triangle; with NaN on its diagonal if there is no factor."""
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+@cholesky.def_vmap
+def _many_choleskys(size: int, batched: list[bool], matrices: Array) -> tuple[Array, bool]:
+    width = matrices.shape[-1]
+    if size < _LEAST_ABREAST or width > _MOST_COLUMNS_ABREAST or on_accelerator():
+        return lax.linalg.cholesky(matrices, symmetrize_input=False), True
+    # LAPACK would take longer to call for each small matrix than these steps do for all at once.
+    index = jnp.arange(width, dtype="int32")[:, None]
+
+    def eliminate(j: Array, rest: Array) -> Array:
+        column = masked(index >= j, rest[j] * lax.rsqrt(rest[j, j])[None])
+        return jnp.where(index[..., None] == j, column[None], rest - column[:, None] * column[None])
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(width), eliminate, matrices.T).T, True
+
+
 def factorise(matrix: Array) -> Factor:
     """Scale to a unit diagonal, then add to it, tenfold each time, until the factor exists."""
     diagonal = jnp.abs(jnp.diagonal(matrix))
@@ -77,7 +101,7 @@ def factorise(matrix: Array) -> Factor:
 
     def retry(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
         jitter = attempt[1]
-        return lax.linalg.cholesky(unit + jitter * identity, symmetrize_input=False), 10 * jitter
+        return cholesky(unit + jitter * identity), 10 * jitter
 
     jitter = jnp.asarray(4 * jnp.finfo(matrix.dtype).eps, matrix.dtype)
     return Factor(lax.while_loop(failed, retry, (jnp.zeros_like(unit), jitter))[0], scale)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.devices import on_accelerator
@@ -34,6 +35,14 @@ def gram(Z: Array, weights: Array) -> Array:
     return lower + jnp.tril(lower, -1).T
 
 
+def triangle_places(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The entries of a triangle, and the place among them of each entry of the square."""
+    first, second = np.triu_indices(count)
+    place = np.empty((count, count), np.int32)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return first, second, place
+
+
 @jax.custom_batching.custom_vmap
 def shared_gram(Z: Array, weights: Array) -> Array:
     """`gram`, which for many weightings of few columns is one product with the rows' squares."""
@@ -46,8 +55,8 @@ def _share_gram(size: int, batched: list[bool], Z: Array, weights: Array) -> tup
     # An accelerator's blocks are long, and their squares must be no larger than the batch's copies.
     if batched[0] or size < 16 or width > (min(size, 64) if on_accelerator() else 64):
         return jax.vmap(gram, [0 if flag else None for flag in batched])(Z, weights), True
-    squares = (Z[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
-    return matmul(weights, squares).reshape(size, width, width), True
+    first, second, places = triangle_places(width)
+    return matmul(weights, (Z.T[first] * Z.T[second]).T)[:, places], True
 
 
 def scatter(data: Data, centre: Array, means: Array, groups: Array) -> Array:

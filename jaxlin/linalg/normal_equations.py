@@ -36,7 +36,7 @@ def inverse_gram(design: Design, weights: Array, ridge: Array) -> Inverse:
     """From the Gram matrix when its conditioning lets refinement converge, and by QR when not."""
     factor = factorise(design.gram(weights) + jnp.diag(ridge))
     inverse = factor.inverse()
-    condition = ((inverse.root * factor.scale[None, :]) ** 2).sum()
+    condition = jnp.vdot((inverse.root**2).sum(0), factor.scale**2)
 
     def by_qr(carry: tuple[Inverse, Array]) -> tuple[Inverse, Array]:
         # XLA would hoist a body that ignored its carry, and so always run it beside the above.

@@ -8,6 +8,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxlin._jax.tracing import in_any_fit, masked
 from jaxlin.data.products import matmul
+from jaxlin.linalg.cholesky import cholesky
 
 
 class Basis(NamedTuple):
@@ -29,9 +30,7 @@ def row_space(Z: Array) -> tuple[Basis, Array]:
     inner = matmul(Z, Z.T)
     present = jnp.diagonal(inner) > 0
     scale = jnp.sqrt(jnp.where(present, jnp.diagonal(inner), 1))
-    lower = jnp.linalg.cholesky(
-        inner / scale[:, None] / scale[None] + masked(~present[None], identity)
-    )
+    lower = cholesky(inner / scale[:, None] / scale[None] + masked(~present[None], identity))
     inverse = solve_triangular(lower, identity, lower=True)
 
     def by_qr() -> tuple[Basis, Array]:

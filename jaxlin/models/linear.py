@@ -137,7 +137,7 @@ class LinearModel(Model, Batchable):
         model, data = lax.stop_gradient((self, raw.replace(idle=None)))
         data, valid = validated(model.replace(penalty=None), data)
         data = prepared(model, data)
-        problem = model.for_reuse(model.problem(data, model.zeros(data), options))
+        problem = model.for_reuse(model.problem(data, model.zeros(data), options)).sharing_gram()
 
         def solve(live: LinearModel, start: Linear) -> Solution:
             own = problem.penalised(*lax.stop_gradient((live.penalty, start)))

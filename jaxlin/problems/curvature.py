@@ -13,7 +13,9 @@ from jaxlin.problems import preconditioners
 from jaxlin.problems.linear_objective import LinearObjective
 from jaxlin.problems.smooth import Point
 
-_MOST_BLOCKS, _ROWS_A_COLUMN = 32, 80
+_MOST_BLOCKS, _ROWS_A_COLUMN, _EARLY_STEPS = 32, 80, 3
+LEAST_DEAR_WIDTH = 32
+"""From here on, a Hessian costs so many steps that an estimate of it pays."""
 
 
 def _floored(curvature: Array, slopes: Array, point: Point, worth: Array) -> Array:
@@ -54,20 +56,31 @@ def hessian(problem: LinearObjective, point: Point, rows: Array | None, convex: 
     return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty
 
 
-def early_hessian(problem: LinearObjective, point: Point, early: Array) -> Array:
-    """From evenly spaced rows, unless few of them carry some column, as with a rare category."""
+def early_hessian(problem: LinearObjective, point: Point, steps: Array) -> Array:
+    """From the Gram matrix that many fits share, and else from evenly spaced rows.
+
+    A sample does not serve if few of its rows carry some column, as with a rare category.
+    """
     design, (n, width) = problem.design, problem.design.shape
     size = _ROWS_A_COLUMN * width
-    if point.scores.ndim > 1 or width < 32 or 4 * size > n or not design.can_be_sampled:
+    samples = 4 * size <= n and design.can_be_sampled
+    if point.scores.ndim > 1 or width < LEAST_DEAR_WIDTH:
         return problem.hessian(point)
     bent = problem.hvp(point.scores, jnp.ones_like(point.scores))
     bent = _floored(bent, point.slopes, point, problem.worth(point))
-    rows: Any = np.arange(size) * n // size
-    some, weights = design.take(rows), bent[rows] * (n / size)
-    shares = weights[:, None] * some.dense() ** 2
-    spread = shares.sum(0) ** 2 > size / 20 * (shares**2).sum(0)
-    exact = in_any_fit(~(early & spread.all()))
-    gram = lax.cond(exact, lambda: design.gram(bent), lambda: some.gram(weights))
+
+    def sampled() -> Array:
+        rows: Any = np.arange(size) * n // size
+        some, weights = design.take(rows), bent[rows] * (n / size)
+        shares = weights[:, None] * some.dense() ** 2
+        spread = shares.sum(0) ** 2 > size / 20 * (shares**2).sum(0)
+        exact = in_any_fit(~((steps < _EARLY_STEPS) & spread.all()))
+        return lax.cond(exact, lambda: design.gram(bent), lambda: some.gram(weights))
+
+    own = sampled if samples else lambda: design.gram(bent)
+    if (shared := problem.shared_gram) is None:
+        return own() + problem.penalty_hessian(point.theta)
+    gram = lax.cond(in_any_fit(steps > 0), own, lambda: shared * abs(bent).sum())
     return gram + problem.penalty_hessian(point.theta)
 
 

@@ -1,7 +1,8 @@
 """The problem of a linear model: how far a point is from its optimum."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +28,15 @@ class LinearProblem(LinearObjective):
         """Over the given rows of `theta`; if `convex`, with each row's curvature made positive."""
         return curvature.hessian(self, point, rows, convex)
 
-    def early_hessian(self, point: Point, early: Array) -> Array:
-        return curvature.early_hessian(self, point, early)
+    def early_hessian(self, point: Point, steps: Array) -> Array:
+        return curvature.early_hessian(self, point, steps)
+
+    def sharing_gram(self) -> Self:
+        """For many fits. XLA drops the product if their solver has no use for it."""
+        other = copy.copy(self)
+        if self.hessian_is_cheap and not self.is_quadratic:
+            other.shared_gram = self.design.gram(self.mass / self.mass.sum())
+        return other
 
     def preconditioner(self, point: Point) -> Any:
         return curvature.preconditioner(self, point)
@@ -120,7 +128,11 @@ class LinearProblem(LinearObjective):
     def separates(self, point: Point) -> Array:
         if not self.classifier:
             return jnp.array(False)
-        return self.are_separated(point.theta, self.separation_sums(point))
+        return lax.cond(
+            in_any_fit(lax.stop_gradient(self.penalty(point.theta)) == 0),
+            lambda: self.are_separated(point.theta, self.separation_sums(point)),
+            lambda: jnp.array(False),
+        )
 
     def has_kink_near(self, point: Point) -> Array:
         if not is_users(self.loss):

@@ -68,12 +68,47 @@ class _Lifted(NamedTuple):
     outside: Array
     is_singular: bool = True
 
+    @classmethod
+    def of(cls, inner: Any, basis: Any, ridge: Array) -> _Lifted:
+        return cls(inner, basis, jnp.where(ridge[0] > 0, 1 / ridge[0], 0))
+
     def solve(self, rhs: Array) -> Array:
         rank, features = self.basis.spanning.shape
         along = self.basis.coordinates(rhs[:features])
         solved = self.inner.solve(jnp.concatenate([along, rhs[features:]]))
         w = self.basis.vector(solved[:rank] - self.outside * along) + self.outside * rhs[:features]
         return jnp.concatenate([w, solved[rank:]])
+
+
+class _Recentred(NamedTuple):
+    """The inverse for a design whose centre lies `shift` further on, for one whose does not."""
+
+    inner: Any
+    shift: Array
+
+    @property
+    def is_singular(self) -> Any:
+        return self.inner.is_singular
+
+    def solve(self, rhs: Array) -> Array:
+        shift = per_row(jnp.pad(self.shift, (0, 1)), rhs)
+        solved = self.inner.solve(rhs - shift * rhs[-1:])
+        return solved.at[-1].add(-(shift * solved).sum(0))
+
+
+class Factored(NamedTuple):
+    """The inverse Hessian that a direct solve has made, which its derivative uses again."""
+
+    inverse: Inverse
+    basis: Any
+    centre: Array
+
+    def for_design(self, problem: LinearObjective) -> Any:
+        inverse: Any = self.inverse
+        if self.basis is not None:
+            inverse = _Lifted.of(inverse, self.basis, problem.penalty_diagonal(problem.start))
+        design = problem.design
+        return _Recentred(inverse, self.centre - design.centre) if design.intercept else inverse
 
 
 def _inverse(problem: LinearObjective, curvature: Array) -> Any:
@@ -85,7 +120,7 @@ def _inverse(problem: LinearObjective, curvature: Array) -> Any:
         inner = inverse_gram(
             square, curvature, jnp.concatenate([ridge[:rows], ridge[len(design.centre) :]])
         )
-        return _Lifted(inner, square.basis, jnp.where(ridge[0] > 0, 1 / ridge[0], 0))
+        return _Lifted.of(inner, square.basis, ridge)
     if not problem.gram_fits:
         return preconditioners.diagonal(design, curvature, ridge)
     if problem.is_least_squares:
@@ -98,8 +133,10 @@ def optimum(problem: LinearObjective, solution: Solution) -> Optimum:
     if problem.piecewise:
         return piecewise_conditions.optimum(problem, solution.state, partial(_inverse, problem))
     if problem.is_least_squares:
-        inverse = _inverse(problem, problem.mass)
-        least_norm = isinstance(inverse, Inverse | _Lifted)
+        kept = solution.state
+        is_kept = isinstance(kept, Factored)
+        inverse = kept.for_design(problem) if is_kept else _inverse(problem, problem.mass)
+        least_norm = is_kept or isinstance(inverse, Inverse | _Lifted)
         return Optimum(theta, _LeastNorm(inverse) if least_norm else None, inverse)
     free = jnp.ones(theta.shape, bool)
     if problem.non_smooth:

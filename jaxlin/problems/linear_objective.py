@@ -55,6 +55,8 @@ class LinearObjective(SmoothProblem):
     """
 
     is_quadratic = False
+    shared_gram: Array | None = None
+    """The design's, if many fits take a multiple of it for their first Hessian."""
 
     def __init__(
         self,

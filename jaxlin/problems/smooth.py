@@ -62,8 +62,8 @@ class SmoothProblem(Problem):
         """The second derivative with respect to the flattened `theta`."""
         raise NotImplementedError
 
-    def early_hessian(self, point: Point, early: Array) -> Array:
-        """The Hessian or, if `early`, perhaps a cheaper estimate."""
+    def early_hessian(self, point: Point, steps: Array) -> Array:
+        """The Hessian or, in the first few `steps`, perhaps a cheaper estimate."""
         return self.hessian(point)
 
     def preconditioner(self, point: Point) -> Conditioned:

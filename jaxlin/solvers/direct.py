@@ -9,6 +9,7 @@ from jaxlin._jax.tracing import PyTree
 from jaxlin.linalg.normal_equations import inverse_gram
 from jaxlin.problems.base import Problem
 from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.linear_conditions import Factored
 from jaxlin.problems.smooth import Point
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers.base import Solver
@@ -69,4 +70,5 @@ class direct(Solver[LinearProblem]):
         one = jnp.ones_like(stop.tol)
         start = _State(problem.first_point(), jnp.inf * one, one)
         outcome = iterate(start, refine, prove, stop, patience=2)
-        return problem.solution(outcome, ill_conditioned=inverse.is_singular)
+        kept = Factored(inverse, problem.design.basis, problem.design.centre)
+        return problem.solution(outcome, ill_conditioned=inverse.is_singular, state=kept)

@@ -14,8 +14,6 @@ from jaxlin.solvers.base import SmoothSolver
 from jaxlin.solvers.line_search import line_search
 from jaxlin.solvers.loop import iterate
 
-_EARLY_STEPS = 3
-
 
 class _State(NamedTuple):
     point: Point
@@ -54,11 +52,11 @@ class newton(SmoothSolver):
         stop = options.stop(problem.start.dtype, **self.TOLERANCES, max_steps=200)
 
         # A Hessian costs more gradients the more parameters there are, so it serves for longer.
-        most_uses = min(1 + problem.start.size // 8, 6)
+        most_uses = min(1 + problem.start.size // 8, max(6, problem.start.size // 16))
 
         def step(state: _State) -> _State:
             with inner_precision(stop.tol.dtype):
-                hessian = problem.early_hessian(state.point, state.steps < _EARLY_STEPS)
+                hessian = problem.early_hessian(state.point, state.steps)
             factor = factorise(hessian)
 
             def newton_step(point: Point) -> Array:
