@@ -20,7 +20,7 @@ from jaxlin.light.glm import GLM, LEAST_FLOAT32_PIVOT, Candidate, derivatives
 from jaxlin.light.outcome import require
 from jaxlin.linalg.gram import triangle_places
 
-_MOST_TRIALS, _MOST_PARAMETERS = 100, 256
+_MOST_TRIALS, _MOST_PARAMETERS, _CACHED_ENTRIES = 100, 256, 2**15
 _MOST_BYTES, _MOST_SQUARES = 2**24, 2**22
 """Past these, BLAS on the rows in place is faster."""
 
@@ -119,7 +119,7 @@ def _descended(loss: Any, Z: Any, rows: Data, start: Any, ridge: Any, settings: 
     numbers = jnp.array([np.inf, np.inf, 1, 0, 0], Z.dtype)
     state = _State(start, numbers, jnp.zeros(2 * ridge.shape, Z.dtype), blank)
     end = lax.while_loop(goes_on, advance, state)
-    terms = (abs(Z) * abs(end.slopes).mean(0, keepdims=True)).sum(1)
+    terms = matmul(abs(Z), abs(end.slopes).mean(0))
     return jnp.concatenate([end.vectors.ravel(), terms, end.numbers, end.inverse[-1, -1:]])
 
 
@@ -135,7 +135,11 @@ class FlatNewton:
         rows, width = glm.rows, len(glm.ridge)
         self.glm, self.floor = glm, floor
         self.Z = Z = aligned((width, len(glm.data.y)), rows.dtype)
-        np.subtract(rows.of(rows.X).T, rows.centre[:, None], out=Z[:-1, : rows.count])
+        # A transposition is several times as fast within the cache.
+        for part in rows.parts(max(_CACHED_ENTRIES // width, 256)):
+            Z[:-1, part] = rows.of(rows.X, part).T
+        if rows.centre.any():
+            Z[:-1, : rows.count] -= rows.centre[:, None]
         Z[-1], Z[:, rows.count :] = rows.intercept, 0
         self.start = np.zeros((3, theta.size), rows.dtype)
         self.start[0], self.ridge = theta.ravel(), np.tile(glm.ridge.astype(rows.dtype), glm.scores)
