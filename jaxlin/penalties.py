@@ -145,6 +145,11 @@ def strengths(penalty: Any, kind: type[l1 | l2], features: int) -> np.ndarray:
     return sum((_require_features(each, features) for each in own), np.zeros(features))
 
 
+def ridge_strengths(ridges: Any, ones: Array) -> Array:
+    """For each feature, the sum of the strengths of L2 terms."""
+    return sum((_per_feature(each.strength, ones) * ones for each in ridges), 0 * ones)
+
+
 class l2(Penalty):
     """`strength / 2 * |w|**2`.
 

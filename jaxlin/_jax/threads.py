@@ -5,7 +5,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -35,6 +35,17 @@ def single_threaded_blas() -> Iterator[None]:
     finally:
         with _LIMITS_LOCK:
             _LIMITS.pop().restore_original_limits()
+
+
+@cache
+def _kept_pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_CORES)
+
+
+def in_background[R](work: Callable[..., R], *arguments: Any) -> Future[R]:
+    """For NumPy work that waits on no other, and is too short to start a thread for."""
+    # A forked process has none of its parent's threads.
+    return _kept_pool(os.getpid()).submit(contextvars.copy_context().run, work, *arguments)
 
 
 def count_threads(*limits: int) -> int:

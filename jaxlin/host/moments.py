@@ -13,6 +13,7 @@ from jax import Array
 from jaxlin._jax.float64 import computed_in
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import power_of_two
+from jaxlin._jax.threads import single_threaded_blas
 from jaxlin.data.dataset import Data
 from jaxlin.host.padding import padded_data
 from jaxlin.light.cholesky import Factor
@@ -20,6 +21,8 @@ from jaxlin.light.outcome import Declined, require
 from jaxlin.light.rows import Rows
 from jaxlin.light.scatter import Scatter, Targets
 from jaxlin.linalg.design import Design
+
+_NARROW = 512
 
 
 @program
@@ -65,7 +68,9 @@ class Moments(NamedTuple):
     def merged(self, other: Moments) -> Moments:
         weight, apart = self.weight + other.weight, other.mean - self.mean
         between = np.sqrt(self.weight * other.weight / weight) * apart
-        root = np.linalg.qr(np.vstack([self.root, other.root, between]), mode="r")
+        # BLAS's threads would go on spinning, and so slow the next batch's pass.
+        with single_threaded_blas() if len(apart) <= _NARROW else contextlib.nullcontext():
+            root = np.linalg.qr(np.vstack([self.root, other.root, between]), mode="r")
         return Moments(weight, self.mean + apart * other.weight / weight, root)
 
     def rows(self) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxlin._jax.float64 import x64
 from jaxlin._jax.programs import program
+from jaxlin._jax.resident import power_of_two
 from jaxlin._jax.tracing import Numbers, masked
 from jaxlin.data.products import matmul
 from jaxlin.data.sizes import aligned, padded
@@ -95,14 +96,15 @@ def _each_improved(machines: tuple[Numbers, ...], most: Any) -> Array:
 class _Embedded(Kernel):
     is_positive_semidefinite = True
 
-    def pairwise(self, A: Array, B: Array) -> Array:
-        return _kernel(A, B.T)
+    def pairwise(self, A: Any, B: Any) -> Array:
+        return rbf_from_products(matmul(A[0], B[0].T), A[1], B[1])
 
 
 @program
 def _nested(tiles: Array, given: Array, options: Options) -> Array:
     """What `_improved` gives, by the large working sets and the shrinking of `smo`."""
-    matrix = Computed(_Embedded(), lax.collapse(tiles.mT, 0, 2), options.memory)
+    rows = lax.collapse(tiles.mT, 0, 2)
+    matrix = Computed(_Embedded(), (rows[:, :-1], rows[:, -1]), options.memory)
     target, low, high = given
     problem = DualProblem(matrix, 0 * low, lambda found: (None, found.objective), target, low, high)
     found = smo().solve(problem, options, None)
@@ -173,7 +175,10 @@ class Batch:
 
     def _recompute(self, spare: np.ndarray) -> None:
         """In float64, the residuals of all rows but those that clear the margin beyond doubt."""
-        at, size = self.at, 512 if self.capacity > 4096 else 128 if self.capacity > 128 else 64
+        at, size = (
+            self.at,
+            min(max(power_of_two(self.capacity) // 8, 64 if self.capacity <= 128 else 128), 512),
+        )
         clears = (at.residual - at.intercept()[:, None]) * self.target < -self.blur - spare[:, None]
         rank = np.where(at.beta != 0, np.int8(0), np.int8(1) + (clears | (at.low == at.high)))
         supports, near = (-(-(rank <= k).sum(1).max() // size) * size for k in (0, 1))
@@ -190,8 +195,9 @@ class Batch:
         scores = np.hstack([sum(map(np.asarray, each)) for each in sums])
         at.residual[chosen], self.blur[chosen] = self.target[chosen] - scores, 0
 
-    def minimised(self, tol: float, options: Options) -> tuple[Variables, np.ndarray]:
+    def minimised(self, tolerance: np.ndarray, options: Options) -> tuple[Variables, np.ndarray]:
         """From coefficients of 0, with each machine's number of working sets."""
+        tol, first = float(tolerance), self.at if tolerance.dtype == np.float32 else None
         is_large, steps = self.sizes.max() > MOST_LAZY_ROWS, np.zeros(len(self.rows), int)
         limit = 2000 + 4 * self.capacity
         most = min(
@@ -200,9 +206,14 @@ class Batch:
         for _ in range(_MOST_ROUNDS):
             aim = np.maximum(0.9 * tol, 1e-4 * self.at.violation())
             is_nested = is_large and steps.max() >= most
+            # From 0, the proof of `smo` itself serves float32, and spares many entries in float64.
+            if is_afresh := is_nested and first is not None:
+                self.at, first = first, None
             taken = self._improve(aim, most, options if is_nested else None)
             steps += taken
             require(taken.any() and self.at.beta.any() and steps.max() < limit)
+            if is_afresh and self.at.violation().max() <= tol:
+                return self.at, steps
             if is_nested or taken.max() < most:
                 self._recompute(2 * aim + 0.01)
                 worst = self.at._replace(residual=self.at.residual + self.blur * self.target)

@@ -1,9 +1,7 @@
 """The rows of a NumPy `X`, read in place a block at a time, on all cores."""
 
 import contextlib
-import contextvars
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import pairwise
 from typing import Any, Self
@@ -11,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlin._jax.resident import power_of_two
-from jaxlin._jax.threads import count_threads, single_threaded_blas
+from jaxlin._jax.threads import count_threads, in_background, single_threaded_blas
 from jaxlin.data.dataset import Data
 from jaxlin.data.matrix import sample_places
 from jaxlin.data.sizes import padded
@@ -49,7 +47,6 @@ class Rows(contextlib.ExitStack):
         self.total = self.count if self.weights is None else self.weights.sum(dtype=np.float64)
         self.centre = self._typical() if intercept else np.zeros(self.width, self.dtype)
         self.threads = 1
-        self._pool: ThreadPoolExecutor | None = None
 
     def _typical(self) -> np.ndarray:
         """Column medians of a sample, or zeros if every column spreads about as far as that."""
@@ -109,16 +106,15 @@ class Rows(contextlib.ExitStack):
         self.threads = count_threads(self.count * row_bytes // _BYTES_A_THREAD, _MOST_THREADS)
         if self.threads > 1:
             self.enter_context(single_threaded_blas())
-            self._pool = self.enter_context(ThreadPoolExecutor(self.threads - 1))
         return self
 
     def _in_lanes(self, work: Callable[[list[Any]], Any], items: list[Any]) -> list[Any]:
         count = min(self.threads, len(items))
-        if self._pool is None or count == 1:
+        if count == 1:
             return [work(items)]
         edges = [len(items) * lane // count for lane in range(count + 1)]
         first, *others = (items[a:b] for a, b in pairwise(edges))
-        later = [self._pool.submit(contextvars.copy_context().run, work, own) for own in others]
+        later = [in_background(work, own) for own in others]
         return [work(first), *(each.result() for each in later)]
 
     def mapped[T, R](self, work: Callable[[T], R], items: list[T]) -> list[R]:

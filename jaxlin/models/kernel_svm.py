@@ -28,7 +28,7 @@ from jaxlin.reading.dtypes import cast
 from jaxlin.solvers import smo
 
 _FEW_FEATURES, _FEW_ENTRIES = 128, 2**18
-_ROWS_A_BATCH = 2**14
+_ROWS_A_BATCH, _SKEWED = 2**14, 0.2
 _HARD = 1e4
 """From this C on, only the whole program's stretching of the coefficients is quick."""
 _FAR = 1e5
@@ -63,7 +63,6 @@ class KernelSVM(KernelMachine):
         (n, d), is_fine = data.X.shape, options.tolerance(data.X.dtype, 0, 0) <= 0.01
         # Rows of many features are worth keeping, as the whole program does.
         suits = type(self.kernel) is rbf and (d <= _FEW_FEATURES or n * d <= _FEW_ENTRIES)
-        suits &= data.X.dtype == np.float64 or n <= MOST_LAZY_ROWS
         return bool(suits and is_fine and np.all(self.C < _HARD) and 1024 * n <= options.memory)
 
     def light_fit(self, data: Data, options: Options, start: Dual | None) -> Solution:
@@ -79,7 +78,10 @@ class KernelSVM(KernelMachine):
     def light_machines(
         self, data: Data, rows: np.ndarray, signs: np.ndarray, options: Options, start: PyTree
     ) -> Solution:
-        require(start is None)
+        sizes, fewer = abs(signs).sum(1), np.minimum((signs > 0).sum(1), (signs < 0).sum(1))
+        # In float32, the whole program is faster on a large machine with many support vectors.
+        is_even = (sizes > MOST_LAZY_ROWS) & (fewer > _SKEWED * sizes)
+        require(start is None and not (data.X.dtype == np.float32 and is_even.any()))
         tol = options.tolerance(data.X.dtype, **smo.TOLERANCES)
         X, origin = cast((data.X, Rows(data).centre), np.dtype(np.float64))
         embedded = np.column_stack(self.kernel.embed(X, origin))
@@ -93,7 +95,7 @@ class KernelSVM(KernelMachine):
             own, y = rows[batches[turn]], signs[batches[turn]].astype(np.float64)
             terms = self.terms(Data(X, y, data.counts[own] * abs(y)))
             at = Variables(0 * terms.target, *terms[:3])
-            at, steps = Batch(embedded, own, at).minimised(float(tol), options)
+            at, steps = Batch(embedded, own, at).minimised(tol, options)
             b, objective = at.intercept(), -np.vecdot(at.beta, y + at.residual) / 2
             witness = Witness(at._replace(residual=at.residual - b[:, None]), b, objective)
             details = svm_details(witness, 2 * (objective + np.vecdot(y, at.beta)), None)

@@ -190,10 +190,16 @@ class LinearObjective(SmoothProblem):
         return jax.jvp(jax.grad(self.misfit), (scores,), (along,))[1]
 
     def penalty_slope(self, theta: Array) -> Array:
+        if self.is_ridge:  # Autodiff would take several times as long to trace.
+            return per_row(self.penalty_diagonal(theta), theta) * theta
         return jax.grad(self.penalty)(theta)
 
     def penalty_diagonal(self, theta: Array) -> Array:
         """The penalty's curvature for each row of `theta`: exact if it is a sum over weights."""
+        if self.is_ridge:
+            features = len(self.design.weights(theta))
+            ridge = penalties.ridge_strengths(self.terms, jnp.ones(features, theta.dtype))
+            return jnp.pad(ridge, (0, len(theta) - features))
         diagonal = jax.jvp(self.penalty_slope, (theta,), (jnp.ones_like(theta),))[1]
         return jnp.abs(diagonal).reshape(len(theta), -1).mean(1)
 

@@ -178,7 +178,9 @@ def require_finite(name: str, array: Any, used: Any = None, columns: Any = None)
     if is_resident(array) and measured(all_finite, array, used):
         return
     array, used = np.asarray(array), None if used is None else np.asarray(used)
-    bad = ~np.isfinite(array)
+    if (finite := np.isfinite(array)).all():
+        return
+    bad = ~finite
     if used is not None:
         bad[~used] = False
     if bad.any():

@@ -27,11 +27,25 @@ validating_parameters: Callable[[Callable[..., Any]], Any] = _fit_context(
 )
 
 # jaxlin finds NaN and infinities as it computes, which saves a pass over X.
-_FEATURES = {
+_FEATURES: dict[str, Any] = {
     "accept_sparse": ("csr", "csc"),
     "dtype": (np.float64, np.float32),
     "ensure_all_finite": False,
 }
+_LENIENT = {"reset", "y_numeric", "multi_output"}
+
+
+def _are_plain(X: Any, *y: Any) -> bool:
+    """Whether scikit-learn's checks, which take as long as a small fit, would change nothing."""
+    if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype not in _FEATURES["dtype"]:
+        return False
+    return all(
+        type(each) is np.ndarray
+        and each.shape == X.shape[:1]
+        and each.dtype.kind in "biuf"
+        and np.isfinite(each).all()
+        for each in y
+    )
 
 
 class Rows(NamedTuple):
@@ -98,6 +112,10 @@ class Adapter(BaseEstimator):
         )
 
     def _validated(self, *arrays: Any, **checks: Any) -> Any:
+        if checks.keys() <= _LENIENT and _are_plain(*arrays):
+            return validate_data(
+                self, *arrays, reset=checks.get("reset", True), skip_check_array=True
+            )
         return validate_data(self, merged(arrays[0]), *arrays[1:], **_FEATURES | checks)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:

@@ -14,11 +14,13 @@ from jaxlin.data.dataset import Data
 from jaxlin.host import inputs
 from jaxlin.host.direct import Direct
 from jaxlin.host.fitting import assembled, report
+from jaxlin.host.light import Light
 from jaxlin.host.result import Fit
 from jaxlin.host.settings import read_options
 from jaxlin.interfaces.component import Component
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Fitted
+from jaxlin.light.outcome import Declined
 from jaxlin.models.lda import LDA
 from jaxlin.models.linear import LinearModel
 from jaxlin.problems.solution import Options, Status
@@ -110,6 +112,8 @@ class _Stream:
             raise ValueError("there are too few rows for the features, so lda needs a shrinkage")
         own = part.replace(rows=float(sum(totals.weights))) if estimates else part
         typed, options = cast((own, options), _FLOAT64)
+        with contextlib.suppress(Declined):
+            return Light().fit(typed, view(part, rows), options)._replace(model=part)
         return Direct().fit(typed, view(part, rows), options)._replace(model=part)
 
     def fit(self, options: Options) -> Fit:
