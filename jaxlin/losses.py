@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
+from scipy.special import expit
 
 from jaxlin._jax.module import Module, definer, number
+from jaxlin._jax.tracing import array_module
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import per_row
 
@@ -113,6 +115,13 @@ def _softplus(x: Array) -> Array:
     return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(jnp.where(x > 0, -x, x)))
 
 
+def _softmax(scores: Any) -> Any:
+    """On the host, with the classes on the first axis, along which NumPy reduces quickly."""
+    powers = np.array(scores.T, order="C")
+    powers = np.exp(powers - powers.max(0))
+    return np.ascontiguousarray((powers / powers.sum(0)).T)
+
+
 class squared(Loss):
     """`(y - score)**2 / 2`, for one target or many.
 
@@ -204,7 +213,7 @@ class poisson(Loss):
         )
 
     def link(self, scores: Array) -> Array:
-        return jnp.exp(scores)
+        return array_module(scores).exp(scores)
 
     def in_domain(self, y: Array, **extras: Any) -> Array:
         return (y >= 0) & (per_row(extras["exposure"], y) > 0 if "exposure" in extras else True)
@@ -308,6 +317,6 @@ class cross_entropy(Loss):
 
     def link(self, scores: Array) -> Array:
         """Class probabilities, of shape (n, K)."""
-        if scores.ndim == 1:
-            return jax.nn.sigmoid(jnp.stack([-scores, scores], axis=1))
-        return jax.nn.softmax(scores)
+        xp = array_module(scores)
+        sigmoid, softmax = (expit, _softmax) if xp is np else (jax.nn.sigmoid, jax.nn.softmax)
+        return sigmoid(xp.stack([-scores, scores], 1)) if scores.ndim == 1 else softmax(scores)

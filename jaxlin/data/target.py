@@ -136,6 +136,6 @@ class Target(Module):
 
     def decide(self, scores: Array) -> Array:
         """Class indices (or 0/1 columns), with -1 where the scores are NaN."""
-        if scores.ndim == 1 or self.kind == "multilabel":
-            return jnp.where(jnp.isnan(scores), -1, jnp.int32(scores > 0)).astype(jnp.int32)
-        return jnp.where(jnp.isnan(scores).any(1), -1, scores.argmax(1)).astype(jnp.int32)
+        xp, by_sign = array_module(scores), scores.ndim == 1 or self.kind == "multilabel"
+        best = (scores > 0 if by_sign else scores.argmax(1)).astype("int32")
+        return xp.where(xp.isnan(scores) if by_sign else xp.isnan(scores).any(1), -1, best)

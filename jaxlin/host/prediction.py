@@ -1,4 +1,4 @@
-"""The compiled side of predicting."""
+"""The outputs of a fit for new rows."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import PyTreeDef
 
-from jaxlin._jax.devices import brought
+from jaxlin._jax.devices import brought, on_accelerator
 from jaxlin._jax.functions import is_function
 from jaxlin._jax.mesh import on_mesh, spans_hosts
 from jaxlin._jax.module import Module
@@ -22,7 +22,9 @@ from jaxlin.data.sizes import first_aligned_row, padded
 from jaxlin.data.sparse import is_sparse
 from jaxlin.host.padding import lengthened
 from jaxlin.host.snapshots import Snapshot, block_rows, in_fixed_blocks
-from jaxlin.interfaces.predictor import Predictor
+from jaxlin.interfaces.predictor import Predictor, Scorer
+from jaxlin.models.linear import LinearModel
+from jaxlin.models.linear_svm import LinearSVM
 from jaxlin.problems.solution import Status
 from jaxlin.reading.dtypes import as_floats
 from jaxlin.reading.labels import to_labels
@@ -96,6 +98,9 @@ class Rule(Module):
     def decided(self, X: Array) -> Array:
         index = self.model.target.decide(self.scores(X))
         return index if self.classes is None else to_labels(index, self.classes)
+
+
+_LIGHT_OUTPUTS = Rule.scores, Rule.linked, Rule.decided
 
 
 @program
@@ -172,6 +177,28 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
             whole = np.empty((*shape[0], len(X), *shape[1]), piece.dtype)
         whole[*batch, first : first + rows] = piece[*batch, : len(X) - first]
     return whole, finite
+
+
+def lightly_applied(rule: Rule, output: Output, X: Any) -> Any:
+    """A plain linear model's output by BLAS on `X` in place, or `None` if it needs the program."""
+    model, predictor = rule.model, rule.predictor
+    is_plain = type(predictor) is Scorer and type(model) in (LinearModel, LinearSVM)
+    if not is_plain or rule.snapshot or rule.classes is not None or type(X) is not np.ndarray:
+        return None
+    w, b = vars(predictor)["params"]
+    is_one = type(w) is np.ndarray and not np.ndim(rule.status) and X.dtype == w.dtype
+    if not is_one or output not in _LIGHT_OUTPUTS or is_transforming() or on_accelerator():
+        return None
+    with np.errstate(all="ignore"):
+        scores = X @ w
+        scores += b * model.intercept
+        # A bad cell shows in its row's scores, unless BLAS skips it for a weight of 0.
+        sums = 0 if w.all() else X @ np.ones(len(w), w.dtype)
+        if not (np.isfinite(scores).all() and np.isfinite(sums).all()):
+            return None
+        if output is Rule.scores:
+            return scores
+        return model.link(scores) if output is Rule.linked else model.target.decide(scores)
 
 
 def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ from jaxlin._jax.module import Module, read_only, static
 from jaxlin._jax.resident import cut, is_resident
 from jaxlin._jax.tracing import PyTree, is_traced, is_transforming
 from jaxlin.data.rows import without_missing
-from jaxlin.host.prediction import FlatRule, Output, Rule, applied
+from jaxlin.host.prediction import FlatRule, Output, Rule, applied, lightly_applied
 from jaxlin.host.snapshots import Snapshot
 from jaxlin.interfaces.component import Component, expected
 from jaxlin.interfaces.predictor import Fitted, Predictor
@@ -297,6 +297,8 @@ class Fit(Module):
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             shape = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({shape}), as in training; got {X.shape}")
+        if X.dtype == self._dtype and (light := lightly_applied(self._rule, output, X)) is not None:
+            return light
         # The jaxprs of the user's functions are for the dtype of training.
         dtype = self._dtype if self._snapshot else max(float_dtype(X), self._dtype)
         scope = np.dtype(np.float64) if self._snapshot and self._snapshot.has_float64 else dtype

@@ -45,6 +45,17 @@ def test_a_large_machine_goes_on_by_large_working_sets(monkeypatch):
     assert violation(X, y, jl.fit(jl.kernel_svm(jl.kernels.rbf(0.3), 2), X, y), 2) <= 1e-3
 
 
+@pytest.mark.slow
+def test_a_large_skewed_machine_in_float32(monkeypatch):
+    monkeypatch.setattr(lazy_smo, "MOST_LAZY_ROWS", 1000)
+    monkeypatch.setattr(lazy_smo, "_TRIAL_STEPS", 3)
+    X, y = blobs([2100, 400])
+    fit = jl.fit(jl.kernel_svm(jl.kernels.rbf(0.3), 2), np.float32(X), y)
+    peer = SVC(C=2, gamma=0.3, tol=1e-6).fit(X - 50, y)
+    assert fit.objective.dtype == np.float32 and fit.converged
+    assert_allclose(fit.decision_function(X), peer.decision_function(X - 50), atol=5e-3)
+
+
 def test_skewed_pairs_share_a_batch_and_agree_with_libsvm():
     X, y = blobs([1100, 3, 40, 90])
     fit = jl.fit(jl.one_vs_one(jl.kernel_svm(jl.kernels.rbf(0.3), 2)), X, y, tol=1e-6)

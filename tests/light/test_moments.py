@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import jaxlin as jl
+from tests.helpers import counting_compiles
 
 pytestmark = pytest.mark.usefixtures("light_only")
 DTYPES = pytest.mark.parametrize(("dtype", "tol"), [("float32", 2e-4), ("float64", 1e-9)])
@@ -135,3 +136,11 @@ def test_whole_groups_of_indicators_and_a_constant_column(dtype, tol):
     assert abs(X.T @ (y - X @ w - b) / 400).max() <= 1e-3 + tol / 100
     variances = jl.fit(jl.pca(), X.astype(dtype)).details.explained_variance
     assert_allclose(variances, np.linalg.eigvalsh(np.cov(X.T, bias=True))[::-1], atol=tol)
+
+
+def test_a_stream_compiles_nothing():
+    X, y, _ = raw_rows(0, 300, 7, "float64")
+    with counting_compiles() as compiles:
+        fit = jl.fit_stream(jl.ridge(0.1), [(X[:100], y[:100]), (X[100:], y[100:])])
+    assert not compiles
+    assert_allclose(fit.params.w, jl.fit(jl.ridge(0.1), X, y).params.w, rtol=1e-8)

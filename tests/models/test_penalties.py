@@ -250,6 +250,17 @@ def test_each_point_of_a_path_is_that_fit(build, kind):
         assert (fits[12].predict(X) == alone.predict(X)).all()
 
 
+def test_a_path_that_shares_a_gram_matrix_reaches_each_optimum():
+    generator = np.random.default_rng(0)
+    Z = np.column_stack([generator.normal(size=(400, 39)), np.arange(400) < 4])
+    y = (Z[:, :3].sum(1) + generator.logistic(size=400) > 0) | (Z[:, -1] > 0)
+    X, strengths = Z * np.geomspace(0.1, 10, 40), np.array([1e-1, 1e-3, 1e-5])
+    fits = jl.path(jl.logistic(l2=1.0), X, y, strengths).fits
+    for l2, w, b in zip(strengths, *fits.params, strict=True):
+        slopes = (1 / (1 + np.exp(-(X @ w + b))) - y) / 400
+        assert_allclose(np.append(slopes @ X + l2 * w, slopes.sum()), 0, atol=1e-8)
+
+
 @pytest.mark.parametrize("shape", variants((20, 4), ((20, 50),)))
 def test_leave_one_out_is_refitting(shape):
     X, y = problem("real", *shape)
