@@ -214,6 +214,8 @@ JOBS = {
 JOBS |= estimators.jobs(Job, dataset, synthetic)
 JOBS |= {
     "softmax, 7,500 x 16 x 10": Job(FEW, synthetic(7500, 16, 10), False),
+    "logistic, 20,000 x 500": Job(Logistic(), synthetic(20_000, 500, 2), False),
+    "RBF SVM, 500 x 10": Job(KernelSVM(C=1), synthetic(500, 10, 2), False),
     "RBF SVM, 2,000 x 20": Job(KernelSVM(C=1), synthetic(2000, 20, 2), False),
     "RBF one-vs-one, skewed, 30,000 x 9": Job(KernelSVM(), skewed, False),
     "pipeline search, 3,000 x 20": Job(studies.PipelineSearch(), synthetic(3000, 20, 2), False),
@@ -229,16 +231,21 @@ _IN_BOTH_DTYPES = [
     "logistic, credit_default",
     "logistic, 20,000 x 50",
     "logistic, 200,000 x 50",
+    "logistic, 20,000 x 500",
     "softmax, 7,500 x 16 x 10",
     "softmax, 30,000 x 200 x 10",
     "Poisson, california",
     "Gamma, california",
     "linear SVM, 20,000 x 30",
+    "RBF SVM, 500 x 10",
     "RBF SVM, 2,000 x 20",
     "RBF SVM, 10,000 x 20",
     "RBF one-vs-one, letter",
     "RBF one-vs-one, skewed, 30,000 x 9",
     "pipeline search, 3,000 x 20",
+    "1,000 logistic fits, 200 x 10",
+    "200 bootstrap refits, 5,000 x 20",
+    "probes, 24 layers of 2,000 x 256",
 ]
 JOBS |= {f"{name}, float64": JOBS[name]._replace(dtype="float64") for name in _IN_BOTH_DTYPES}
 EVERYDAY = [

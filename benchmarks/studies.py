@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.statistics import grid
-from benchmarks.tasks import Logistic, coefficients, indices, installed
+from benchmarks.tasks import Logistic, coefficients, indices, installed, jitted
 
 
 def fold_numbers(y):
@@ -223,10 +223,8 @@ class Bootstrap:
             def refit(X, y, weights):
                 return jl.fit(jl.logistic(l2=1 / weights.sum()), X, y, weights=weights).params
 
-            run, counts = jax.jit(jax.vmap(refit, (None, None, 0))), self.counts(X)
-            return lambda: jax.device_get(run(X, y, counts)), lambda fits: [
-                *zip(*fits, strict=True)
-            ]
+            call = jitted(jax.vmap(refit, (None, None, 0)), X, y, self.counts(X))
+            return call, lambda fits: [*zip(*fits, strict=True)]
 
         def looped(X, y):
             from sklearn.linear_model import LogisticRegression
@@ -260,8 +258,7 @@ class Probes:
             def layer(rows):
                 return jl.path(jl.logistic(l2=1.0), *rows, self.strengths).fits.params
 
-            run = jax.jit(lambda X, y: jax.lax.map(layer, (X, y)))
-            return lambda: jax.device_get(run(X, y)), lambda p: [
+            return jitted(lambda X, y: jax.lax.map(layer, (X, y)), X, y), lambda p: [
                 *zip(p.w.reshape(-1, X.shape[2]), p.b.ravel(), strict=True)
             ]
 

@@ -162,6 +162,19 @@ class Logistic:
         return (losses.sum() + penalty / self.C) / len(y)
 
 
+def jitted(function, X, *others):
+    """A call of the compiled function, in the dtype of `X`."""
+    import jax
+
+    run = jax.jit(function)
+
+    def call():
+        with jax.enable_x64(X.dtype == np.float64):
+            return jax.device_get(run(X, *others))
+
+    return call
+
+
 class ManyFits:
     def contenders(self):
         return {"jaxlin": self.vmapped, "sklearn loop": self.looped}
@@ -172,12 +185,7 @@ class ManyFits:
         import jaxlin as jl
 
         model = jl.logistic(l2=1 / X.shape[1])
-        run = jax.jit(jax.vmap(lambda X, y: jl.fit(model, X, y).params))
-
-        def call():
-            with jax.enable_x64(X.dtype == np.float64):
-                return jax.device_get(run(X, y))
-
+        call = jitted(jax.vmap(lambda X, y: jl.fit(model, X, y).params), X, y)
         return call, lambda params: list(zip(*params, strict=True))
 
     def looped(self, X, y):

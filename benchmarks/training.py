@@ -2,19 +2,7 @@
 
 import numpy as np
 
-from benchmarks.tasks import Logistic
-
-
-def _jitted(function, X, y):
-    import jax
-
-    run = jax.jit(function)
-
-    def call():
-        with jax.enable_x64(X.dtype == np.float64):
-            return jax.device_get(run(X, y))
-
-    return call
+from benchmarks.tasks import Logistic, jitted
 
 
 class RidgeHead:
@@ -34,7 +22,7 @@ class RidgeHead:
             w, b = head(X[:half], y[:half])
             return ((X[half:] @ w + b - y[half:]) ** 2).mean()
 
-        return _jitted(jax.grad(lambda X, y: jax.vmap(error)(X, y).mean()), X, y), np.asarray
+        return jitted(jax.grad(lambda X, y: jax.vmap(error)(X, y).mean()), X, y), np.asarray
 
     def ours(self, X, y):
         import jaxlin as jl
@@ -96,7 +84,7 @@ class AdamRun:
             params = jnp.zeros(X.shape[1], X.dtype), jnp.zeros((), X.dtype)
             return jax.lax.scan(step, (params, solver.init(params)), batches)[0][0]
 
-        return _jitted(run, X, y), tuple
+        return jitted(run, X, y), tuple
 
     def objective(self, answer, X, y):
         return Logistic().objective(answer, X, y)

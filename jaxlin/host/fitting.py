@@ -108,6 +108,8 @@ def fit(
     model = as_model(model)
     options = read_options(solver, key, tol, max_steps, batch_size, memory)
     given = inputs.read(model, X, y, weights, extras, groups=groups, memory=memory, in_place=True)
+    if isinstance(init, Fit):
+        raise TypeError("init takes parameters, not a Fit: pass init=fit.params")
     start = None if init is None else read_start(given.bound(model), init, given.data)
     return fit_inputs(model, given, options, start, progress)
 

@@ -195,6 +195,11 @@ class Batch:
         scores = np.hstack([sum(map(np.asarray, each)) for each in sums])
         at.residual[chosen], self.blur[chosen] = self.target[chosen] - scores, 0
 
+    def _rounding(self) -> float:
+        """A generous estimate of float32's error in a residual that is computed in one go."""
+        sizes = self.at.beta * (1 + self.embedded[:, -1][self.rows])
+        return 4 * _EPS * np.linalg.norm(sizes, axis=1).max()
+
     def minimised(self, tolerance: np.ndarray, options: Options) -> tuple[Variables, np.ndarray]:
         """From coefficients of 0, with each machine's number of working sets."""
         tol, first = float(tolerance), self.at if tolerance.dtype == np.float32 else None
@@ -212,7 +217,7 @@ class Batch:
             taken = self._improve(aim, most, options if is_nested else None)
             steps += taken
             require(taken.any() and self.at.beta.any() and steps.max() < limit)
-            if is_afresh and self.at.violation().max() <= tol:
+            if is_afresh and self.at.violation().max() + self._rounding() <= tol:
                 return self.at, steps
             if is_nested or taken.max() < most:
                 self._recompute(2 * aim + 0.01)

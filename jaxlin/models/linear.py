@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxlin import losses, penalties
 from jaxlin._jax.functions import holds_users, interface, is_users, taken
 from jaxlin._jax.module import part, shown_value, static
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.tracing import PyTree, array_module
 from jaxlin.batch.executor import Footprint
 from jaxlin.data.blocks import rows_at_once
 from jaxlin.data.dataset import Data
@@ -94,7 +94,7 @@ class LinearModel(Model, Batchable):
         if linked.ndim > scores.ndim and not self.target.has_classes:
             return linked[:, 1]
         one_sided = self.target.has_classes and linked.ndim == 1
-        return jnp.stack([1 - linked, linked], axis=1) if one_sided else linked
+        return array_module(linked).stack([1 - linked, linked], 1) if one_sided else linked
 
     def _mass(self, data: Data) -> Array:
         return data.counts / data.counts.sum()
