@@ -109,8 +109,8 @@ class Target(Module):
     def is_varied(self, data: Data) -> Any:
         if not self.has_classes:
             return True
-        y, used = data.y, data.used
-        return (used & (y != y[used.argmax()])).any()
+        xp, y = array_module(data.y, data.used), data.y.astype("int32")
+        return xp.where(data.used, y, self.size).min() < xp.where(data.used, y, 0).max()
 
     def weighted(self, data: Data) -> Data:
         """The data with the class weights folded into the row weights."""

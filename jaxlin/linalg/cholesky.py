@@ -1,5 +1,6 @@
 """A Cholesky factor that survives bad scaling, singular matrices and negative curvature."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -66,17 +67,25 @@ class Flat(NamedTuple):
         return self.factor.solve(rhs.ravel()).reshape(rhs.shape)
 
 
-@jax.custom_batching.custom_vmap
+_plain_cholesky = partial(lax.linalg.cholesky, symmetrize_input=False)
+_batchable_cholesky = jax.custom_batching.custom_vmap(lambda matrix: _plain_cholesky(matrix))
+
+
+@jax.custom_jvp
 def cholesky(matrix: Array) -> Array:
     """From the lower triangle; with NaN on its diagonal if there is no factor."""
-    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return _batchable_cholesky(matrix)
 
 
-@cholesky.def_vmap
+# Reverse mode cannot pass through a custom batching rule.
+cholesky.defjvp(lambda primals, tangents: jax.jvp(_plain_cholesky, primals, tangents))
+
+
+@_batchable_cholesky.def_vmap
 def _many_choleskys(size: int, batched: list[bool], matrices: Array) -> tuple[Array, bool]:
     width = matrices.shape[-1]
     if size < _LEAST_ABREAST or width > _MOST_COLUMNS_ABREAST or on_accelerator():
-        return lax.linalg.cholesky(matrices, symmetrize_input=False), True
+        return _plain_cholesky(matrices), True
     # LAPACK would take longer to call for each small matrix than these steps do for all at once.
     index = jnp.arange(width, dtype="int32")[:, None]
 
