@@ -29,6 +29,7 @@ COLUMNS = [
     "fusions",
     "peak MiB",
 ]
+COMPILED_PEERS = "skglm", "JAX by hand", "the fit alone", "separate fits"
 REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
 ANSWER_SLACK = 0.01
 """A peer whose objective is worse by more than this share counts only if it is the best."""
@@ -79,7 +80,7 @@ def measure(job_name, contender, folder):
             pd.Series(arrays["y"]).map("c{}".format),
         )
     call, read = JOBS[job_name].task.contenders()[contender](**arrays)
-    times, result = timed(call, ours or contender in ("skglm", "JAX by hand"))
+    times, result = timed(call, ours or contender in COMPILED_PEERS)
     repeat = statistics.median(times[1:] or times)
     if not ours and times[0] < SLOW_SECONDS:
         # On few cores, BLAS's and OpenMP's threads can get in each other's way.
