@@ -180,7 +180,7 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
 
 
 def lightly_applied(rule: Rule, output: Output, X: Any) -> Any:
-    """A plain linear model's output by BLAS on `X` in place, or `None` if it needs the program."""
+    """A plain linear model's output by BLAS, or `None` if it needs the program."""
     model, predictor = rule.model, rule.predictor
     is_plain = type(predictor) is Scorer and type(model) in (LinearModel, LinearSVM)
     if not is_plain or rule.snapshot or rule.classes is not None or type(X) is not np.ndarray:
@@ -189,6 +189,7 @@ def lightly_applied(rule: Rule, output: Output, X: Any) -> Any:
     is_one = type(w) is np.ndarray and not np.ndim(rule.status) and X.dtype == w.dtype
     if not is_one or output not in _LIGHT_OUTPUTS or is_transforming() or on_accelerator():
         return None
+    X = np.ascontiguousarray(X)  # BLAS rounds differently in another layout, such as a frame's.
     with np.errstate(all="ignore"):
         scores = X @ w
         scores += b * model.intercept
