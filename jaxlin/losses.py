@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
-from scipy.special import expit
 
 from jaxlin._jax.module import Module, definer, number
 from jaxlin._jax.tracing import array_module
@@ -116,9 +115,9 @@ def _softplus(x: Array) -> Array:
 
 
 def _softmax(scores: Any) -> Any:
-    """On the host, with the classes on the first axis, along which NumPy reduces quickly."""
-    powers = np.array(scores.T, order="C")
-    powers = np.exp(powers - powers.max(0))
+    """(n, K), from scores with the classes on the first axis, along which NumPy reduces quickly."""
+    scores = np.ascontiguousarray(scores)
+    powers = np.exp(scores - scores.max(0))
     return np.ascontiguousarray((powers / powers.sum(0)).T)
 
 
@@ -317,6 +316,10 @@ class cross_entropy(Loss):
 
     def link(self, scores: Array) -> Array:
         """Class probabilities, of shape (n, K)."""
-        xp = array_module(scores)
-        sigmoid, softmax = (expit, _softmax) if xp is np else (jax.nn.sigmoid, jax.nn.softmax)
-        return sigmoid(xp.stack([-scores, scores], 1)) if scores.ndim == 1 else softmax(scores)
+        if array_module(scores) is np:
+            return _softmax(
+                np.stack([-scores, scores]).clip(max=0) if scores.ndim == 1 else scores.T
+            )
+        if scores.ndim == 1:
+            return jax.nn.sigmoid(jnp.stack([-scores, scores], axis=1))
+        return jax.nn.softmax(scores)

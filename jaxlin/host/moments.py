@@ -19,10 +19,8 @@ from jaxlin.host.padding import padded_data
 from jaxlin.light.cholesky import Factor
 from jaxlin.light.outcome import Declined, require
 from jaxlin.light.rows import Rows
-from jaxlin.light.scatter import Scatter, Targets
+from jaxlin.light.scatter import MOST_THREADED_COLUMNS, Scatter, Targets
 from jaxlin.linalg.design import Design
-
-_NARROW = 512
 
 
 @program
@@ -69,7 +67,8 @@ class Moments(NamedTuple):
         weight, apart = self.weight + other.weight, other.mean - self.mean
         between = np.sqrt(self.weight * other.weight / weight) * apart
         # BLAS's threads would go on spinning, and so slow the next batch's pass.
-        with single_threaded_blas() if len(apart) <= _NARROW else contextlib.nullcontext():
+        is_narrow = len(apart) <= MOST_THREADED_COLUMNS
+        with single_threaded_blas() if is_narrow else contextlib.nullcontext():
             root = np.linalg.qr(np.vstack([self.root, other.root, between]), mode="r")
         return Moments(weight, self.mean + apart * other.weight / weight, root)
 

@@ -185,14 +185,13 @@ def lightly_applied(rule: Rule, output: Output, X: Any) -> Any:
     is_plain = type(predictor) is Scorer and type(model) in (LinearModel, LinearSVM)
     if not is_plain or rule.snapshot or rule.classes is not None or type(X) is not np.ndarray:
         return None
-    w, b = vars(predictor)["params"]
+    w = vars(predictor)["params"].w
     is_one = type(w) is np.ndarray and not np.ndim(rule.status) and X.dtype == w.dtype
     if not is_one or output not in _LIGHT_OUTPUTS or is_transforming() or on_accelerator():
         return None
     X = np.ascontiguousarray(X)  # BLAS rounds differently in another layout, such as a frame's.
     with np.errstate(all="ignore"):
-        scores = X @ w
-        scores += b * model.intercept
+        scores: Any = predictor(X)
         # A bad cell shows in its row's scores, unless BLAS skips it for a weight of 0.
         sums = 0 if w.all() else X @ np.ones(len(w), w.dtype)
         if not (np.isfinite(scores).all() and np.isfinite(sums).all()):

@@ -175,10 +175,8 @@ class Batch:
 
     def _recompute(self, spare: np.ndarray) -> None:
         """In float64, the residuals of all rows but those that clear the margin beyond doubt."""
-        at, size = (
-            self.at,
-            min(max(power_of_two(self.capacity) // 8, 64 if self.capacity <= 128 else 128), 512),
-        )
+        at, power = self.at, power_of_two(self.capacity)
+        size = 64 if power <= 128 else min(max(power // 8, 128), 512)
         clears = (at.residual - at.intercept()[:, None]) * self.target < -self.blur - spare[:, None]
         rank = np.where(at.beta != 0, np.int8(0), np.int8(1) + (clears | (at.low == at.high)))
         supports, near = (-(-(rank <= k).sum(1).max() // size) * size for k in (0, 1))

@@ -8,7 +8,7 @@ from jaxlin.light.outcome import require
 from jaxlin.light.rows import Rows, product
 
 _BLOCK_BYTES, _LEAST_BLOCK_ROWS = 2**21, 2048
-_MOST_THREADED_COLUMNS = 512
+MOST_THREADED_COLUMNS = 512
 """Past this, BLAS's own threads do as well, and need no matrix each."""
 _MOST_CANCELLATION = 16
 
@@ -106,7 +106,7 @@ def _products(rows: Rows, dtype: np.dtype, origins: np.ndarray, groups: Any, y: 
 
     row_bytes = (rows.width + count + targets) * dtype.itemsize
     parts = rows.parts(max(_BLOCK_BYTES // row_bytes, _LEAST_BLOCK_ROWS, 8 * rows.width))
-    with rows.threaded(row_bytes // 2 * (rows.width <= _MOST_THREADED_COLUMNS)):
+    with rows.threaded(row_bytes // 2 * (rows.width <= MOST_THREADED_COLUMNS)):
         shares, sides, gram = rows.summed(on_block, parts)
     sides /= total
     return [shares / total, sides[:count], sides[count:], gram / total]

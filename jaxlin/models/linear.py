@@ -83,8 +83,8 @@ class LinearModel(Model, Batchable):
         return params.w.shape[1] if params.w.ndim > 1 else 2
 
     def decision_function(self, params: Linear, X: Array) -> Array:
-        scores = matmul(X, params.w)
-        return scores + jnp.asarray(params.b)[None] if self.intercept else scores
+        scores, xp = matmul(X, params.w), array_module(X, *params)
+        return scores + xp.asarray(params.b)[None] if self.intercept else scores
 
     def link(self, scores: Array) -> Array:
         link = self.inverse_link or getattr(self.loss, "link", None)

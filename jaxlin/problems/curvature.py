@@ -14,7 +14,7 @@ from jaxlin.problems.linear_objective import LinearObjective
 from jaxlin.problems.smooth import Point
 
 _MOST_BLOCKS, _ROWS_A_COLUMN, _EARLY_STEPS = 32, 80, 3
-LEAST_DEAR_WIDTH = 32
+_LEAST_DEAR_WIDTH = 32
 """From here on, a Hessian costs so many steps that an estimate of it pays."""
 
 
@@ -64,7 +64,7 @@ def early_hessian(problem: LinearObjective, point: Point, steps: Array) -> Array
     design, (n, width) = problem.design, problem.design.shape
     size = _ROWS_A_COLUMN * width
     samples = 4 * size <= n and design.can_be_sampled
-    if point.scores.ndim > 1 or width < LEAST_DEAR_WIDTH:
+    if point.scores.ndim > 1 or width < _LEAST_DEAR_WIDTH:
         return problem.hessian(point)
     bent = problem.hvp(point.scores, jnp.ones_like(point.scores))
     bent = _floored(bent, point.slopes, point, problem.worth(point))
