@@ -32,7 +32,14 @@ class Kernel(Module):
     __array_ufunc__ = None
     formula = ("pairwise", "embed")
     staged = (*formula, "adapted", "diagonal")
-    shortcuts = "is_positive_semidefinite", "is_linear", "across", "for_zero_sum"
+    shortcuts = (
+        "is_positive_semidefinite",
+        "is_linear",
+        "across",
+        "for_zero_sum",
+        "noise",
+        "diagonal",
+    )
 
     is_positive_semidefinite: ClassVar[bool] = False
     """Whether that is known for all values of its fields."""
@@ -69,6 +76,11 @@ class Kernel(Module):
     def diagonal(self, embedded: Any) -> Array:
         most = rows_at_once(32, 4096)
         return map_blocks(lambda some: jnp.diagonal(self.pairwise(some, some)), embedded, most)
+
+    def noise(self, embedded: Any) -> Array:
+        """About how many units of rounding there are in each row's entries."""
+        first = jax.tree.leaves(embedded)[0]
+        return jnp.ones(len(first), jnp.result_type(first, float))
 
     def across(self, X: Sparse, B: Array) -> Array:
         """`kernel(X, B)` for a sparse `X`."""
@@ -382,6 +394,13 @@ class rbf(_Radial):
     def embed(self, X: Array, origin: Array) -> _Scaled:
         rows = (X - origin[None]) * array_module(X, origin).sqrt(2 * self._gamma(X))
         return _Scaled(rows, (rows * rows).sum(1) / 2)
+
+    def diagonal(self, embedded: _Scaled) -> Array:
+        return jnp.ones_like(embedded.norms)
+
+    def noise(self, embedded: _Scaled) -> Array:
+        """The exponent is a difference of the norms, but for the rows that `pairwise` mends."""
+        return 1 + jnp.where(embedded.norms > _far(embedded.norms.dtype), 0, embedded.norms / 2)
 
     def across(self, X: Sparse, B: Array) -> Array:
         scale, origin = jnp.sqrt(2 * self._gamma(B)) + 0 * B[:1], Data(X, None).centre()

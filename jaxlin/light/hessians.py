@@ -9,27 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.light.cholesky import Factor
+from jaxlin.light.factor_model import FactorModel
 from jaxlin.light.glm import LEAST_FLOAT32_PIVOT
 from jaxlin.light.outcome import require
 from jaxlin.light.passes import Passes
 from jaxlin.light.rows import NARROW, product
-from jaxlin.problems.preconditioners import Diagonal
 
 _ROWS_A_COLUMN, _LEAST_SAMPLE = 30, 2048
 _DEAR = 3
-"""A factor that costs more passes than this is not worth having for uncorrelated columns."""
+"""A Hessian that costs more passes than this is not worth having where a factor model holds."""
 _ENTRIES_AT_ONCE = 2**19
 
 
 class Care(enum.IntEnum):
-    DIAGONAL = 0
+    FACTOR_MODEL = 0
     SAMPLED = 1
     WHOLE = 2
     FLOAT64 = 3
-
-
-class _Uncorrelated(Diagonal):
-    least_pivot = 1.0
 
 
 class Inverse(NamedTuple):
@@ -54,14 +50,12 @@ class Hessians:
         is_even = (self.some != np.sort(self.some[:5], 0)[2 * (count > 2)]).mean(0).min() > 1 / 20
         self.least_care = Care.SAMPLED if is_even and 2 * self.sample < count else Care.WHOLE
         is_dear = is_even and self.cost(self.least_care) > _DEAR
-        self.first_care = Care.DIAGONAL if is_dear and self._is_uncorrelated else self.least_care
+        self.model = FactorModel.of(self.some, self._mean()) if is_dear else None
+        self.first_care = self.least_care if self.model is None else Care.FACTOR_MODEL
 
-    @property
-    def _is_uncorrelated(self) -> bool:
-        """Whether the columns' mean squared correlation, beyond chance, is under 1 / features."""
-        rows, width = self.some.shape
-        units = (self.some - self.some.mean(0)) / self.some.std(0)
-        return np.square(units @ units.T / rows).sum() / width - width / rows < 2
+    def _mean(self) -> np.ndarray:
+        """The errors of a sample's means would add up over the columns, so these are exact."""
+        return self.passes.pulled(self.glm.data.weights[None])[0, :-1] * self.glm.rows.intercept
 
     def cost(self, care: Care) -> float:
         """About how many passes over the rows a factor takes as long as."""
@@ -79,8 +73,8 @@ class Hessians:
         """With more care from now on, if the factor is too near singular for less."""
         # A loss that is not convex may have several minima, on which the solvers must agree.
         require(curvatures.min() >= 0 and curvatures.any(1).all())
-        if care == Care.DIAGONAL:
-            return self._diagonal(curvatures.sum(1))
+        if care == Care.FACTOR_MODEL and self.model is not None:
+            return Inverse([self.model.inverse(each, self.glm.ridge) for each in curvatures.sum(1)])
         care, ridge = max(care, self.least_care), np.diag(self.glm.ridge)
         spacings = curvatures.sum(1) / self.sample
 
@@ -94,13 +88,6 @@ class Hessians:
             return found
         self.least_care = Care(care + 1)
         return self.inverse(curvatures, care)
-
-    def _diagonal(self, curvatures: np.ndarray) -> Inverse:
-        """The errors of a sample's means would add up over the columns, so those are exact."""
-        mean = self.passes.pulled(self.glm.data.weights[None])[0, :-1] * self.glm.rows.intercept
-        variance = np.pad(np.square(self.some - mean).mean(0), (0, 1), constant_values=1)
-        each = (curvature * variance + self.glm.ridge for curvature in curvatures)
-        return Inverse([_Uncorrelated(mean, own, np.False_) for own in each])
 
     def _gram(self, Z: np.ndarray, curvature: np.ndarray, spacing: float, care: Care) -> Any:
         if care == Care.SAMPLED:

@@ -170,7 +170,8 @@ class KernelMachine(Model, Batchable):
         matrix, shift = gram or self._matrix(data, options.memory, terms.nugget)
         if len(shift) > len(data):
             rows = data.extras[_ROW]
-            matrix, shift = Whole(matrix.block(rows)), shift[rows]
+            assert isinstance(matrix, Whole)
+            matrix, shift = matrix.among(rows), shift[rows]
 
         def report(witness: Witness) -> tuple[Dual, Array]:
             beta = witness.at.beta

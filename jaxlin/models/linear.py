@@ -38,7 +38,7 @@ _PRESETS: dict[Any, str] = {
 }
 _PROBE_ROWS = 16
 _MOST_GRAM_FEATURES = 2048
-_MOST_LIGHT_CLASSES, _MOST_LIGHT_ENTRIES = 32, 2**20
+_MOST_LIGHT_ENTRIES = 2**20
 """Past so many entries in its matrices, a fit takes longer than compiling it does."""
 _NET = penalties.l1, penalties.l2
 _COUPLED_ROWS = (
@@ -117,7 +117,7 @@ class LinearModel(Model, Batchable):
             suits = kinds <= ({*_NET} if is_lasso else {penalties.l2})
             return suits and 64 * side**2 <= options.memory
         is_convex = self.target.has_classes or not loss.is_robust
-        is_softmax = loss.is_log_odds and self.target.has_classes and scores <= _MOST_LIGHT_CLASSES
+        is_softmax = loss.is_log_odds and self.target.has_classes
         suits = is_convex and not losses.has_pieces(self.loss) and kinds <= {penalties.l2}
         suits &= is_softmax or not self.target.score_shape(data.y)
         entries = scores * (d + 1) ** 2

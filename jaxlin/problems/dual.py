@@ -121,7 +121,8 @@ class DualProblem(Problem):
         if self.nugget is not None:
             diagonal = abs(diagonal - self.nugget)
         largest = jnp.where(self.low < self.high, diagonal, 0).max()
-        return jnp.finfo(beta.dtype).eps * jnp.sqrt(largest) * jnp.sqrt((beta**2 * diagonal).sum())
+        squares = (beta * self.matrix.noise) ** 2 * diagonal
+        return jnp.finfo(beta.dtype).eps * jnp.sqrt(largest) * jnp.sqrt(squares.sum())
 
     def is_unbounded(self, at: Variables, diagonal: Array) -> Array:
         """Whether the classes' convex hulls come closer than rounding can tell from meeting."""
@@ -139,7 +140,7 @@ class DualProblem(Problem):
 
     def optimality(self, at: Variables, diagonal: Array) -> Array:
         excess = at.beta.sum() - self.goal
-        error = jnp.maximum(self.violation(at), self.rounding(at.beta, diagonal)) / self.unit
+        error = (self.violation(at) + self.rounding(at.beta, diagonal)) / self.unit
         return jnp.maximum(error, ratio(abs(excess), abs(at.beta).sum()))
 
     def outputs(

@@ -33,6 +33,8 @@ class Whole(Module):
     entries: Array
     source: Computed | None = None
     """If a large block is computed faster than it is gathered."""
+    noise: Array | float = 1.0
+    """Of each row, from `Kernel.noise`."""
 
     def diagonal(self) -> Array:
         return jnp.abs(jnp.diagonal(self.entries))
@@ -44,6 +46,9 @@ class Whole(Module):
         if len(rows) <= _TILE_ROWS:
             return self.entries[rows][:, rows]
         return self.source.block(rows) if self.source else self.entries[rows[:, None], rows[None]]
+
+    def among(self, rows: Array) -> Whole:
+        return Whole(self.block(rows), None, jnp.asarray(self.noise)[rows])
 
     def whole_if_it_fits(self) -> Whole:
         return self
@@ -98,7 +103,9 @@ def _sum_of_tiles(wanted: Array, term: Any, zeros: Array, size: int = _TILE_ROWS
 
 def _add_rows(total: Array, table: Array, rows: Array, values: Array, wanted: Array) -> Array:
     def add(positions: Array, real: Array, total: Array) -> Array:
-        return total + matmul(masked(real, values[positions]), table[rows[positions]])
+        # The table's other rows may never have been written.
+        written = rows[jnp.where(real, positions, positions[0])]
+        return total + matmul(masked(real, values[positions]), table[written])
 
     return _tiles(wanted, add, total)
 
@@ -136,6 +143,10 @@ class Computed(Module):
         most = MOST_KERNEL_ENTRIES if on_accelerator() else _TILE_ENTRIES
         return min(most, self.memory // (8 * self._leaf.dtype.itemsize))
 
+    @property
+    def noise(self) -> Array:
+        return self.kernel.noise(self.embedded)
+
     def diagonal(self) -> Array:
         return jnp.abs(self.kernel.diagonal(self.embedded))
 
@@ -155,9 +166,8 @@ class Computed(Module):
         is_cheap = on_accelerator() or self.kernel.cost(features) < _FEATURES_WORTH_CACHING
         if is_cheap or slots < 8 * _TILE_ROWS:
             return None
-        return Cache(
-            jnp.zeros((slots, n), self._leaf.dtype), jnp.full(n, -1, "int32"), jnp.int32(0)
-        )
+        table = lax.empty((slots, n), self._leaf.dtype)
+        return Cache(table, jnp.full(n, -1, "int32"), jnp.int32(0))
 
     def combine(
         self, rows: Array, values: Array, cache: Cache | None, wanted: Array | None = None
@@ -248,4 +258,5 @@ class Computed(Module):
 
     def whole(self) -> Whole:
         cheap = self.kernel.cost(self._leaf.shape[1]) < _FEATURES_WORTH_GATHERING
-        return Whole(self.kernel.pairwise(self.embedded, self.embedded), self if cheap else None)
+        entries = self.kernel.pairwise(self.embedded, self.embedded)
+        return Whole(entries, self if cheap else None, self.noise)
