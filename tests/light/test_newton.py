@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 from sklearn.datasets import load_iris
 
 import jaxlin as jl
+from jaxlin.light.factor_model import FactorModel
 from jaxlin.light.flat_newton import FlatNewton
 
 L2 = 1e-3
@@ -112,3 +113,26 @@ def test_each_machine_is_the_binary_fit_with_all_its_settings(machine):
 def test_a_softmax_keeps_its_common_shift_at_zero_and_so_ends_quickly():
     fit = jl.fit(jl.logistic(l2=1 / 150), *load_iris(return_X_y=True))
     assert fit.steps < 15 and abs(fit.params.w.sum(1)).max() < 1e-13
+
+
+@pytest.mark.parametrize(("factors", "holds"), [(0, True), (3, True), (40, False)])
+def test_a_factor_model_stands_for_the_hessian_only_where_it_holds(factors, holds):
+    generator = np.random.default_rng(1)
+    loadings = generator.normal(size=(factors, 200))
+    X = generator.normal(size=(5000, 200)) + generator.normal(size=(5000, factors)) @ loadings + 3
+    model = FactorModel.of(X[:256], X.mean(0))
+    assert (model is not None) == holds
+    if holds:
+        Z = np.column_stack([X, np.ones(len(X))])
+        inverse = model.inverse(1.0, np.zeros(201))
+        values = np.linalg.eigvals([inverse.solve(row) for row in Z.T @ Z / len(Z)]).real
+        assert values.max() < 8 * np.median(values)
+
+
+def test_a_softmax_of_many_classes_is_light(light_only):
+    generator = np.random.default_rng(2)
+    X, y = generator.normal(size=(2000, 8)), np.arange(2000) % 50
+    X += generator.normal(size=(50, 8))[y]
+    w, b = jl.fit(jl.logistic(l2=L2), X, y, tol=1e-8).params
+    slopes = softmax(X @ w + b, 1) - np.eye(50)[y]
+    assert_allclose(X.T @ slopes / len(X), -L2 * w, atol=1e-8)

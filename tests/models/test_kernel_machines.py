@@ -4,6 +4,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import log_loss, pairwise
@@ -11,7 +12,7 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 import jaxlin as jl
 from jaxlin import kernels
-from tests.helpers import problem, variants
+from tests.helpers import dataset, problem, variants
 
 X, Y = problem(2)
 RBF = kernels.rbf(0.3)
@@ -263,3 +264,17 @@ def test_calibration_uses_scores_from_outside_the_fold():
     inner = jl.kernel_svm(kernels.rbf(), 100)
     assert (jl.fit(inner, X, noise).predict(X) == noise).all()
     assert jl.fit(jl.calibrated(inner), X, noise).predict_proba(X).max() < 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gamma", "C"), [(0.5, 300.0), (2.0, 100.0)])
+def test_a_float32_proof_counts_the_rounding_of_rows_far_from_the_centre(gamma, C):
+    data = dataset("mammography")
+    rows = np.random.default_rng(0).permutation(len(data["y"]))[:6500]
+    X, y = data["X"][rows].astype(np.float32), data["y"][rows] == data["y"].max()
+    fit = jl.fit(jl.kernel_svm(jl.kernels.rbf(gamma), C), X, y, solver=jl.solvers.smo())
+    alpha, signs = np.float64(fit.params.alpha), 2 * y - 1
+    kernel = np.exp(-gamma * cdist(X, X[alpha > 0], "sqeuclidean"))
+    residuals = signs - kernel @ (signs * alpha)[alpha > 0]
+    rises, falls = np.where(y, alpha < C, alpha > 0), np.where(y, alpha > 0, alpha < C)
+    assert residuals[rises].max() - residuals[falls].min() <= 1e-3
