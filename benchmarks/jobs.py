@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import estimators, scale, studies
+from benchmarks import claims, estimators, scale, studies, toolkit
 from benchmarks.gradients import Gradient
 from benchmarks.kernels import SVR, Calibrated, CostPath, KernelRidge, Nystroem, OneClass
 from benchmarks.statistics import (
@@ -211,7 +211,11 @@ JOBS = {
         ]
     },
 }
-JOBS |= estimators.jobs(Job, dataset, synthetic)
+JOBS |= estimators.jobs(Job, dataset, synthetic) | claims.jobs(Job) | toolkit.jobs(Job, synthetic)
+JOBS |= {
+    "lasso path, 500 x 20,000": Job(LassoPath(), synthetic(500, 20_000), False, "float64"),
+    "logistic path, 500 x 20,000": Job(LogisticPath(), synthetic(500, 20_000, 2), False, "float64"),
+}
 JOBS |= {
     "softmax, 7,500 x 16 x 10": Job(FEW, synthetic(7500, 16, 10), False),
     "logistic, 20,000 x 500": Job(Logistic(), synthetic(20_000, 500, 2), False),

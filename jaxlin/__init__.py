@@ -22,29 +22,35 @@ from jaxlin.interfaces.estimator import Estimator
 from jaxlin.interfaces.model import Model
 from jaxlin.interfaces.transform import Sampler, Transform
 from jaxlin.linalg.design import Linear
+from jaxlin.models.crammer_singer import crammer_singer
 from jaxlin.models.kernel_machine import Dual
 from jaxlin.models.kernel_svm import kernel_ridge, kernel_svm, kernel_svr, one_class_svm
 from jaxlin.models.lda import lda
-from jaxlin.models.linear import lasso, least_squares, linear_model, logistic, ridge
 from jaxlin.models.linear_svm import linear_svm
 from jaxlin.models.nystroem import nystroem
 from jaxlin.models.pca import pca
+from jaxlin.models.penalised import penalised
+from jaxlin.models.presets import lasso, least_squares, linear_model, logistic, ridge
 from jaxlin.problems.solution import Status
 from jaxlin.reading.sparse import sparse
 from jaxlin.selection.cross_validation import cross_validate
-from jaxlin.selection.leave_one_out import ridge_loo
+from jaxlin.selection.leave_one_out import leave_one_out
 from jaxlin.selection.paths import path
 from jaxlin.selection.resampling import resample
+from jaxlin.selection.ridge_loo import ridge_loo
 from jaxlin.selection.search import grid_search
 from jaxlin.selection.splitting import train_test_split
+from jaxlin.selection.time_folds import time_folds
 from jaxlin.selection.tuning import tune
 from jaxlin.solvers.base import Solver
 from jaxlin.steps.impute import impute
+from jaxlin.steps.on_columns import on_columns
 from jaxlin.steps.one_hot import one_hot
 from jaxlin.steps.polynomial import polynomial
 from jaxlin.steps.samplers import oversample, undersample
 from jaxlin.steps.scalers import min_max, standardize
 from jaxlin.steps.smote import smote
+from jaxlin.steps.splines import splines
 from jaxlin.storage.files import load, save
 from jaxlin.streaming.exact import fit_stream
 from jaxlin.streaming.online import partial_fit
@@ -77,6 +83,7 @@ __all__ = [
     "Transform",
     "calibrated",
     "codes",
+    "crammer_singer",
     "cross_validate",
     "easy_ensemble",
     "ecoc",
@@ -91,6 +98,7 @@ __all__ = [
     "lasso",
     "lda",
     "least_squares",
+    "leave_one_out",
     "linear_model",
     "linear_svm",
     "load",
@@ -102,6 +110,7 @@ __all__ = [
     "multilabel",
     "number",
     "nystroem",
+    "on_columns",
     "one_class_svm",
     "one_hot",
     "one_vs_one",
@@ -110,6 +119,7 @@ __all__ = [
     "partial_fit",
     "path",
     "pca",
+    "penalised",
     "penalties",
     "pipeline",
     "plots",
@@ -124,9 +134,11 @@ __all__ = [
     "smote",
     "solvers",
     "sparse",
+    "splines",
     "standardize",
     "static",
     "summary",
+    "time_folds",
     "train_test_split",
     "tune",
     "undersample",

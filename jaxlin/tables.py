@@ -1,23 +1,20 @@
 """A table that prints in a terminal and in a notebook."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from html import escape
 from typing import Any
 
 import numpy as np
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Table:
-    title: str
-    names: Sequence[str]
-    """One a row."""
-    columns: dict[str, Any]
-    notes: Sequence[str] = ()
+class Table(dict[str, Any]):
+    """A dict of columns, led by the rows' `"name"`, so that `pandas.DataFrame(table)` takes it."""
 
-    def __getitem__(self, column: str) -> Any:
-        return self.columns[column]
+    def __init__(
+        self, title: str, names: Sequence[str], columns: dict[str, Any], notes: Sequence[str] = ()
+    ) -> None:
+        super().__init__({"name": list(names), **columns})
+        self.title, self.names, self.columns, self.notes = title, names, columns, notes
 
     def _cells(self) -> list[list[str]]:
         def show(value: Any) -> str:

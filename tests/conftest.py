@@ -71,3 +71,10 @@ def for_optax():
     """A test that calls Adam itself: optax does not keep JAX's strict dtype promotion."""
     with jax.numpy_dtype_promotion("standard"):
         yield
+
+
+@pytest.fixture
+def for_networks(for_optax):
+    """The layers of Equinox and NNX broadcast."""
+    with jax.numpy_rank_promotion("allow"):
+        yield

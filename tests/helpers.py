@@ -26,14 +26,18 @@ def standardised(X, like=None):
 
 
 def problem(kind, rows=90, features=4, seed=0):
-    """Noisy linear data. `kind` is a number of classes, "real", "targets" or "labels"."""
+    """Noisy linear data. `kind` is a number of classes, or one of the names below."""
     generator = np.random.default_rng(seed)
     X = generator.normal(size=(rows, features))
     width = kind if isinstance(kind, int) else 3
     scores = X @ generator.normal(size=(features, width)) + generator.normal(size=(rows, width))
     if isinstance(kind, int):
         return X, scores.argmax(1)
-    return X, {"real": scores[:, 0], "targets": scores, "labels": (scores > 0).astype(int)}[kind]
+    first = scores[:, 0]
+    bounded = {"positive": np.exp(first / 2), "shares": 0.5 + np.tanh(first / 2) / 2.1}
+    return X, {"real": first, "targets": scores, "labels": (scores > 0).astype(int), **bounded}[
+        kind
+    ]
 
 
 @contextlib.contextmanager

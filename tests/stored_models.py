@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import optax
 import pandas as pd
 import scipy.sparse
 
@@ -17,6 +18,7 @@ REAL, BINARY = X @ [1, -2] + np.cos(np.arange(24)), X[:, 0] + np.cos(np.arange(2
 LABELS = np.array(["low", "mid", "top"])[np.argsort(np.argsort(REAL)) // 8]
 FRAME = pd.DataFrame({"a": np.where(X[:, 0] > 0.9, np.nan, X[:, 0]), "b": ["p", "q", None] * 8})
 SPARSE = scipy.sparse.csr_array(X * (X > 0))
+RUN = {"solver": optax.adam(0.1), "max_steps": 20, "batch_size": 8}
 
 
 def own_loss(scores, y):
@@ -25,6 +27,10 @@ def own_loss(scores, y):
 
 def own_kernel(a, b):
     return 1 / (1 + 0.5 * ((a - b) ** 2).sum())
+
+
+def own_step(X):
+    return X * X
 
 
 def own_ridge(w):
@@ -52,6 +58,8 @@ OWN_CODE = {
     "own_kernel": {"own_kernel": own_kernel},
     "own_penalty": {"own_penalty": own_penalty(1.0), "own_ridge": own_ridge},
     "own_model": {"model": own_model()},
+    "penalised": {"function": own_model()},
+    "splines": {"own_step": own_step},
 }
 
 
@@ -100,6 +108,22 @@ def fits():
         "components": jl.fit(jl.pca(1), X),
         "steps": jl.partial_fit(jl.linear_model(losses.huber()), X, REAL),
         "stream": jl.fit_stream(jl.pipeline(jl.standardize(), jl.lda()), [(X, LABELS)]),
+        "splines": jl.fit(
+            jl.pipeline(
+                jl.splines(4, 0), jl.on_columns(own_step, 1), jl.linear_model(losses.tweedie())
+            ),
+            X,
+            abs(REAL),
+            extras={"offset": X[:, 0]},
+        ),
+        "dispersed": jl.fit(jl.linear_model(losses.negative_binomial()), X, (REAL**4).round()),
+        "binomial": jl.fit(jl.linear_model(losses.binomial(), penalties.mcp(0.01)), X, BINARY),
+        "fused": jl.fit(jl.linear_model(losses.squared(), penalties.total_variation(0.1)), X, REAL),
+        "slope": jl.fit(jl.linear_model(losses.squared(), penalties.slope([0.2, 0.1])), X, REAL),
+        "nuclear": jl.fit(jl.linear_model(losses.squared(), penalties.nuclear(0.1)), X, X**3),
+        "penalised": jl.fit(jl.penalised(own_model(), {"w": penalties.simplex()}), X, REAL),
+        "crammer_singer": jl.fit(jl.crammer_singer(), X, LABELS),
+        "run": jl.fit(ridge, X, BINARY, **RUN, validation=(X[:6], BINARY[:6])),
     }
 
 
@@ -107,7 +131,9 @@ def outputs(name, fit):
     rows = {"pipeline": FRAME, "precomputed": X @ X.T}.get(name, X)[:4]
     if name == "components":
         return {"scores": fit.transform(rows).tolist(), "labels": fit.details.mean.tolist()}
-    return {"scores": fit.decision_function(rows).tolist(), "labels": fit.predict(rows).tolist()}
+    own = {"extras": {"offset": rows[:, 0]}} if name == "splines" else {}
+    scores, labels = fit.decision_function(rows, **own), fit.predict(rows, **own)
+    return {"scores": scores.tolist(), "labels": labels.tolist()}
 
 
 if __name__ == "__main__":

@@ -35,6 +35,8 @@ def rbf_svm(C):
     return jl.kernel_svm(kernels.rbf(0.3), C)
 
 
+SLOPES = np.array([0.4, 0.3, 0.1, 0.05])
+COUPLED = ("total_variation", "slope", "nuclear", "simplex")
 CASES = {
     "ridge": Case(lambda a: jl.ridge(a / 10), "real"),
     "ridge of many targets": Case(lambda a: jl.ridge(a / 10), "targets"),
@@ -57,6 +59,32 @@ CASES = {
     "quantile": Case(
         lambda a: jl.linear_model(losses.quantile(0.73), penalties.l2(a / 10)), "real"
     ),
+    "sparse quantile": Case(
+        lambda a: jl.linear_model(losses.quantile(0.73), penalties.l1(a / 30)), "real"
+    ),
+    "tweedie": Case(
+        lambda a: jl.linear_model(losses.tweedie(1 + a / 3), penalties.l2(a / 10)), "positive"
+    ),
+    "negative binomial": Case(
+        lambda a: jl.linear_model(losses.negative_binomial(a), penalties.l1(a / 30)), "positive"
+    ),
+    "binomial": Case(lambda a: jl.linear_model(losses.binomial(), penalties.l2(a / 10)), "shares"),
+    "splines": Case(
+        lambda a: jl.pipeline(jl.splines(4, [0, 2]), jl.ridge(a / 100)), "real", has_folds=True
+    ),
+    "total variation": Case(
+        lambda a: jl.linear_model(
+            losses.cross_entropy(), penalties.total_variation(a / 20) + penalties.l1(0.02)
+        ),
+        2,
+    ),
+    "slope": Case(lambda a: jl.linear_model(losses.squared(), penalties.slope(a * SLOPES)), "real"),
+    "nuclear": Case(
+        lambda a: jl.linear_model(losses.squared(), penalties.nuclear(a * 0.6)), "targets"
+    ),
+    "simplex": Case(lambda a: jl.linear_model(losses.huber(), penalties.simplex(a)), "real"),
+    "MCP": Case(lambda a: jl.linear_model(losses.squared(), penalties.mcp(a / 5)), "real"),
+    "Crammer-Singer": Case(lambda C: jl.crammer_singer(C, n_classes=3), 3),
     "LDA": Case(lambda a: jl.lda(a / 10, n_classes=3), 3),
     "linear SVM": Case(jl.linear_svm, 2),
     "RBF SVM": Case(rbf_svm, 2),
@@ -128,6 +156,8 @@ def test_objective_is_the_model_at_its_minimum(case, data, fitted):
 def test_gradient_in_a_users_own_loop_matches_differences(case, data, fitted):
     generator = np.random.default_rng(1)
     along = jax.tree.map(lambda leaf: generator.normal(size=leaf.shape), fitted.params)
+    if "simplex" in repr(fitted):
+        along = fitted.params._replace(w=0.25 - fitted.params.w)
     if "bounds" in repr(fitted):
         along = jax.tree.map(np.negative, fitted.params)
     with jax.enable_x64(True):
@@ -275,6 +305,8 @@ def test_a_large_offset_changes_no_prediction(case, data, fitted):
 def test_raw_columns_converge(case, data):
     X, y = data
     wild = 1 if "linear()" in repr(case.build(1.0)) or not case.shift_invariant else 1e9
+    # One step serves all the weights of such a penalty, which bounds the ratio of their scales.
+    wild = 1e3 if any(name in repr(case.build(1.0)) for name in COUPLED) else wild
     raw = np.stack([X[:, 0] * wild, X[:, 1] * 1e-6, np.full(ROWS, 7.0), X[:, 0] * wild], axis=1)
     result = jl.fit(case.build(1.0), raw, y, weights=np.ones(ROWS), tol=1e-7)
     assert result.converged and np.isfinite(result.decision_function(raw)).all()
@@ -299,6 +331,10 @@ def test_predict_is_the_best_score(case, data, fitted):
         assert (predicted == y).mean() > np.bincount(y).max() / ROWS
     elif case.kind == "none":
         assert_array_equal(predicted > 0, scores >= 0)
+    elif case.kind in ("positive", "shares"):
+        assert_allclose(
+            np.log(predicted / (1 if case.kind == "positive" else 1 - predicted)), scores
+        )
     else:
         assert_array_equal(predicted, scores > 0 if case.kind == "labels" else scores)
 

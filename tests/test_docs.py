@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize("page", variants(*PAGES), ids=lambda page: page.name)
 def test_page(page, request, monkeypatch, capsys):
     monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
-    if page.name in ("kernels.md", "tutorial.md"):
+    if page.name in ("kernels.md", "tutorial.md", "training.md"):
         request.getfixturevalue("for_optax")
     text = page.read_text(encoding="utf-8")
     exec(
@@ -84,6 +84,27 @@ def numbers(monkeypatch, capsys):
         return [[float(n) for n in re.findall(r"-?\d+\.\d+", line)] for line in lines]
 
     return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cox", "ordinal"])
+def test_a_penalised_function_agrees_with_its_peer(name, numbers):
+    ours, theirs = numbers(name)
+    assert 0 in ours and np.allclose(ours, theirs, atol=2e-4)
+
+
+@pytest.mark.slow
+def test_the_claims_study_finds_the_curve_and_no_effect_of_colour(numbers, capsys, monkeypatch):
+    output = run_example("claims.py", monkeypatch, capsys)
+    p_values = dict(re.findall(r"^(age|colour) +\S+ +\d +(\S+)$", output, re.M))
+    assert float(p_values["age"]) < 1e-9 and float(p_values["colour"]) > 0.01
+    assert "age spline 3" in output and "age spline 4" not in output
+
+
+@pytest.mark.slow
+def test_a_network_learns_through_a_crammer_singer_head(numbers, for_networks):
+    ((plain, learnt),) = numbers("meta_learning")
+    assert learnt > plain + 0.3
 
 
 @pytest.mark.slow

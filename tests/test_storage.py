@@ -48,7 +48,7 @@ def test_the_table_has_every_public_loss_penalty_kernel_and_metric():
         assert {getattr(module, name) for name in {*module.__all__} - bases - builders} <= stored
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 def test_stored_state_goes_on_and_names_come_back(version):
     assert jl.load(PIPELINE).feature_names == tuple(FRAME)
     assert jl.partial_fit(jl.load(FOLDER / version / "online.safetensors"), X, LABELS).steps == 2
@@ -106,7 +106,7 @@ def test_saving_keeps_the_files_mode(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 @pytest.mark.parametrize(("old", "new"), [(b"F64", b"I64"), (b"F64", b"U64")])
 def test_a_changed_dtype_is_refused(version, old, new, tmp_path):
     whole = (FOLDER / version / "ecoc.safetensors").read_bytes()

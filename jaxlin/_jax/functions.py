@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 _OPTIONAL_METHODS = ("init", "decision_function")
 
@@ -29,6 +31,8 @@ class Interface(NamedTuple):
     parameters: tuple[str, ...]
     takes_any_keyword: bool
     methods: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    """The parameters whose default is `None`."""
 
     @classmethod
     def of(cls, function: Any) -> Interface:
@@ -38,10 +42,18 @@ class Interface(NamedTuple):
         except TypeError, ValueError:  # An optimizer is not callable, and a C function is mute.
             return cls((), True, methods)
         takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
-        return cls(tuple(each.name for each in parameters), takes_any, methods)
+        optional = tuple(each.name for each in parameters if each.default is None)
+        return cls(tuple(each.name for each in parameters), takes_any, methods, optional)
 
     def takes(self, keyword: str) -> bool:
         return self.takes_any_keyword or keyword in self.parameters
+
+
+class Packed:
+    """A pytree of arrays that stands for an argument with other leaves too, such as functions."""
+
+    def unpacked(self) -> Any:
+        raise NotImplementedError
 
 
 @jax.tree_util.register_static
@@ -64,6 +76,7 @@ class Function:
 
     def call(self, method: str | None, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the named method or, for `None`, the function. A class's instance comes first."""
+        args = tuple(each.unpacked() if isinstance(each, Packed) else each for each in args)
         if method is not None and isinstance(self.function, type):
             return getattr(args[0], method)(*args[1:], **kwargs)
         target = self.function if method is None else getattr(self.function, method)
@@ -130,4 +143,11 @@ def interface(part: Any) -> Interface:
 
 def taken(part: Any, extras: dict[str, Any]) -> dict[str, Any]:
     """The extras that a loss has a keyword for. The others are for a metric."""
-    return {name: values for name, values in extras.items() if interface(part).takes(name)}
+    own = interface(part) if extras else None
+    return {k: values for k, values in extras.items() if own and k.isidentifier() and own.takes(k)}
+
+
+def traceable(function: Any) -> Any:
+    """JAX's function for one of NumPy's, and anything else as it is."""
+    is_numpys = isinstance(function, np.ufunc)
+    return getattr(jnp, function.__name__, function) if is_numpys else function

@@ -64,6 +64,13 @@ def in_any_fit(condition: Array) -> Array:
 in_any_fit.def_vmap(lambda size, batched, condition: (in_any_fit(condition.any(0)), False))
 
 
+def while_on_host[S](goes_on: Callable[[S], Any], step: Callable[[S], S], state: S) -> S:
+    """`lax.while_loop`, for steps that need concrete values."""
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
 def ratio(numerator: Any, denominator: Any) -> Any:
     """A quotient in which 0 / 0 is 0."""
     return numerator / array_module(numerator, denominator).where(numerator == 0, 1, denominator)

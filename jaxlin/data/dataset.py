@@ -12,12 +12,15 @@ from jaxlin._jax.devices import on_accelerator
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import array_module
 from jaxlin.data.matrix import Centred, is_matrix, sample_places
+from jaxlin.data.offsets import OFFSET, with_offset
 from jaxlin.data.rows import by_shard, count_shards, filled, finite_rows, take_rows
 from jaxlin.data.sparse import is_sparse
 
 _JUNK = 1e6
 """A row of weight 0 that is this many times as large as any other is taken for a placeholder."""
 _MOST_EXCHANGED = 31
+SOFT_LABELS = "label probabilities"
+"""Their name among the extras. `y` then holds each row's likeliest class."""
 
 
 def is_plausible(array: Array, used: Array) -> Array:
@@ -80,11 +83,27 @@ class Data(Module):
 
     @property
     def counts(self) -> Array:
-        return (
-            array_module(self.X).ones(len(self), self.X.dtype)
-            if self.weights is None
-            else self.weights
-        )
+        if self.weights is not None:
+            return self.weights
+        is_on_host = is_sparse(self.X) and array_module(*jax.tree.leaves(self.X)) is np
+        return (np if is_on_host else array_module(self.X)).ones(len(self), self.X.dtype)
+
+    @property
+    def offset(self) -> Any:
+        """What a linear model adds to each row's scores, or `None`."""
+        return self.extras.get(OFFSET)
+
+    @property
+    def soft_labels(self) -> Any:
+        """(rows, classes), or `None`."""
+        return self.extras.get(SOFT_LABELS)
+
+    def less_offset(self) -> Self:
+        """With the offset taken off `y`, which is the same to a loss of the residual."""
+        if self.offset is None:
+            return self
+        extras = {name: values for name, values in self.extras.items() if name != OFFSET}
+        return self.replace(y=-with_offset(-self.y, self.offset), extras=extras)
 
     @property
     def used(self) -> Any:

@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from jaxlin._jax.mesh import count_devices
 from jaxlin._jax.tracing import PyTree, namespace
+from jaxlin.data.coded import Coded
 from jaxlin.data.matrix import is_matrix
 from jaxlin.data.products import matmul
-from jaxlin.data.sparse import Sparse, is_sparse
+from jaxlin.data.sparse import is_sparse
 
 
 def per_row(vector: Array, like: Array) -> Array:
@@ -42,7 +43,9 @@ def finite_rows(array: Any) -> Array:
 
 def without_missing(X: Any, missing: tuple[int, ...] | bool) -> Any:
     """With 0 for NaN in the columns, or with `True` in any, that may have missing values."""
-    if not missing or isinstance(X, Sparse):
+    if missing is True and isinstance(X, Coded):
+        return X.replace(numbers=without_missing(X.numbers, True))
+    if not missing or is_sparse(X):
         return X
     allowed = np.isin(np.arange(X.shape[1]), range(X.shape[1]) if missing is True else missing)
     return namespace(X).where((X != X) & allowed[None], 0, X)

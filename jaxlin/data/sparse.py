@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,37 +22,62 @@ def require_dense_room(what: str, shape: tuple[int, ...]) -> None:
     Need(f"{what}, at {size} in float64,", 8 * math.prod(shape), way_out).require()
 
 
-class Sparse(Matrix):
-    """`entries * scale + shift`, with a scale and a shift for each column.
+class Compressed(Matrix):
+    """`entries * scale + shift`, with a scale and a shift for each column, and most entries 0.
 
-    It has `shape`, `dtype`, `X @ w` and `r @ X`. Scaling or centring it leaves it sparse.
+    It has `shape`, `dtype`, `X @ w` and `r @ X`. Scaling or centring it leaves it compressed.
     """
 
-    by_row: Chunks
-    by_column: Chunks
-    scale: Array | None = None
-    shift: Array | None = None
+    if TYPE_CHECKING:
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.by_row.lines, self.by_column.lines
+        @property
+        def scale(self) -> Array | None: ...
+
+        @property
+        def shift(self) -> Array | None: ...
 
     @property
     def size(self) -> int:
         """About how many entries are stored."""
-        return self.by_row.values.size
+        raise NotImplementedError
+
+    def _times(self, W: Array) -> Array:
+        """`entries @ W`."""
+        raise NotImplementedError
+
+    def _transposed_times(self, R: Array) -> Array:
+        """`entries.T @ R`."""
+        raise NotImplementedError
+
+    def columns(self, chosen: Array) -> Array:
+        raise NotImplementedError
+
+    def mapped(self, entry: Callable[[Array], Array]) -> Self:
+        """A function that keeps zeros, such as `abs`, of every entry."""
+        raise NotImplementedError
+
+    def extremes(self, used: Array) -> tuple[Array, Array]:
+        """The least and the greatest entry of each column, over the rows in use."""
+        raise NotImplementedError
+
+    def least_magnitudes(self) -> Array:
+        """Of each column's `entries * scale` other than 0; infinite if there is none."""
+        raise NotImplementedError
+
+    def to_scipy(self) -> Any:
+        """The concrete `entries * scale`."""
+        raise NotImplementedError
 
     def __matmul__(self, W: Array) -> Array:
         W = jnp.asarray(W, self.dtype)
-        scaled = W if self.scale is None else (W.T * self._as_row(self.scale, W)).T
-        result = product(self.by_row, self.by_column, scaled)
+        result = self._times(W if self.scale is None else (W.T * self._as_row(self.scale, W)).T)
         if self.shift is None:
             return result
         return result + (W.T * self._as_row(self.shift, W)).sum(-1)[None]
 
     def __rmatmul__(self, R: Array) -> Array:
         R = jnp.asarray(R, self.dtype)
-        result = product(self.by_column, self.by_row, R.T).T
+        result = self._transposed_times(R.T).T
         result = result if self.scale is None else result * self._as_row(self.scale, R)
         if self.shift is None:
             return result
@@ -73,6 +98,29 @@ class Sparse(Matrix):
         entries = entries if self.scale is None else entries * self.scale[columns][None]
         return entries if self.shift is None else entries + self.shift[columns][None]
 
+
+class Sparse(Compressed):
+    """Any sparse matrix."""
+
+    by_row: Chunks
+    by_column: Chunks
+    scale: Array | None = None
+    shift: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.by_row.lines, self.by_column.lines
+
+    @property
+    def size(self) -> int:
+        return self.by_row.values.size
+
+    def _times(self, W: Array) -> Array:
+        return product(self.by_row, self.by_column, W)
+
+    def _transposed_times(self, R: Array) -> Array:
+        return product(self.by_column, self.by_row, R)
+
     def rows(self, chosen: Array) -> Array:
         return self._finished(self.by_row.dense(chosen, self.shape[1]))
 
@@ -87,8 +135,6 @@ class Sparse(Matrix):
         return self.replace(by_row=rows, by_column=columns._replace(values=values))
 
     def mapped(self, entry: Callable[[Array], Array]) -> Self:
-        """A function that keeps zeros, such as `abs`, of every entry."""
-
         def new(values: Array, _: Array, columns: Array) -> Array:
             values = values if self.scale is None else values * jnp.asarray(self.scale)[columns]
             if self.shift is None:
@@ -112,7 +158,6 @@ class Sparse(Matrix):
         return by_segment(by_chunk, self.by_column.line, self.shape[1], indices_are_sorted=True)
 
     def extremes(self, used: Array) -> tuple[Array, Array]:
-        """The least and the greatest entry of each column, over the rows in use."""
         values = self.by_column.values
         stored = (values != 0) & used[self.by_column.place]
         has_zero = self.by_columns("sum", stored.astype(jnp.int32)) < used.sum(dtype=jnp.int32)
@@ -121,6 +166,24 @@ class Sparse(Matrix):
         with_zero = jnp.stack([jnp.minimum(ends[0], 0), jnp.maximum(ends[1], 0)])
         ends = self._finished(jnp.where(has_zero[None], with_zero, ends))
         return ends.min(0), ends.max(0)
+
+    def least_magnitudes(self) -> Array:
+        values = abs(self.replace(shift=None).mapped(lambda x: x).by_column.values)
+        return self.by_columns("min", jnp.where(values == 0, jnp.inf, values))
+
+    def to_scipy(self) -> Any:
+        """In compressed columns, among whose stored entries are zeros."""
+        import scipy.sparse
+
+        values, place, line, first = map(np.asarray, self.by_column)
+        end = first[-1]
+        values = (
+            values[:end]
+            if self.scale is None
+            else values[:end] * np.asarray(self.scale)[line[:end], None]
+        )
+        layout = values.ravel(), place[:end].ravel(), first * values.shape[1]
+        return scipy.sparse.csc_array(layout, self.shape)
 
     def with_rows(self, count: int) -> Self:
         """Lengthened by empty rows."""
@@ -143,11 +206,11 @@ class Sparse(Matrix):
 
 
 def is_sparse(node: Any) -> bool:
-    return isinstance(node, Sparse)
+    return isinstance(node, Compressed)
 
 
 def dense(X: Any) -> Array:
-    if not isinstance(X, Sparse):
+    if not isinstance(X, Compressed):
         return X
     require_dense_room("this model needs a dense X, which", X.shape)
     return X.rows(jnp.arange(len(X)))

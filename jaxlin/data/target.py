@@ -15,6 +15,11 @@ from jaxlin.data.dataset import Data
 KINDS = ("real", "sign", "binary", "class", "logit")
 
 
+def are_probabilities(rows: Any) -> Any:
+    """For each row. The slack is for a softmax that was computed in half precision."""
+    return (rows >= 0).all(1) & (abs(rows.sum(1) - 1) <= 5e-3)
+
+
 class Target(Module):
     """What `y` means to a model. Inside a fit, a classifier's `y` is a class index.
 
@@ -104,10 +109,13 @@ class Target(Module):
     def labels_known(self, data: Data) -> Array:
         if self.kind == "multilabel":
             return (((data.y == 0) | (data.y == 1)).all(1) | (data.counts == 0)).all()
-        return ((data.y >= 0) | (data.counts == 0)).all() if self.has_classes else jnp.array(True)
+        if not self.has_classes:
+            return jnp.array(True)
+        known = data.y >= 0 if data.soft_labels is None else are_probabilities(data.soft_labels)
+        return (known | (data.counts == 0)).all()
 
     def is_varied(self, data: Data) -> Any:
-        if not self.has_classes:
+        if not self.has_classes or data.soft_labels is not None:
             return True
         xp, y = array_module(data.y, data.used), data.y.astype("int32")
         return xp.where(data.used, y, self.size).min() < xp.where(data.used, y, 0).max()

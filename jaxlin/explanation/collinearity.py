@@ -9,7 +9,7 @@ from jaxlin._jax.devices import follows_data
 from jaxlin._jax.float64 import x64
 from jaxlin._jax.programs import program
 from jaxlin.data.dataset import Data
-from jaxlin.explanation.inference import MOST_COEFFICIENTS, pseudo_inverse
+from jaxlin.explanation.inference import MOST_COEFFICIENTS, PseudoInverse
 from jaxlin.host import inputs
 from jaxlin.linalg.design import Design
 from jaxlin.models.pca import pca
@@ -48,8 +48,10 @@ def vif(X: Any, *, weights: Any = None) -> Table:
     with x64():
         gram = np.asarray(_gram(typed_data(given.data, np.dtype(np.float64), False)))
     scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
-    inverse, determined, _ = pseudo_inverse(scatter, np.eye(columns))
-    values = np.where(determined, np.diag(inverse) * np.diag(scatter), np.inf)
+    inverse = PseudoInverse.of(scatter)
+    values = np.where(
+        inverse.determines(np.eye(columns)), np.diag(inverse.matrix) * np.diag(scatter), np.inf
+    )
     marks = np.where(values > HIGH_INFLATION, "*", "").tolist()
     notes = [f"* over {HIGH_INFLATION}"] * any(marks)
     names = feature_names(given.columns.names, columns)

@@ -34,7 +34,7 @@ def _of_class(probabilities: Any, classes: Any, positive: Any) -> Any:
     return xp.where(match.any(-1), xp.where(match, probabilities, 0).sum(-1), np.nan)
 
 
-def _predicted(fit: Fit, X: Any, positive: Any, allow_rebalanced: bool) -> Any:
+def _predicted(fit: Fit, X: Any, positive: Any, allow_rebalanced: bool, extras: Any) -> Any:
     if X is None:
         raise TypeError("X is missing: risk_scores(fit, X)")
     if is_rebalanced(fit.fitted_model) and not allow_rebalanced:
@@ -43,7 +43,7 @@ def _predicted(fit: Fit, X: Any, positive: Any, allow_rebalanced: bool) -> Any:
             "not real probabilities: wrap it in calibrated, or pass allow_rebalanced=True for "
             "scores that only rank the rows"
         )
-    probabilities = fit.predict_proba(X)
+    probabilities = fit.predict_proba(X, extras=extras)
     if fit.fitted_model.target.kind != "multilabel":
         return _of_class(probabilities, fit.classes, positive)
     labels = np.arange(probabilities.shape[-1])
@@ -68,6 +68,7 @@ def risk_scores(
     *,
     positive: Any = None,
     allow_rebalanced: bool = False,
+    extras: dict[str, Any] | None = None,
 ) -> Any:
     """`max(1, ceil(100 * p))` for each row's probability p: integers (n,) from 1 to 100.
 
@@ -79,6 +80,7 @@ def risk_scores(
         X: the rows that a fit is to score.
         positive: the label (for probabilities, the column) that is the risk; by default the second
             of two.
+        extras: those of these rows, as for `predict`.
         allow_rebalanced: accept a model with class weights or resampling, whose scores rank the
             rows but misstate their risk.
 
@@ -93,7 +95,7 @@ def risk_scores(
         [ 1  8 50]
     """
     if isinstance(fit_or_probabilities, Fit):
-        p = _predicted(fit_or_probabilities, X, positive, allow_rebalanced)
+        p = _predicted(fit_or_probabilities, X, positive, allow_rebalanced, extras)
     elif X is not None:
         raise TypeError("X needs a fit to score it: risk_scores(fit, X)")
     else:

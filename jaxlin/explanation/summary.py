@@ -1,7 +1,6 @@
 """The statistics that explain a linear fit. They run on the host, in float64."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,108 +8,45 @@ import numpy as np
 from jaxlin import losses, penalties
 from jaxlin._jax.devices import follows_data
 from jaxlin._jax.float64 import x64
+from jaxlin._jax.functions import taken
 from jaxlin.data.dataset import Data
-from jaxlin.explanation.inference import MOST_COEFFICIENTS, Sums, pseudo_inverse, sums
+from jaxlin.data.products import matmul
+from jaxlin.data.sparse import is_sparse
+from jaxlin.explanation.inference import MOST_COEFFICIENTS, PseudoInverse, Sums, sums
+from jaxlin.explanation.report import Sampling, Summary
+from jaxlin.explanation.sandwich import design_matrix, jackknifed, score_spread
 from jaxlin.explanation.units import Units
 from jaxlin.host import inputs
 from jaxlin.host.result import Fit
 from jaxlin.interfaces.transform import FeatureMap
+from jaxlin.models.dispersion import Dispersed
 from jaxlin.models.linear import LinearModel
-from jaxlin.reading.arrays import require_aligned
 from jaxlin.reading.dtypes import cast, typed_data
-from jaxlin.tables import Table
 
 _FLOAT64 = np.dtype(np.float64)
 
 
-@dataclass(repr=False, eq=False)
-class Summary:
-    """Arrays have the intercept first. Past two classes they have a column for each class but the
-    first, against which it is compared. What the data cannot determine has NaN errors.
-    """
+_METHODS = {
+    "classical": "Classical errors",
+    "sandwich": "Sandwich (HC0) errors",
+    "HC3": "Sandwich (HC3) errors",
+    "cluster": "Errors clustered in {} groups",
+}
 
-    fit: Fit
-    _units: Units
-    names: list[str]
-    coef: np.ndarray
-    mean_row: np.ndarray
-    statistics: dict[str, float] = field(default_factory=dict)
-    """Those that apply of `rows`, `r_squared`, `deviance`, `dispersion` and `aic`."""
-    refusal: str | None = None
-    """Why there are no standard errors, if there are none."""
-    method: str = ""
-    _inference: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def _inferred(self, name: str) -> np.ndarray:
-        if self.refusal:
-            raise ValueError(f"there are no standard errors or p-values: {self.refusal}")
-        return self._inference[name].reshape(self.coef.shape)
+class _Sample(NamedTuple):
+    """The training rows as the linear model sees them, on the host in float64."""
+
+    data: Data
+    groups: np.ndarray | None
+    precisions: bool
+    """Whether its weights are those. Otherwise they are counts."""
 
     @property
-    def stderr(self) -> np.ndarray:
-        return self._inferred("stderr")
-
-    @property
-    def p_value(self) -> np.ndarray:
-        """Two-sided, against a coefficient of 0."""
-        return self._inferred("p-value")
-
-    @property
-    def interval(self) -> np.ndarray:
-        """The lower and upper confidence limits, along a last axis."""
-        return np.stack([self._inferred("lower"), self._inferred("upper")], axis=-1)
-
-    @property
-    def odds_ratio(self) -> np.ndarray:
-        if not losses.declared(self.fit.fitted_model.traits.loss).is_log_odds:
-            raise AttributeError("only a logistic fit has odds ratios")
-        with np.errstate(over="ignore"):
-            return np.exp(self.coef)
-
-    def contributions(self, row: Any) -> Table:
-        """`w * (row - mean row)` by feature, after the mean row's score: they sum to the row's."""
-        w, b = self._units.params
-        if hasattr(row, "index") and hasattr(row, "to_frame"):
-            row = row.to_frame().T
-        rows = row if hasattr(row, "columns") else [np.ravel(row)]
-        values = np.ravel(self._units.columns(rows)).astype(float)
-        parts = np.concatenate([[self.mean_row @ w + b], (w.T * (values - self.mean_row)).T])
-        titles = ["contribution"] if w.ndim == 1 else map(str, self.fit.classes)
-        columns = dict(zip(titles, np.atleast_2d(parts.T), strict=True))
-        names = ["mean row", *self.names[-len(w) :]]
-        return Table("Contributions to the score", names, {"value": [np.nan, *values], **columns})
-
-    @property
-    def table(self) -> Table:
-        names = self.names
-        columns = {"coef": self.coef, **self._inference}
-        if hasattr(self, "odds_ratio"):
-            unknown = False if self.refusal else np.isnan(self.stderr)
-            columns["odds ratio"] = np.where(unknown, np.nan, self.odds_ratio)
-        columns = {
-            name: np.reshape(values, self.coef.shape).T.ravel() for name, values in columns.items()
-        }
-        notes = [", ".join(f"{name} {value:.7g}" for name, value in self.statistics.items())]
-        notes += [
-            f"No standard errors or p-values: {self.refusal}." if self.refusal else self.method
-        ]
-        if self.fit.classes is not None:
-            first, *others = self.fit.classes
-            names = (
-                [f"{c}: {name}" for c in others for name in names] if self.coef.ndim > 1 else names
-            )
-            notes += [
-                f"Scores are for {others[0] if len(others) == 1 else 'each class'} against {first}."
-            ]
-        if not self.refusal and np.isnan(self.stderr).any():
-            notes += ["- marks what cannot be estimated: columns are collinear, or separate rows."]
-        return Table(repr(self.fit.fitted_model), names, columns, notes)
-
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    def _repr_html_(self) -> str:
-        return self.table._repr_html_()
+    def copies(self) -> np.ndarray:
+        """How many rows each stands for."""
+        counts = np.asarray(self.data.counts)
+        return np.sign(counts) if self.precisions else counts
 
 
 def _refusal(fit: Fit, model: LinearModel, penalty: float) -> str | None:
@@ -138,65 +74,113 @@ def _contrasts(model: LinearModel, units: Units, centre: np.ndarray, scores: int
     """The map from the flattened `theta` to the flattened coefficients."""
     by_row = np.eye(len(centre) + model.intercept)
     if model.intercept:
-        by_row = np.vstack([np.append(-centre, 1), by_row[:-1]])
+        by_row = np.vstack([np.pad(-centre, (0, 1), constant_values=1), by_row[:-1]])
     by_row = by_row if units.undoing is None else units.undoing @ by_row
     return np.kron(by_row, np.eye(scores)[1:] - np.eye(scores)[0] if scores > 1 else 1)
 
 
+def _spread(
+    sample: _Sample, found: Sums, inverse: np.ndarray, intercept: bool, errors: str
+) -> np.ndarray:
+    """The sandwich's filling."""
+    used = np.flatnonzero(sample.copies)
+    Z = design_matrix(sample.data.X, np.asarray(found.centre), intercept)[used]
+    rows, copies = jax.tree.map(lambda a: a[used], (found.rows, sample.copies))
+    if sample.groups is not None:
+        return score_spread(Z, rows.slopes, sample.groups[used])
+    slopes = jackknifed(Z, rows, inverse, copies) if errors == "HC3" else rows.slopes
+    return score_spread(Z, slopes / np.sqrt(copies)[:, None], np.arange(len(used)))
+
+
+def _aic(model: LinearModel, sample: _Sample, loss: float, dispersion: float, size: int) -> float:
+    declared, used = losses.declared(model.loss), sample.copies > 0
+    weights, y = np.asarray(sample.data.counts)[used], np.asarray(sample.data.y, float)[used]
+    extras = {name: values[used] for name, values in taken(model.loss, sample.data.extras).items()}
+    # As in statsmodels, a normal model's likelihood is at the maximum in its variance too.
+    scale = 2 * loss / sample.copies.sum() if declared.is_squared else dispersion
+    are_precisions = sample.precisions and declared.likelihood == "scaled"
+    each: Any = scale / (weights if are_precisions else np.ones_like(weights))
+    constants = np.asarray(declared.normaliser(jax.numpy.asarray(y), each, **extras))
+    return float(2 * (loss / scale + np.sum(constants * (1 if are_precisions else weights)) + size))
+
+
 def _infer(
-    result: Summary,
-    model: LinearModel,
-    found: Sums,
-    extent: np.ndarray,
-    data: Data,
-    precisions: bool,
-    level: float,
+    result: Summary, sample: _Sample, found: Sums, extent: np.ndarray, errors: str, level: float
 ) -> None:
     """Adds the errors, tests and intervals, and the statistics that need a likelihood."""
-    from scipy import stats
-
-    scores = np.size(result._units.params.b)
-    contrasts = _contrasts(model, result._units, np.asarray(found.centre), scores)
-    inverse, determined, rank = pseudo_inverse(np.asarray(found.information), contrasts)
-    rank, rows = rank * max(scores - 1, 1) // scores, result.statistics["rows"]
-    estimated = losses.declared(model.loss).dispersion == "estimated"
-    if rows <= rank:
+    model: Any = result.fit.fitted_model.parts[-1]
+    loss, scores = losses.declared(model.loss), np.size(result._units.params.b)
+    centre, inverse = np.asarray(found.centre), PseudoInverse.of(np.asarray(found.information))
+    contrasts = _contrasts(model, result._units, centre, scores)
+    rank, rows = inverse.rank * max(scores - 1, 1) // scores, result.statistics["rows"]
+    is_scaled, is_classical = loss.likelihood == "scaled", errors == "classical"
+    if rows <= rank and (is_scaled or not is_classical):
         result.refusal = f"{rank} coefficients leave no degrees of freedom in {rows:g} rows"
         return
-    dispersion = float(found.pearson) / (rows - rank) if estimated else 1.0
-    sandwich, bread = found.score_spread is not None, contrasts @ inverse
-    terms = (bread @ found.score_spread) * bread if sandwich else dispersion * bread * contrasts
-    variance = terms.sum(1)
+    dispersion = float(found.pearson) / (rows - rank) if is_scaled else 1.0
+    covariance, groups = dispersion * inverse.matrix, 0
+    if not is_classical:
+        spread = _spread(sample, found, inverse.matrix, model.intercept, errors)
+        covariance = inverse.matrix @ spread @ inverse.matrix
+    if sample.groups is not None:
+        groups = len(np.unique(sample.groups[sample.copies > 0]))
+        covariance *= groups / (groups - 1) * (rows - 1) / (rows - rank)
+    freedom = rows - rank if is_scaled and is_classical else np.inf
+    result._found = sampling = Sampling(centre, covariance, inverse, contrasts, freedom, level)
     # Where rows are separated, Newton's step stays long however small the gradient has become.
-    drift, extent = abs(bread @ found.gradient), np.append([1] * model.intercept, extent)
-    extent = np.repeat(extent, len(bread) // len(extent))
-    runaway = (drift * extent > 0.05) & (drift > abs(result.coef.ravel()) / 200)
-    determined &= ~runaway | losses.declared(model.loss).is_squared
-    stderr = np.where(determined & contrasts.any(1), np.sqrt(abs(variance)), np.nan)
-    law = stats.t(rows - rank) if estimated and not sandwich else stats.norm()
-    coef = result.coef.ravel()
-    reach = law.isf((1 - level) / 2) * stderr
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p_value = 2 * law.sf(abs(coef) / stderr)
-    lower, upper = coef - reach, coef + reach
-    result._inference = {"stderr": stderr, "p-value": p_value, "lower": lower, "upper": upper}
-    result.method = (
-        f"{'Sandwich (HC0)' if sandwich else 'Classical'} errors; {100 * level:g}% intervals."
+    coef, drift = result.coef.ravel(), abs(contrasts @ (inverse.matrix @ found.gradient))
+    extent = np.concatenate([[1] * model.intercept, extent])
+    runaway = (drift * np.repeat(extent, len(coef) // len(extent)) > 0.05) & (
+        drift > abs(coef) / 200
     )
-    if estimated:
+    known = inverse.determines(contrasts) & contrasts.any(1) & (~runaway | loss.is_squared)
+    variance = np.where(known, abs(((contrasts @ covariance) * contrasts).sum(1)), np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_value = 2 * sampling.law.sf(abs(coef) / variance**0.5)
+    lower, upper = sampling.around(coef, variance).T
+    result._inference = {
+        "stderr": variance**0.5,
+        "p-value": p_value,
+        "lower": lower,
+        "upper": upper,
+    }
+    result.method = f"{_METHODS[errors].format(groups)}; {100 * level:g}% intervals."
+    if is_scaled:
         result.statistics["dispersion"] = dispersion
-    declared = losses.declared(model.loss).dispersion is not None
-    if (declared or not sandwich) and dispersion > 0:
-        # As in statsmodels, a normal model's likelihood is at the maximum in its variance too.
-        scale = (
-            2 * float(found.loss) / rows if losses.declared(model.loss).is_squared else dispersion
+    if (loss.likelihood or is_classical) and dispersion > 0:
+        size = rank + isinstance(result.fit._given.parts[-1], Dispersed)
+        if np.isfinite(aic := _aic(model, sample, float(found.loss), dispersion, size)):
+            result.statistics["aic"] = aic
+
+
+def _read(
+    fit: Fit, units: Units, X: Any, y: Any, weights: Any, extras: Any, groups: Any
+) -> tuple[Data, Any, Any]:
+    """The rows as the linear model sees them, the numbers of `X`, and the groups."""
+    given = inputs.read(fit.fitted_model, X, y, weights, extras, fit._columns, groups=groups)
+    if given.data.X.shape[1:] != fit._row_shape:
+        raise ValueError(
+            f"X must have the {fit._row_shape[0]} columns that the model was fitted on"
         )
-        weights, y = np.asarray(data.counts), np.asarray(data.y, float)
-        weights, y = weights[weights > 0], y[weights > 0]
-        each: Any = scale / (weights if precisions and estimated else np.ones_like(weights))
-        constant = losses.declared(model.loss).normaliser(jax.numpy.asarray(y), each)
-        constant = np.sum(np.asarray(constant) * (1 if precisions and estimated else weights))
-        result.statistics["aic"] = float(2 * (found.loss / scale + constant + rank))
+    given.require_finite_features()
+    given.bound(fit.fitted_model.parts[-1])
+    if groups is not None:
+        own = np.asarray(given.groups)
+        if len(np.unique(own if given.used is None else own[given.used])) < 2:
+            raise ValueError("all rows are in one cluster, and clustered errors need at least two")
+    data = typed_data(given.data.replace(X=units.features(given.data.X)), _FLOAT64, given.real_y)
+    return jax.device_get(data), given.data.X, given.groups
+
+
+def _mean_and_extent(columns: Any, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, in the rows in use."""
+    if is_sparse(columns):
+        columns = jax.device_put(columns).keeping(counts > 0)
+        mean, ends = matmul(counts, columns) / counts.sum(), columns.extremes(counts > 0)
+    else:
+        columns, counts = columns[counts > 0], counts[counts > 0]
+        mean, ends = counts @ columns / counts.sum(), (columns.min(0), columns.max(0))
+    return np.asarray(mean), abs(np.array(ends) - np.asarray(mean)).max(0)
 
 
 @follows_data
@@ -209,6 +193,7 @@ def summary(
     weight_kind: str | None = None,
     extras: dict[str, Any] | None = None,
     errors: str | None = None,
+    groups: Any = None,
     level: float = 0.95,
     original_units: bool = False,
 ) -> Summary:
@@ -221,15 +206,17 @@ def summary(
         weights: the weights that it was fitted with, if any.
         weight_kind: `"counts"` (copies of a row) or `"precisions"` (inverse variances).
         extras: the extras that it was fitted with, if any.
-        errors: `"classical"`, which takes the loss for a negative log-likelihood, or `"sandwich"`
-            (HC0), which does not. By default classical if the loss declares a likelihood.
+        errors: `"classical"` takes the loss for a negative log-likelihood, and is the default if
+            the loss declares one. `"sandwich"` (HC0), `"HC3"` and `"cluster"` do not.
+        groups: each row's cluster, for `errors="cluster"`.
         level: of the confidence intervals.
         original_units: undoes a pipeline's last scalers and projections, so that coefficients are
             for the columns that went into those.
 
     Returns:
         `names` and `coef`, with the intercept first; `stderr`, `p_value` and `interval`; and
-        `statistics`. It prints as a table.
+        `statistics`. It prints as a table, and has methods for Wald tests and for the intervals of
+        new rows.
 
     Raises:
         ValueError: if the data is not that of the fit.
@@ -251,21 +238,24 @@ def summary(
         raise ValueError(f"{w.size} coefficients are past summary's limit of {MOST_COEFFICIENTS}")
     if weight_kind not in ("counts", "precisions") and (weights is not None or weight_kind):
         raise ValueError("say what the weights are: weight_kind='counts' or 'precisions'")
-    if errors not in (None, "classical", "sandwich") or not 0 < level < 1:
-        raise ValueError("errors must be 'classical' or 'sandwich', and level between 0 and 1")
-    require_aligned({"X": X, "y": y, "weights": weights, **(extras or {})})
-    given = inputs.read(model, units.features(X), y, weights, extras)
-    given.require_finite_features()
-    declared = losses.declared(model.loss).dispersion is not None
-    sandwich = errors == "sandwich" or not (errors or declared)
-    precisions = weight_kind == "precisions"
-    with x64():
-        typed, data, params = cast(
-            (model, typed_data(given.data, _FLOAT64, given.real_y), units.own_params), _FLOAT64
+    loss = losses.declared(model.loss)
+    errors = errors or (
+        "cluster" if groups is not None else "classical" if loss.likelihood else "sandwich"
+    )
+    errors = {"hc0": "sandwich", "hc3": "HC3"}.get(str(errors).lower(), errors)
+    if errors not in _METHODS or not 0 < level < 1:
+        raise ValueError(f"errors must be one of {list(_METHODS)}, and level between 0 and 1")
+    if (errors == "cluster") != (groups is not None):
+        raise ValueError(
+            "errors='cluster' and groups go together: give each row's cluster as groups"
         )
-        found = jax.device_get(sums(typed, data, params, sandwich=sandwich, precisions=precisions))
+    with x64():
+        data, numbers, clusters = _read(fit, units, X, y, weights, extras, groups)
+        sample = _Sample(data, clusters, weight_kind == "precisions")
+        typed, params = cast((model, units.own_params), _FLOAT64)
+        found = jax.device_get(sums(typed, data, params, errors=errors))
         counts = np.asarray(data.counts)
-        y = np.where(counts > 0, data.y, 0)
+        y = np.where(counts > 0, (data.less_offset() if loss.is_residual else data).y, 0)
         about_mean = np.average(
             (y - model.intercept * np.average(y, weights=counts)) ** 2, weights=counts
         )
@@ -278,17 +268,18 @@ def summary(
             )
         coef = np.concatenate([b[None], w]) if model.intercept else w
         coef = coef if w.ndim == 1 else coef[:, 1:] - coef[:, :1]
-        columns = given.data.X if units.undoing is None else units.columns(X)
-        columns, mass = np.asarray(columns)[counts > 0], counts[counts > 0]
-        mean = mass @ columns / mass.sum()
-        result = Summary(fit, units, ["intercept"] * model.intercept + units.names, coef, mean)
-        result.statistics["rows"] = float((counts > 0).sum() if precisions else counts.sum())
-        if losses.declared(model.loss).is_squared and about_mean > 0:
+        columns = data.X if units.undoing is None else units.columns(numbers)
+        mean, extent = _mean_and_extent(columns, counts)
+        names = ["intercept"] * model.intercept + units.naming.names
+        result = Summary(fit, units, names, coef, mean)
+        result.statistics["rows"] = float(sample.copies.sum())
+        if loss.is_squared and about_mean > 0:
             result.statistics["r_squared"] = float(1 - 2 * found.loss / counts.sum() / about_mean)
-        elif declared:
+        elif loss.likelihood:
             result.statistics["deviance"] = 2 * float(found.loss)
+        if isinstance(loss, losses.negative_binomial):
+            result.statistics["dispersion"] = float(loss.dispersion)
         result.refusal = _refusal(fit, model, float(found.penalty))
         if not result.refusal:
-            extent = np.maximum(columns.max(0) - mean, mean - columns.min(0))
-            _infer(result, model, found, extent, data, precisions, level)
+            _infer(result, sample, found, extent, errors, level)
     return result

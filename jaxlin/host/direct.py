@@ -81,15 +81,18 @@ class Direct(Driver):
         if not options.is_descent:
             return fetched(train(data, options, start, None), options)
         # An optax run goes in chunks, between which it can show progress and be interrupted.
-        data, done, state, total = jax.device_put(data), 0, None, options.solver.steps
+        data, done, total = jax.device_put(data), 0, options.solver.steps
+        state, options = options.resumed, options.replace(resumed=None)
+        earlier = 0 if state is None else int(np.max(scalars(state.count)))
         with progress_bar(total, "step", self.progress) as bar:
             while True:
                 solution = train(data, options.replace(first_step=np.int32(done)), start, state)
                 solution = fetched(solution, options)
                 bar.set_postfix(objective=f"{solution.objective:.6g}", refresh=False)
-                bar.update(int(solution.steps) - done)
-                done, state = int(solution.steps), solution.state
-                if done == total or solution.status == Status.INVALID:
+                bar.update(taken := int(solution.steps) - earlier - done)
+                done, state = done + taken, solution.state
+                is_over = done == total or not taken or solution.status == Status.INVALID
+                if is_over or (state.watch and scalars(state.watch.has_stopped)):
                     return solution
 
     def map(

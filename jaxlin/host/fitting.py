@@ -22,7 +22,7 @@ from jaxlin.data.dataset import Data
 from jaxlin.data.matrix import Centred
 from jaxlin.data.rows import without_missing
 from jaxlin.data.sizes import padded
-from jaxlin.host import inputs
+from jaxlin.host import inputs, runs
 from jaxlin.host.direct import Direct, fetched
 from jaxlin.host.interrupts import halting
 from jaxlin.host.light import Light
@@ -42,6 +42,7 @@ from jaxlin.problems.support import row_details, with_support
 from jaxlin.reading.arrays import all_finite
 from jaxlin.reading.dtypes import cast, typed_data
 from jaxlin.reading.labels import Classes, indexed
+from jaxlin.solvers.optimizer import is_optimizer
 
 
 class ConvergenceWarning(UserWarning):
@@ -63,6 +64,8 @@ def fit(
     tol: Any = None,
     max_steps: int | None = None,
     batch_size: int | None = None,
+    validation: Any = None,
+    patience: int | None = None,
     memory: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -74,19 +77,24 @@ def fit(
     Args:
         model: a model, or any function `loss(params, X, y)`, which then needs `init`.
         X: (rows, features): an array, a list, a data frame or a SciPy sparse matrix.
-        y: labels or values, one a row.
+        y: labels or values, one a row. For `logistic`, also probabilities, (rows, classes).
         weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
         extras: arrays with one entry a row, which reach the loss by keyword.
         groups: each row's group, which the folds inside `calibrated` and `move_threshold` keep
             together.
         solver: an optax optimizer, or one of `jaxlin.solvers`. By default, the exact solver that
             suits the model's structure and the shapes.
-        init: parameters to start from.
-        key: shuffles the mini-batches; by default `jax.random.key(0)`.
+        init: parameters to start from, among which may be Equinox or NNX modules; or a `Fit`. Given
+            its optimizer again, a fit's optax run goes on where it ended, for `max_steps` more.
+        key: shuffles the mini-batches, and seeds a loss that takes a `key`; by default
+            `jax.random.key(0)`.
         tol: the bound on the relative optimality measure; by default the solver's own.
         max_steps: a cap for an exact solver. An optax optimizer takes exactly this many steps,
             1,000 by default.
         batch_size: rows in each step of an optax optimizer; by default all.
+        validation: `(X, y)`, or with weights and extras too. An optax run records their loss once
+            an epoch, and returns the parameters at which it was least.
+        patience: stops the run after so many epochs in which that loss has not improved.
         memory: bytes for kernel entries, Hessians and fits that run at once; by default 1 GiB on a
             CPU, and up to a quarter of an accelerator's. A job that cannot be done in that much, or
             by default in 4 GiB or all of the accelerator's, is refused.
@@ -106,12 +114,27 @@ def fit(
         (True, array([21.]))
     """
     model = as_model(model)
+    earlier = init if isinstance(init, Fit) else None
+    resumed = runs.run_of(earlier) if is_optimizer(solver) else None
+    if resumed is not None:
+        if isinstance(model.parts[-1], Composite):
+            raise TypeError(f"{model!r} is made of several runs, which cannot be resumed")
+        key, batch_size = runs.settings_of(resumed, key, batch_size)
     options = read_options(solver, key, tol, max_steps, batch_size, memory)
-    given = inputs.read(model, X, y, weights, extras, groups=groups, memory=memory, in_place=True)
-    if isinstance(init, Fit):
-        raise TypeError("init takes parameters, not a Fit: pass init=fit.params")
-    start = None if init is None else read_start(given.bound(model), init, given.data)
-    return fit_inputs(model, given, options, start, progress)
+    columns = earlier._columns if earlier else None
+    given = inputs.read(
+        model, X, y, weights, extras, columns, groups=groups, memory=memory, in_place=True
+    )
+    options = runs.with_validation(options, model, given, validation, patience)
+    own, start = model, None
+    if init is not None:
+        own, start = model.taking(earlier.uncut().params if earlier else init)
+        start = read_start(given.bound(own), start, given.data)
+    blank = resumed and resumed._replace(validation=None)
+    options = options.replace(in_place=is_resident(given.data.X), resumed=blank)
+    fitted = fitted_to(given.bound(own), given, options, start, progress)
+    solution = runs.with_histories(fitted.solution, earlier, resumed)
+    return assembled(model, fitted._replace(solution=solution), given)
 
 
 def fit_inputs(
@@ -119,7 +142,9 @@ def fit_inputs(
 ) -> Fit:
     """`fit`, for input that has been read."""
     options = options.replace(in_place=is_resident(given.data.X))
-    return assembled(model, fitted_to(given.bound(model), given, options, start, progress), given)
+    fitted = fitted_to(given.bound(model), given, options, start, progress)
+    solution = runs.with_histories(fitted.solution, None, None)
+    return assembled(model, fitted._replace(solution=solution), given)
 
 
 def fitted_to(
@@ -201,6 +226,9 @@ def _fit(
         if is_traced(given.data.weights):
             data = data.with_idle_rows(without_missing(data.X, given.missing))
         data = indexed(data, model.target)
+        if own.validation is not None:
+            held = typed_data(own.validation, dtype, given.real_y)
+            own = own.replace(validation=indexed(held, model.target))
         own = own.replace(differentiable=not direct, rows_are_split=split)
         # The checks on a user's functions, and an optax run's progress, need the host in between.
         if options.in_place and not (holds_users(model) or options.is_descent):
@@ -221,7 +249,9 @@ def _fit(
         solution = solution._replace(params=params, details=details)
     if isinstance(data.X, Centred):
         solution = solution._replace(details=with_support(solution.details, given.data.X))
-    return Fitted(model, solution._replace(state=None), predictor)
+    return Fitted(
+        model, solution if options.is_descent else solution._replace(state=None), predictor
+    )
 
 
 def assembled(model: Component, fitted: Fitted, given: inputs.Inputs) -> Fit:
@@ -248,8 +278,7 @@ def report(solution: Solution, options: Options) -> None:
     if status == Status.INVALID:
         raise ValueError(
             "nothing is left to fit: class_weight leaves one class, no label varies, "
-            "a class has too few rows for the folds, or a penalty's prox is not that of a sum over "
-            "the weights"
+            "a class has too few rows for the folds, or a penalty's prox disagrees with its value"
         )
     if status != Status.DIVERGED and not np.isfinite(float(solution.objective)):
         raise ValueError(

@@ -13,10 +13,11 @@ from jaxlin._jax.mesh import on_host, spans_hosts
 from jaxlin._jax.resident import is_resident, measured, scalars
 from jaxlin._jax.tracing import Numbers, PyTree, is_traced, is_transforming
 from jaxlin.data.classes import class_sizes
-from jaxlin.data.dataset import Data
+from jaxlin.data.dataset import SOFT_LABELS, Data
+from jaxlin.data.offsets import OFFSET
 from jaxlin.data.room import LEAST_ROOM, default_room
 from jaxlin.data.rows import without_missing
-from jaxlin.interfaces.component import Component
+from jaxlin.interfaces.component import Component, routed
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.validity import in_domain
 from jaxlin.reading.arrays import (
@@ -31,7 +32,7 @@ from jaxlin.reading.arrays import (
 )
 from jaxlin.reading.columns import Columns, find_columns, read_features
 from jaxlin.reading.dtypes import float_dtype
-from jaxlin.reading.labels import as_labels, find_classes
+from jaxlin.reading.labels import as_labels, as_soft_labels, find_classes
 from jaxlin.reading.weights import read_weights
 
 _SPARE_COPIES = 8
@@ -126,6 +127,13 @@ def _without_column_axis(values: Any) -> Any:
     return values[:, 0] if values.shape[1:] == (1,) else values
 
 
+def _require_scores(model: Component, offset: Any, classes: np.ndarray | None) -> None:
+    """One offset for all of a row's classes would change nothing."""
+    size = model.target.size if classes is None else len(classes)
+    if size > 2 and offset.shape[1:] != (size,):
+        raise ValueError(f"the offset must have a column for each of the {size} classes")
+
+
 def _require_domain(model: Component, y: Any, extras: dict[str, Any], used: Any) -> None:
     rows = Data(typing.cast(Any, None), y, None, extras)
     if not is_resident(y):
@@ -200,25 +208,36 @@ def read(
         name: require_rows(f"extras[{name!r}]", as_numbers(f"extras[{name!r}]", values), n)
         for name, values in (extras or {}).items()
     }
-    for name in extras:
-        if not any(each.takes(name) for each in (traits, *others)):
-            raise TypeError(f"extras has {name!r}, but no loss or metric of {model!r} takes it")
     checked = {f"extras[{name!r}]": values for name, values in extras.items()}
+    soft = None
     if model.target.kind == "none":
         y = None
     elif y is None:
         if not bare or model.target.has_classes:
             raise TypeError("y is missing: fit(model, X, y)")
+    elif (
+        traits.takes_soft_labels
+        and (soft := as_soft_labels(y, model.target.n_classes, None if unknown else used))
+        is not None
+    ):
+        classes = np.arange(soft.shape[1]) if classes is None else classes
+        if len(classes) != soft.shape[1]:
+            raise ValueError(f"y has {soft.shape[1]} columns, for {len(classes)} classes")
+        y = require_rows("y", soft, n).argmax(1).astype(np.int32)
     elif model.target.has_classes:
         y, classes = _read_classes(model, y, n, used, classes, whole, in_place)
     else:
         y = checked["y"] = _read_values(model, y, n, used)
         if model.target.kind == "real" and not is_traced(X) and (y.dtype.kind == "f" or not bare):
             dtype = max(dtype, float_dtype(y))
+    extras = routed(model, extras, others)
     if not bare and np.ndim(y) == 1:
         # A user's own loss may want the axis.
-        vectors = extras.keys() & {"exposure"} if holds_users(model) else extras
+        vectors = extras.keys() & {"exposure", OFFSET} if holds_users(model) else extras
         extras |= {name: _without_column_axis(extras[name]) for name in vectors}
+    extras |= {} if soft is None else {SOFT_LABELS: soft}
+    if OFFSET in extras and whole and model.target.has_classes:
+        _require_scores(model, extras[OFFSET], classes)
     # Traced weights may leave out the rows that are not finite; the fit's status will tell.
     used = np.zeros(n, bool) if unknown else used
     for name, values in checked.items():

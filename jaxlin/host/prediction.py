@@ -17,6 +17,7 @@ from jaxlin._jax.module import Module
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident, scalars
 from jaxlin._jax.tracing import is_transforming
+from jaxlin.data.offsets import with_offset
 from jaxlin.data.rows import finite_rows, per_row, without_missing
 from jaxlin.data.sizes import first_aligned_row, padded
 from jaxlin.data.sparse import is_sparse
@@ -42,6 +43,8 @@ class Rule(Module):
     status: Array
     classes: Array | None
     snapshot: Snapshot | None
+    offset: Any = None
+    """Of the rows that it is applied to."""
 
     def snapshot_for(self, row_shape: tuple[int, ...], dtype: np.dtype) -> Snapshot | None:
         """Of the user's functions that predicting calls, if it calls any."""
@@ -80,7 +83,7 @@ class Rule(Module):
         return jnp.where(per_row(usable, scores), scores, jnp.nan)
 
     def scores(self, X: Array) -> Array:
-        return self._by_predictor("__call__", X)
+        return with_offset(self._by_predictor("__call__", X), self.offset)
 
     def column_scores(self, X: Array) -> Array:
         return self._by_predictor("column_scores", X)
@@ -133,24 +136,27 @@ class FlatRule(NamedTuple):
         scores = np.size(rule.status) * rule.model.target.size
         return cls(structure, leaves, np.ndim(rule.status), scores)
 
-    def run(self, output: Output, X: Any, traced: bool = False) -> tuple[Array, Array]:
-        return _compiled(self.leaves, X, structure=self.structure, output=output, traced=traced)
+    def run(self, output: Output, X: Any, offset: Any, traced: bool = False) -> tuple[Array, Array]:
+        static = {"structure": self.structure, "output": output, "traced": traced}
+        return _compiled(self.leaves, X, offset, **static)
 
 
 @program
 def _compiled(
-    leaves: list[Any], X: Any, *, structure: Any, output: Output, traced: bool
+    leaves: list[Any], X: Any, offset: Any, *, structure: Any, output: Output, traced: bool
 ) -> tuple[Array, Array]:
     def one(rule: Rule) -> Array:
         if rule.status.ndim:
             return jax.vmap(one)(rule)
-        return output(rule.harmless() if traced else rule, X)
+        return output((rule.harmless() if traced else rule).replace(offset=offset), X)
 
     rule = jax.tree.unflatten(structure, leaves)
     return one(rule), finite_rows(without_missing(X, rule.model.traits.missing)).all()
 
 
-def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -> tuple[Any, bool]:
+def _in_pieces(
+    rule: FlatRule, output: Output, X: np.ndarray, offset: Any, dtype: np.dtype
+) -> tuple[Any, bool]:
     """Pieces of a few sizes share compiled programs, and the copy of one stays in cache."""
     width = max(X.size // len(X), rule.scores)
     count = -(-len(X) // max(_PIECE_ENTRIES // width, _LEAST_PIECE_ROWS))
@@ -165,7 +171,8 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
         piece = X[first : first + rows]
         as_it_is = len(piece) == rows and X.dtype == dtype and X.flags.c_contiguous
         piece = piece if as_it_is and (first or not skew) else lengthened(piece, rows, dtype)
-        return rule.run(output, piece)
+        own = None if offset is None else lengthened(offset[first : first + rows], rows, dtype)
+        return rule.run(output, piece, own)
 
     whole, finite, ahead = None, True, started(0)
     for first, following in zip(firsts, [*firsts[1:], None], strict=True):
@@ -179,7 +186,7 @@ def _in_pieces(rule: FlatRule, output: Output, X: np.ndarray, dtype: np.dtype) -
     return whole, finite
 
 
-def lightly_applied(rule: Rule, output: Output, X: Any) -> Any:
+def lightly_applied(rule: Rule, output: Output, X: Any, offset: Any) -> Any:
     """A plain linear model's output by BLAS, or `None` if it needs the program."""
     model, predictor = rule.model, rule.predictor
     is_plain = type(predictor) is Scorer and type(model) in (LinearModel, LinearSVM)
@@ -196,17 +203,21 @@ def lightly_applied(rule: Rule, output: Output, X: Any) -> Any:
         sums = 0 if w.all() else X @ np.ones(len(w), w.dtype)
         if not (np.isfinite(scores).all() and np.isfinite(sums).all()):
             return None
+        scores = with_offset(scores, None if offset is None else np.asarray(offset))
         if output is Rule.scores:
             return scores
         return model.link(scores) if output is Rule.linked else model.target.decide(scores)
 
 
-def applied(rule: FlatRule, output: Output, X: Any, dtype: np.dtype) -> tuple[Any, Any]:
+def applied(
+    rule: FlatRule, output: Output, X: Any, offset: Any, dtype: np.dtype
+) -> tuple[Any, Any]:
     """The output for each row, and whether all rows are finite."""
     traced = is_transforming()
     if not traced and isinstance(X, np.ndarray) and X.size:
-        return _in_pieces(rule, output, X, dtype)
-    result, finite = on_mesh(lambda X: rule.run(output, as_floats(X, dtype), traced), X)
+        return _in_pieces(rule, output, X, offset, dtype)
+    offset = as_floats(offset, dtype)
+    result, finite = on_mesh(lambda X: rule.run(output, as_floats(X, dtype), offset, traced), X)
     if is_resident(X):
         return result, scalars(finite)
     stays = traced or spans_hosts(result) or is_sparse(result)

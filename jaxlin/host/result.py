@@ -14,19 +14,23 @@ from jaxlin._jax.functions import holds_users
 from jaxlin._jax.mesh import on_host
 from jaxlin._jax.module import Module, read_only, static
 from jaxlin._jax.resident import cut, is_resident
-from jaxlin._jax.tracing import PyTree, is_traced, is_transforming
+from jaxlin._jax.tracing import PyTree, is_traced, is_transforming, namespace
 from jaxlin.data.rows import without_missing
+from jaxlin.host.extras import NewExtras
 from jaxlin.host.prediction import FlatRule, Output, Rule, applied, lightly_applied
 from jaxlin.host.snapshots import Snapshot
-from jaxlin.interfaces.component import Component, expected
+from jaxlin.interfaces.component import Component
+from jaxlin.interfaces.outline import Naming
 from jaxlin.interfaces.predictor import Fitted, Predictor
-from jaxlin.interfaces.transform import FeatureMap, names_after
+from jaxlin.interfaces.transform import FeatureMap, naming_after
+from jaxlin.losses import declared
 from jaxlin.models.bare import as_given
 from jaxlin.problems.solution import Solution, Status
-from jaxlin.reading.arrays import as_numbers, require_aligned, require_finite, require_rows
-from jaxlin.reading.columns import Columns, feature_names, read_features
+from jaxlin.reading.arrays import require_finite
+from jaxlin.reading.columns import Columns, read_features
 from jaxlin.reading.dtypes import cast, float_dtype
 from jaxlin.reading.labels import Classes, to_labels
+from jaxlin.solvers.runs import Run
 
 _READY: WeakKeyDictionary[Fit, dict[tuple[np.dtype, Any], FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
@@ -144,7 +148,7 @@ class Fit(Module):
     @property
     def params(self) -> PyTree:
         """The parameters, as the model takes them; NaN if the input was invalid."""
-        return _shown(self._solution.params)
+        return self.fitted_model.shown(_shown(self._solution.params))
 
     @property
     def objective(self) -> Array:
@@ -160,6 +164,12 @@ class Fit(Module):
     def history(self) -> Array | None:
         """With an optax solver, the objective on the batch before each step."""
         return _shown(self._solution.history)
+
+    @property
+    def validation_history(self) -> Array | None:
+        """With `validation`, its loss after each step that ended an epoch, and NaN after others."""
+        run = self._solution.state
+        return _shown(run.validation) if isinstance(run, Run) else None
 
     @property
     def steps(self) -> Array:
@@ -188,9 +198,9 @@ class Fit(Module):
     @property
     def transformed_names(self) -> list[str]:
         """The names of the columns that `transform` gives."""
-        names = feature_names(self.feature_names, self._row_shape[0])
-        parts = self.fitted_model.parts
-        return names_after(parts, names) if any(isinstance(p, FeatureMap) for p in parts) else []
+        parts, given = self.fitted_model.parts, Naming.of(self._columns, self._row_shape[0])
+        transforms = any(isinstance(part, FeatureMap) for part in parts)
+        return naming_after(parts, given).names if transforms else []
 
     @property
     def details(self) -> Any:
@@ -221,16 +231,24 @@ class Fit(Module):
         """
         return self._apply(Rule.transformed, X)
 
-    def decision_function(self, X: Any) -> Array:
+    @follows_data
+    def decision_function(self, X: Any, *, extras: dict[str, Any] | None = None) -> Array:
         """The scores from which `predict` decides.
 
         Args:
             X: the rows, with the columns of training.
+            extras: as for `predict`. The scores include the offset, and the exposure's logarithm.
 
         Returns:
             (n,) for two classes, where positive means the second, and otherwise (n, K).
         """
-        return self._apply(Rule.scores, X)
+        own = NewExtras.read(self.fitted_model, X, extras)
+        scores = self._apply(Rule.scores, X, own.offset)
+        if own.size is None or declared(self.fitted_model.traits.loss).size_extra != "exposure":
+            return scores
+        exposure = own.sizes_like(scores, np.ndim(self._solution.status))
+        with np.errstate(divide="ignore"):
+            return scores + namespace(exposure).log(exposure)
 
     def column_scores(self, X: Any) -> Array:
         """The score of each binary machine of a multiclass or multilabel model.
@@ -249,7 +267,8 @@ class Fit(Module):
 
         Args:
             X: the rows, with the columns of training.
-            extras: those of these rows. With `"exposure"`, a rate becomes the expected count.
+            extras: those of these rows. `"exposure"` or `"trials"` turns a rate into the expected
+                count. `"offset"` is added to the scores, and is needed if training had one.
 
         Returns:
             (n,), or (n, targets) for several targets or labels.
@@ -257,22 +276,19 @@ class Fit(Module):
         Raises:
             ValueError: in a direct call, if a cell is not finite or a column is missing.
         """
-        model = self.fitted_model
-        for name in (
-            name for name in extras or () if name != "exposure" or not model.traits.takes(name)
-        ):
-            raise TypeError(f"the predictions of {model!r} do not depend on extras[{name!r}]")
-        if model.target.kind in ("real", "none"):
-            values = self._apply(Rule.linked, X)
-            return self._exposed(values, X, extras["exposure"]) if extras else values
-        decided = self._apply(Rule.decided, X)
+        own = NewExtras.read(self.fitted_model, X, extras)
+        if self.fitted_model.target.kind in ("real", "none"):
+            values = self._apply(Rule.linked, X, own.offset)
+            return own.sized(values, np.ndim(self._solution.status))
+        decided = self._apply(Rule.decided, X, own.offset)
         return to_labels(decided, self.classes) if isinstance(self._classes, Classes) else decided
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, extras: dict[str, Any] | None = None) -> Array:
         """Each class's probability.
 
         Args:
             X: the rows, with the columns of training.
+            extras: as for `predict`.
 
         Returns:
             (n, K), in the order of `classes`.
@@ -282,27 +298,23 @@ class Fit(Module):
         """
         if self.fitted_model.target.kind == "real":
             raise AttributeError("a model of a real target has no probabilities: use predict")
-        return self._apply(Rule.linked, X)
-
-    def _exposed(self, rates: Any, X: Any, exposure: Any) -> Any:
-        require_aligned({"X": X, "exposure": exposure})
-        exposure, axis = as_numbers("exposure", exposure).ravel(), np.ndim(self._solution.status)
-        require_finite("exposure", require_rows("exposure", exposure, rates.shape[axis]))
-        shape = (1,) * axis + (-1,) + (1,) * (rates.ndim - axis - 1)
-        return expected(self.fitted_model, rates, {"exposure": exposure.reshape(shape)})
+        return self._apply(Rule.linked, X, NewExtras.read(self.fitted_model, X, extras).offset)
 
     @follows_data
-    def _apply(self, output: Output, X: Any) -> Any:
+    def _apply(self, output: Output, X: Any, offset: Any = None) -> Any:
         X, columns = read_features(X, self._columns)
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             shape = ", ".join(map(str, ("rows", *self._row_shape)))
             raise ValueError(f"X must have shape ({shape}), as in training; got {X.shape}")
-        if X.dtype == self._dtype and (light := lightly_applied(self._rule, output, X)) is not None:
+        light = lightly_applied(self._rule, output, X, offset) if X.dtype == self._dtype else None
+        if light is not None:
             return light
         # The jaxprs of the user's functions are for the dtype of training.
         dtype = self._dtype if self._snapshot else max(float_dtype(X), self._dtype)
         scope = np.dtype(np.float64) if self._snapshot and self._snapshot.has_float64 else dtype
-        result, finite = computed_in(scope, lambda: applied(self._ready(dtype), output, X, dtype))
+        result, finite = computed_in(
+            scope, lambda: applied(self._ready(dtype), output, X, offset, dtype)
+        )
         if is_traced(finite) or not finite:
             require_finite(
                 "X", without_missing(X, self.fitted_model.traits.missing), columns=columns.names

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from jax import Array
@@ -11,9 +11,11 @@ from jax import Array
 from jaxlin._jax.module import Module
 from jaxlin._jax.tracing import PyTree
 from jaxlin.data.dataset import Data
+from jaxlin.data.offsets import OFFSET
 from jaxlin.data.rows import per_row
 from jaxlin.data.target import Target
 from jaxlin.interfaces.outline import Outline
+from jaxlin.losses import declared
 from jaxlin.problems.solution import Options
 from jaxlin.reading.columns import Encoding
 
@@ -47,6 +49,12 @@ class Traits(NamedTuple):
     """Fields of the innermost model along which fits can share work, and start from each other."""
     moments_suffice: bool = False
     """Whether any rows with the same means and covariances, in each class, fit the same."""
+    takes_offset: bool = False
+    """Whether it adds the extra `"offset"` to its scores."""
+    takes_soft_labels: bool = False
+    """Whether `y` may be a matrix of the classes' probabilities."""
+    has_offset: bool = False
+    """Whether it was bound to data that has one, which its predictions then need."""
 
 
 class Layout(enum.IntEnum):
@@ -72,6 +80,8 @@ class Component(Module):
     """Whether it masks rows itself, so that a batch of fits can share one copy of `X`."""
     is_opaque: ClassVar[bool] = False
     """Whether `X`, `y` and the parameters may have any shapes, which only the user's code reads."""
+    takes_coded: ClassVar[bool] = False
+    """Whether `one_hot` may give it categories as codes, and a light fit a sparse `X`."""
     needs_real_ratio: ClassVar[bool] = False
     """Whether resampled rows would mislead it."""
 
@@ -101,12 +111,24 @@ class Component(Module):
         """A copy with the defaults that come from the data's values, which the `Fit` keeps."""
         return self
 
+    def taking(self, init: PyTree) -> tuple[Self, PyTree]:
+        """Itself, holding whatever of `init` is not to be trained; and the parameters that are."""
+        return self, init
+
+    def shown(self, params: PyTree) -> PyTree:
+        """The parameters as the user gave them: the inverse of `taking`."""
+        return params
+
     def layout(self, X: Any, options: Options) -> Layout:
         """How freely a direct call may lay out rows of this shape."""
         return Layout.AS_GIVEN
 
     def has_light_fit(self, data: Data, options: Options) -> bool:
         """Whether a direct call on a CPU should first try `light_fit` on data of these shapes."""
+        return False
+
+    def has_light_path(self, data: Data, options: Options) -> bool:
+        """Whether its light fits at one strength after another beat a program, however many."""
         return False
 
 
@@ -122,7 +144,8 @@ class Wrapper(Component):
     def traits(self) -> Traits:
         inner = self.inner.traits
         rebalances = inner.rebalances or self.inner.target.is_weighted
-        return inner._replace(rebalances=rebalances, moments_suffice=False, is_pairwise=False)
+        lost = "moments_suffice", "is_pairwise", "takes_offset", "has_offset", "takes_soft_labels"
+        return inner._replace(rebalances=rebalances, **dict.fromkeys(lost, False))
 
     def bind(self, outline: Outline) -> Self:
         return super().bind(outline).replace(inner=self.inner.bind(outline))
@@ -148,12 +171,34 @@ def prepared(model: Component, data: Data) -> Data:
     return model.target.encoded(data).cleaned(model.shares_rows)
 
 
+def routed(
+    model: Component, extras: Mapping[str, Any], others: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """The extras that the model and the `others`, such as metrics, take; any more are an error."""
+    found = {}
+    for name, values in extras.items():
+        if name == "offset" and model.traits.takes_offset:
+            found[OFFSET] = values
+        if any(each.takes(name) for each in (model.traits, *others)):
+            found[name] = values
+        elif name == "offset" and OFFSET not in found:
+            raise TypeError(
+                f"an offset is for a linear model, alone or in a pipeline; got {model!r}"
+            )
+        elif name != "offset":
+            raise TypeError(f"extras has {name!r}, but no loss or metric of {model!r} takes it")
+    return found
+
+
+def size_extra(model: Component) -> str | None:
+    """The name of the extra that turns the model's prediction into an expected `y`."""
+    traits = model.traits
+    name = declared(traits.loss).size_extra or "exposure"
+    return name if model.target.kind == "real" and traits.takes(name) else None
+
+
 def expected(model: Component, prediction: Any, extras: Mapping[str, Any]) -> Any:
-    """A prediction for rows with these extras: a rate times the exposure."""
-    if (
-        model.target.kind != "real"
-        or "exposure" not in extras
-        or not model.traits.takes("exposure")
-    ):
+    """A prediction for rows with these extras: a rate times the exposure, or times the trials."""
+    if (name := size_extra(model)) is None or name not in extras:
         return prediction
-    return prediction * per_row(extras["exposure"].astype(prediction.dtype), prediction)
+    return prediction * per_row(extras[name].astype(prediction.dtype), prediction)

@@ -1,5 +1,6 @@
 """A model, and the one solve that fits it: check, pose, solve, and attach derivatives."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -42,6 +43,10 @@ class Model(Trainable, Objective):
     def problem(self, data: Data, start: PyTree, options: Options) -> Any:
         """What the solver is given."""
         return FunctionProblem(self.objective, data, start)
+
+    def validation_loss(self, data: Data, params: PyTree) -> Array:
+        """What `fit` records for its `validation` rows: by default the objective."""
+        return self.objective(params, data)
 
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         return Scorer(self, solution.params)
@@ -116,4 +121,8 @@ def train(model: Model, raw: Data, options: Options, start: PyTree, state: PyTre
     data, valid = validated(posing, data)
     data = prepared(posing, data)
     problem = posing.problem(data, posing.zeros(data) if start is None else start, options)
+    if options.validation is not None:
+        still, held = lax.stop_gradient((model, options.validation))
+        held = prepared(still, still.target.weighted(still.arranged(held)[1]))
+        options = options.replace(validation=partial(still.validation_loss, held))
     return solved(model, raw, problem, options, valid, state)

@@ -13,8 +13,9 @@ from jaxlin._jax.devices import follows_data
 from jaxlin._jax.float64 import computed_in, readable
 from jaxlin._jax.resident import is_resident
 from jaxlin._jax.tracing import PyTree, is_traced
-from jaxlin.data.dataset import Data
-from jaxlin.interfaces.component import Component, prepared, undefined
+from jaxlin.data.dataset import SOFT_LABELS, Data
+from jaxlin.data.offsets import OFFSET
+from jaxlin.interfaces.component import Component, prepared, routed, undefined
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.trainable import Trainable
@@ -22,7 +23,7 @@ from jaxlin.problems.linear_objective import total_loss
 from jaxlin.reading.arrays import as_numbers, require_aligned, require_rows
 from jaxlin.reading.columns import Columns, find_columns, read_features
 from jaxlin.reading.dtypes import cast, float_dtype, typed_data
-from jaxlin.reading.labels import as_labels, find_classes, indexed, require_stable
+from jaxlin.reading.labels import as_labels, as_soft_labels, find_classes, indexed, require_stable
 
 
 class Objective(Component):
@@ -108,13 +109,31 @@ def _read(
     strict: bool = False,
 ) -> tuple[Component, Data]:
     require_aligned({"X": X, "y": y, "weights": weights, **extras})
-    for name in (name for name in extras if not model.traits.takes(name)):
-        raise TypeError(f"{model!r} has no use for {name}=")
+    for name in extras.keys() - {"offset"}:
+        if not model.traits.takes(name):
+            raise TypeError(f"{model!r} has no use for {name}=")
+    extras = routed(model, extras)
+    if OFFSET in extras:
+        extras[OFFSET] = as_numbers("offset", extras[OFFSET])
     categorical = model.traits.categorical
     columns = Columns() if categorical is None else find_columns(X, categorical, None)
     X, classes = read_features(X, columns)[0], np.arange(n_classes or 2)
     if not model.target.has_classes:
         y = None if model.target.kind == "none" else as_numbers("y", y)
+    elif (
+        model.traits.takes_soft_labels
+        and (
+            soft := as_soft_labels(
+                y, n_classes, None if weights is None else as_numbers("weights", weights) > 0
+            )
+        )
+        is not None
+    ):
+        classes, y, extras[SOFT_LABELS] = (
+            np.arange(soft.shape[1]),
+            soft.argmax(1).astype("int32"),
+            soft,
+        )
     elif not is_traced(y := as_labels(y, is_resident(X))):
         classes, y = find_classes(y, None, n_classes)
         if strict:

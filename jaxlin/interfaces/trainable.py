@@ -3,14 +3,17 @@
 from typing import Any, ClassVar, Self
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxlin._jax.tracing import PyTree
 from jaxlin.batch.executor import Finish, Footprint, Plan, Work
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import densified, is_sparse
 from jaxlin.interfaces.component import Component, undefined
 from jaxlin.interfaces.predictor import Fitted, Predictor
+from jaxlin.light.outcome import require
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.problems.support import with_support
 
@@ -23,6 +26,7 @@ class Trainable(Component):
     def arranged(self, data: Data) -> tuple[Self, Data]:
         """Itself and the rows in the form that it trains on: dense, unless it `takes_sparse`."""
         as_given = self.takes_sparse or not is_sparse(data.X)
+        as_given |= self.takes_coded and isinstance(data.X, Coded)
         return self, data if as_given else data.replace(X=densified(data.X))
 
     def faults(self, data: Data) -> dict[str, Array]:
@@ -42,6 +46,14 @@ class Trainable(Component):
     def predictor(self, solution: Solution, data: Data, options: Options) -> Predictor:
         """What the `Fit` keeps in order to score new rows."""
         raise NotImplementedError
+
+
+def on_the_host[M: Component](model: M, data: Data, start: PyTree) -> tuple[M, Data, PyTree]:
+    """As a light fit takes them: in NumPy, and with the class weights among the rows'."""
+    model, data, start = jax.tree.map(np.asarray, (model, data, start))
+    weighted = model.target.weighted(data)
+    require(weighted.used.any() and model.target.is_varied(weighted))
+    return model, weighted, start
 
 
 class Composite(Component):
@@ -65,7 +77,8 @@ class Driver:
             return model.fit(data, options, start, self)
         adapted = model.adapted(data)
         model, rows = adapted.arranged(data)
-        solution = model.train(rows.replace(X=jax.device_put(rows.X)), options, start, None, self)
+        state, options = options.resumed, options.replace(resumed=None)
+        solution = model.train(rows.replace(X=jax.device_put(rows.X)), options, start, state, self)
         if options.in_place:
             solution = solution._replace(details=with_support(solution.details, data.X))
         return Fitted(adapted, solution, model.predictor(solution, rows, options))

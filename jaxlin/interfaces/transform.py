@@ -10,11 +10,12 @@ from jax import Array
 
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, select
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import without_missing
 from jaxlin.data.target import Target
 from jaxlin.interfaces.component import Component, Layout, Traits, prepared, undefined
-from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.outline import Naming, Outline
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.interfaces.trainable import Driver, Trainable
 from jaxlin.interfaces.validity import invalidated
@@ -39,6 +40,22 @@ class FeatureMap(Trainable):
     def names(self, given: list[str]) -> list[str]:
         """The names of those columns."""
         return [f"{type(self).__name__.lower()}{j}" for j in range(self.width(len(given)))]
+
+    def origins(self, given: list[str]) -> list[str]:
+        """`names`, in which the columns that stand for one old column have just its name."""
+        return self.names(given)
+
+    def renamed(self, before: Naming) -> Naming:
+        return before._replace(names=self.names(before.names), origins=self.origins(before.origins))
+
+    def outline(self, given: Outline) -> Outline:
+        """Of what `transform` gives."""
+        after = given.shaped(given.rows, self.width(given.features))
+        if isinstance(X := given.X, Coded) and self.takes_coded:
+            numbers = len(X.places) + after.features - given.features
+            shape = given.rows, after.features, numbers, X.codes.shape[1]
+            after = after._replace(X=Coded.outline(*shape, given.dtype))
+        return after._replace(naming=lambda: self.renamed(given.named()))
 
 
 class Transform(FeatureMap):
@@ -147,8 +164,8 @@ class Sampler(Component):
         return given._replace(census=reweighed)
 
 
-def names_after(parts: Iterable[Component], names: list[str]) -> list[str]:
-    """The names of the columns that these parts of a pipeline give."""
+def naming_after(parts: Iterable[Component], naming: Naming) -> Naming:
+    """Of the columns that these parts of a pipeline give."""
     for part in parts:
-        names = part.names(names) if isinstance(part, FeatureMap) else names
-    return names
+        naming = part.renamed(naming) if isinstance(part, FeatureMap) else naming
+    return naming

@@ -11,12 +11,21 @@ from jax import Array
 from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
 from jaxlin.light.rows import Rows
+from jaxlin.losses import declared
 from jaxlin.problems.linear_objective import total_loss
 
 LEAST_FLOAT32_PIVOT = 1e-5
 """A Hessian that is nearer to singular needs float64's products."""
+SEPARATED = 1e-3
+"""With no penalty, a classifier whose mean loss is under this may have no minimum."""
 SCORE_COST = 16
 """A score's loss takes about as long as reading this many entries of `X`."""
+
+
+def normalised(rows: Rows, data: Data) -> Data:
+    """The rows in use, without `X` and padded, with weights that add up to 1."""
+    own = rows.padded(data)
+    return own.replace(weights=(own.weights / rows.total).astype(rows.dtype))
 
 
 class GLM(NamedTuple):
@@ -28,13 +37,11 @@ class GLM(NamedTuple):
     """For each row. More than one are those of a softmax."""
     ridge: np.ndarray
     data: Data
-    """Without `X`, and padded. The weights add up to 1."""
+    """From `normalised`."""
 
     @classmethod
     def of(cls, rows: Rows, data: Data, loss: Any, shape: tuple[int, ...], l2: np.ndarray) -> GLM:
-        own = rows.padded(data)
-        own = own.replace(weights=(own.weights / rows.total).astype(rows.dtype))
-        return cls(rows, loss, math.prod(shape), np.concatenate([l2, [0]]), own)
+        return cls(rows, loss, math.prod(shape), np.pad(l2, (0, 1)), normalised(rows, data))
 
     @property
     def row_cost(self) -> float:
@@ -56,6 +63,12 @@ class Candidate(NamedTuple):
     """Along the intercept."""
     least_pivot: float
     steps: float
+
+
+def best_constant(loss: Any, rows: Data, shape: tuple[int, ...]) -> Any:
+    """A guess at the intercept of a model with no features."""
+    level = declared(loss).best_constant(rows, shape)
+    return level if rows.offset is None else level - rows.weights @ rows.offset
 
 
 def derivatives(loss: Any, scores: Array, rows: Data) -> tuple[Array, Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
-from jaxlin.light import active_set
+from jaxlin.light.active_set import ActiveSet
 from jaxlin.light.cholesky import Factor
 from jaxlin.light.outcome import Declined, audited, proven, require, uncentred
 from jaxlin.light.rows import Rows, product
@@ -66,7 +66,9 @@ class _Problem:
             if self.l1.any():
                 allowed = 64 * np.finfo(np.float64).eps * spread * np.sqrt(self.variance)
                 try:
-                    w, amplification = active_set.lasso(A, scatter.cross[0], self.l1, allowed)
+                    faces = ActiveSet(A, self.l1)
+                    w = faces.minimum(np.zeros(len(A)), scatter.cross[0], allowed)
+                    amplification = faces.factor.amplification if w.any() else 1.0
                 except Declined:
                     continue
             else:

@@ -16,7 +16,7 @@ _BLOCK_BYTES, _CACHED_BYTES = 2**24, 2**20
 
 
 @program
-def _row_terms(loss: Any, scores: Array, rows: Data) -> tuple[Array, Array, Array | None]:
+def row_terms(loss: Any, scores: Array, rows: Data) -> tuple[Array, Array, Array | None]:
     value, slopes, bends = derivatives(loss, scores, rows)
     return value, slopes, bends if len(scores) == 1 else None
 
@@ -40,7 +40,7 @@ class Passes:
             lambda part: (part, rows.block(part, rows.centre, rows.dtype)), parts
         )
         self._leaves = jax.device_put(jax.tree.leaves(glm.data))
-        self._row_terms = _row_terms.partial((glm.loss,), self._blank(), glm.data)
+        self._row_terms = row_terms.partial((glm.loss,), self._blank(), glm.data)
 
     def _blank(self) -> np.ndarray:
         scores = aligned((self.glm.scores, len(self.glm.data.y)), self.rows.dtype)

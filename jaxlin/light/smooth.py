@@ -8,20 +8,17 @@ import numpy as np
 from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
 from jaxlin.light.flat_newton import FlatNewton
-from jaxlin.light.glm import GLM
+from jaxlin.light.glm import GLM, SEPARATED, best_constant
 from jaxlin.light.host_newton import HostNewton
 from jaxlin.light.outcome import Declined, audited, proven, require, uncentred
 from jaxlin.light.rows import Rows
 from jaxlin.linalg.cholesky import NEGLIGIBLE
 from jaxlin.linalg.design import Linear
-from jaxlin.losses import declared
 from jaxlin.problems.linear_objective import hessian_is_cheap
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers import lbfgs, newton
 
 _MOST_FAILED_PROOFS = 6
-_SEPARATED = 1e-3
-"""With no penalty, a classifier whose mean loss is under this may have no minimum."""
 
 
 def _solved(glm: GLM, method: FlatNewton | HostNewton, tol: np.ndarray) -> Solution:
@@ -55,7 +52,7 @@ def smooth(
         glm = GLM.of(rows, data, loss, shape, l2)
         theta = np.zeros((glm.scores, rows.width + 1))
         if start is None:
-            theta[:, -1] = declared(loss).best_constant(glm.data, shape)
+            theta[:, -1] = best_constant(loss, glm.data, shape)
         else:
             theta[:, :-1], theta[:, -1] = start.w.T, start.b + rows.centre @ start.w
         theta[:, -1] *= intercept
@@ -63,7 +60,7 @@ def smooth(
         solver = newton if hessian_is_cheap(rows.count, theta.size) else lbfgs
         tol, floor = (
             options.tolerance(rows.dtype, **solver.TOLERANCES),
-            0 if l2.all() else _SEPARATED,
+            0 if l2.all() else SEPARATED,
         )
         if FlatNewton.suits(glm):
             with contextlib.suppress(Declined):

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import in_any_fit
 from jaxlin.data.blocks import map_blocks, reduce_blocks, rows_at_once
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.matrix import Centred
 from jaxlin.data.products import in_row_order, matmul
@@ -79,6 +80,8 @@ class Design(Module):
         used = data.present
         if isinstance(data.X, Centred):
             return cls(data.X.design, data.X.centre, True)
+        if intercept and isinstance(data.X, Coded):
+            data = data.replace(X=data.X.about(data.replace(X=data.X.numbers).centre()))
         if is_sparse(data.X):
             rows = data.X.replace(shift=None) if intercept else data.X
             centre = data.centre() if data.X.shift is None else data.X.shift
@@ -287,7 +290,11 @@ class SparseDesign(Design):
             return self.rmatvec(weights[:, None] * self.rows.columns(chosen)).T
 
         most = rows_at_once(_SPARSE_PANEL_COLUMNS, self.rows.size + len(self.rows))
-        top = map_blocks(panel, jnp.arange(self.rows.shape[1]), most)
+        if isinstance(self.rows, Coded):
+            top = self.rows.gram(weights)
+            top = jnp.column_stack([top, matmul(weights, self.rows)]) if self.intercept else top
+        else:
+            top = map_blocks(panel, jnp.arange(self.rows.shape[1]), most)
         return jnp.concatenate([top, self.rmatvec(weights)[None]]) if self.intercept else top
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
@@ -299,6 +306,5 @@ class SparseDesign(Design):
         return mean, jnp.where(varies, square - mean**2, 0)
 
     def resolution(self) -> Array:
-        values = abs(self.rows.replace(shift=None).mapped(lambda x: x).by_column.values)
-        found = self.rows.by_columns("min", jnp.where(values == 0, jnp.inf, values))
+        found = self.rows.least_magnitudes()
         return self._with_ones(jnp.where(found < jnp.inf, found, 0)[None])[0]

@@ -18,6 +18,13 @@ from jaxlin.metrics.classification import (
     precision,
     recall,
 )
+from jaxlin.metrics.deviance import (
+    binomial_deviance,
+    gamma_deviance,
+    pinball,
+    poisson_deviance,
+    tweedie_deviance,
+)
 from jaxlin.metrics.marking import Metric, metric
 from jaxlin.metrics.ranking import auc, average_precision, precision_recall_curve, roc_curve
 from jaxlin.metrics.regression import mae, mse, r2
@@ -28,15 +35,20 @@ __all__ = [
     "auc",
     "average_precision",
     "balanced_accuracy",
+    "binomial_deviance",
     "confusion_matrix",
     "f1",
+    "gamma_deviance",
     "log_loss",
     "mae",
     "metric",
     "mse",
+    "pinball",
+    "poisson_deviance",
     "precision",
     "precision_recall_curve",
     "r2",
     "recall",
     "roc_curve",
+    "tweedie_deviance",
 ]

@@ -51,6 +51,12 @@ class Rows(NamedTuple):
     mass: Any
     """The sum of the weights."""
     valid: Any
+    used: np.ndarray | None = None
+    """Which of the given rows these are, if some were left out."""
+
+    def places(self) -> np.ndarray:
+        """Of these rows among those given."""
+        return np.arange(len(self.y)) if self.used is None else np.flatnonzero(self.used)
 
     def floats(self, values: Any) -> Any:
         return as_floats(values, self.dtype)
@@ -128,7 +134,7 @@ class Given(NamedTuple):
             y, output = np.zeros_like(y), np.zeros_like(output)
         if used is not None:
             y, output, weights = y[used], output[used], weights[used]
-        return Rows(np, np.dtype(np.float64), y, output, weights, _mass(y, weights), valid)
+        return Rows(np, np.dtype(np.float64), y, output, weights, _mass(y, weights), valid, used)
 
     def _masked(self, usable: Any) -> Rows:
         reals = [a.dtype for a in self if is_traced(a) and jnp.issubdtype(a.dtype, jnp.floating)]

@@ -1,5 +1,6 @@
 """Any metric, ours or a user's, as cross-validation calls it."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -36,6 +37,8 @@ class Measure(Module):
     greater_is_better: bool = static()
     flipped: bool = static(default=False)
     """Whether its positive class is the first of two, which has the negated score."""
+    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Further options, which may be traced."""
 
     @classmethod
     def of(cls, metric: Any) -> Self:
@@ -55,7 +58,8 @@ class Measure(Module):
         greater = getattr(plain, "greater_is_better", not name.endswith(_LOSS_ENDINGS))
         if not is_users(plain):
             keywords = {key: value for key, value in options.items() if key != "classes"}
-            return cls(plain, tuple(keywords.items()), name, needs, greater)
+            numbers = {key: keywords.pop(key) for key in keywords.keys() & {"power", "q"}}
+            return cls(plain, tuple(keywords.items()), name, needs, greater, numbers=numbers)
         keywords = {
             key: tuple(np.asarray(value).tolist()) if key == _LABELS else value
             for key, value in (defaults | options).items()
@@ -69,7 +73,9 @@ class Measure(Module):
         return not is_users(self.function)
 
     def takes(self, extra: str) -> bool:
-        return not self.is_ours and extra in interface(self.function).parameters
+        return (not self.is_ours or extra == "trials") and extra in interface(
+            self.function
+        ).parameters
 
     def for_classes(self, classes: np.ndarray | None, as_indices: bool = True) -> Self:
         """For these labels, or for class indices in their place."""
@@ -92,7 +98,7 @@ class Measure(Module):
     def __call__(
         self, y: Any, output: Any, weights: Any, n_classes: int | None, extras: Mapping[str, Any]
     ) -> Any:
-        keywords, own = dict(self.keywords), interface(self.function)
+        keywords, own = dict(self.keywords) | self.numbers, interface(self.function)
         keywords |= {name: values for name, values in extras.items() if self.takes(name)}
         if n_classes and "n_classes" in own.parameters:
             keywords["n_classes"] = n_classes

@@ -12,16 +12,22 @@ from jaxlin.metrics.marking import metric
 from jaxlin.reading.arrays import require_finite
 
 
-def _measure(
-    formula: Callable[[Rows], Any], y_true: Any, prediction: Any, weights: Any, average: str | None
+def measured(
+    formula: Callable[[Rows], Any],
+    y_true: Any,
+    prediction: Any,
+    weights: Any,
+    average: str | None,
+    option: Any = None,
 ) -> Any:
+    """The formula's value for these rows. It runs in JAX if they, or its `option`, are traced."""
     if average not in ("macro", None):
         raise ValueError(f"average must be 'macro' or None, got {average!r}")
     y, prediction, weights = Given.read(y_true, prediction, weights)
     given = Given(as_real("y_true", y), as_real("prediction", prediction), weights)
     given.require_same_shape()
     usable = None
-    if is_traced(given):
+    if is_traced((given, option)):
         usable = whole_rows(namespace(y).isfinite(given.y) & ~jnp.isnan(given.output))
     rows = given.rows(usable)
     with np.errstate(all="ignore"):
@@ -66,7 +72,7 @@ def mse(y_true: Any, prediction: Any, weights: Any = None, *, average: str | Non
         >>> print(jl.metrics.mse([1, 5], [2, 2]))
         5.0
     """
-    return _measure(_squared_error, y_true, prediction, weights, average)
+    return measured(_squared_error, y_true, prediction, weights, average)
 
 
 @metric(greater_is_better=False)
@@ -86,7 +92,7 @@ def mae(y_true: Any, prediction: Any, weights: Any = None, *, average: str | Non
         >>> print(jl.metrics.mae([1, 5], [2, 2]))
         2.0
     """
-    return _measure(_absolute_error, y_true, prediction, weights, average)
+    return measured(_absolute_error, y_true, prediction, weights, average)
 
 
 @metric()
@@ -108,4 +114,4 @@ def r2(y_true: Any, prediction: Any, weights: Any = None, *, average: str | None
         >>> print(jl.metrics.r2([1, 5], [2, 4]))
         0.75
     """
-    return _measure(_explained, y_true, prediction, weights, average)
+    return measured(_explained, y_true, prediction, weights, average)

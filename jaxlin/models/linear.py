@@ -5,32 +5,43 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
-from jaxlin._jax.functions import holds_users, interface, is_users, taken
+from jaxlin._jax.functions import interface, is_users, taken
 from jaxlin._jax.module import part, shown_value, static
 from jaxlin._jax.tracing import PyTree, array_module
 from jaxlin.batch.executor import Footprint
 from jaxlin.data.blocks import rows_at_once
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
+from jaxlin.data.offsets import OFFSET
 from jaxlin.data.products import matmul
 from jaxlin.data.sparse import is_sparse
-from jaxlin.data.target import Target
 from jaxlin.interfaces.batchable import Batchable, Trials, with_strengths
 from jaxlin.interfaces.component import Layout, Traits, prepared
 from jaxlin.interfaces.model import Model, solved
 from jaxlin.interfaces.outline import Outline
-from jaxlin.interfaces.predictor import Predictor
+from jaxlin.interfaces.predictor import Predictor, Scorer
+from jaxlin.interfaces.trainable import Driver, on_the_host
 from jaxlin.interfaces.validity import validated
+from jaxlin.light.columns import MOST_GRAM_COLUMNS
 from jaxlin.light.least_squares import least_squares as light_least_squares
+from jaxlin.light.outcome import require
+from jaxlin.light.proximal_newton import Net
+from jaxlin.light.screening import Screening
 from jaxlin.light.smooth import smooth
 from jaxlin.linalg.design import Design, Linear
+from jaxlin.problems.base import Problem
 from jaxlin.problems.gram import GramProblem
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.linear_objective import MOST_SPARSE_GRAM_COLUMNS, hessian_is_cheap, total_loss
-from jaxlin.problems.non_smooth import NonSmoothSum
+from jaxlin.problems.non_smooth import NonSmoothSum, prox_faults
+from jaxlin.problems.proximal import LinearProximal
 from jaxlin.problems.solution import Options, Solution
+from jaxlin.problems.sparse_pieces import SparsePieces
+from jaxlin.solvers.proximal import proximal
 
 _PRESETS: dict[Any, str] = {
     (losses.squared, "real"): "least_squares",
@@ -40,18 +51,12 @@ _PROBE_ROWS = 16
 _MOST_GRAM_FEATURES = 2048
 _MOST_LIGHT_ENTRIES = 2**20
 """Past so many entries in its matrices, a fit takes longer than compiling it does."""
+_LEAST_PATH_ENTRIES = 2**19
+"""On less data, the Python of each light fit takes longer than a compiled fit does."""
 _NET = penalties.l1, penalties.l2
 _COUPLED_ROWS = (
     "the loss of a row depends on other rows, which linear_model does not allow: "
     "fit a bare function loss(params, X, y) instead"
-)
-_COUPLED_WEIGHTS = (
-    "the penalty's prox couples weights, and a NonSmooth penalty must be a sum of "
-    "one term for each weight: fit a bare function with an optax optimizer instead"
-)
-_WRONG_PROX = (
-    "the penalty's prox does not minimise penalty(v) + sum((v - w)**2 / step) / 2: "
-    "a subclass that changes __call__ must change prox and face too"
 )
 
 
@@ -60,8 +65,9 @@ class LinearModel(Model, Batchable):
     penalty: Callable[[Array], Array] | None = part(default=None)
     inverse_link: Callable[[Array], Array] | None = part(default=None)
     intercept: bool = static(default=True)
+    has_offset: bool = static(default=False, kw_only=True)
 
-    shares_rows = takes_sparse = True
+    shares_rows = takes_sparse = takes_coded = True
     _problem_type: ClassVar[type[LinearProblem]] = LinearProblem
 
     @property
@@ -73,6 +79,12 @@ class LinearModel(Model, Batchable):
             # A user's loss may have several minima, among which a warm start would choose.
             strengths=() if is_users(self.loss) else ("penalty",),
             moments_suffice=losses.declared(self.loss).is_squared and self.target.kind == "real",
+            # A loss that has the keyword deals with the offset itself.
+            takes_offset=not is_users(self.loss) or not interface(self.loss).takes("offset"),
+            has_offset=self.has_offset,
+            takes_soft_labels=type(self.loss) is losses.cross_entropy
+            and self.target.has_classes
+            and not self.target.is_weighted,
         )
 
     def zeros(self, data: Data) -> Linear:
@@ -104,10 +116,45 @@ class LinearModel(Model, Batchable):
         misfit = total_loss(self.loss, scores, data, self._mass(data))
         return misfit if self.penalty is None else misfit + self.penalty(params.w)
 
+    def validation_loss(self, data: Data, params: Linear) -> Array:
+        scores = self.decision_function(params, data.X)
+        return total_loss(self.loss, scores, data, data.counts / data.counts.sum())
+
     def layout(self, X: Any, options: Options) -> Layout:
         return Layout.CENTRED if self.intercept else Layout.PADDED
 
+    @property
+    def _is_convex(self) -> bool:
+        """And smooth, as far as is known before a fit."""
+        is_convex = self.target.has_classes or not losses.declared(self.loss).is_robust
+        return is_convex and not losses.has_pieces(self.loss)
+
+    def _screens(self, data: Data, options: Options) -> bool:
+        """Whether its light fit goes by working sets of the columns."""
+        (n, d), kinds = data.X.shape, {type(term) for term in penalties.terms(self.penalty)}
+        if data.soft_labels is not None:
+            return False
+        if not self._is_convex or self.target.score_shape(data.y) or not kinds <= {*_NET}:
+            return False
+        side = min(d, MOST_GRAM_COLUMNS // 2 if is_sparse(data.X) else 2 * n)
+        if is_sparse(data.X):
+            suits = penalties.l1 in kinds or isinstance(data.X, Coded)
+        else:
+            by_moments = self.traits.moments_suffice and d < min(n, _MOST_GRAM_FEATURES)
+            suits = penalties.l1 in kinds and not by_moments and side <= MOST_GRAM_COLUMNS
+        return suits and 40 * side**2 <= options.memory
+
+    def has_light_path(self, data: Data, options: Options) -> bool:
+        is_large = is_sparse(data.X) or data.X.size >= _LEAST_PATH_ENTRIES
+        return is_large and self._screens(data, options)
+
     def has_light_fit(self, data: Data, options: Options) -> bool:
+        if (
+            (screens := self._screens(data, options))
+            or is_sparse(data.X)
+            or data.soft_labels is not None
+        ):
+            return screens
         (n, d), loss = data.X.shape, losses.declared(self.loss)
         kinds = {type(term) for term in penalties.terms(self.penalty)}
         scores = math.prod(self.target.score_shape(data.y))
@@ -116,19 +163,44 @@ class LinearModel(Model, Batchable):
             is_lasso = scores == 1 and d < min(n, _MOST_GRAM_FEATURES)
             suits = kinds <= ({*_NET} if is_lasso else {penalties.l2})
             return suits and 64 * side**2 <= options.memory
-        is_convex = self.target.has_classes or not loss.is_robust
         is_softmax = loss.is_log_odds and self.target.has_classes
-        suits = is_convex and not losses.has_pieces(self.loss) and kinds <= {penalties.l2}
+        suits = self._is_convex and kinds <= {penalties.l2}
         suits &= is_softmax or not self.target.score_shape(data.y)
         entries = scores * (d + 1) ** 2
         return suits and d < n and entries <= min(_MOST_LIGHT_ENTRIES, options.memory // 64)
 
+    def net(self, features: int) -> Net:
+        """The concrete strengths of the L1 and L2 terms."""
+        return Net(*(penalties.strengths(self.penalty, kind, features) for kind in _NET))
+
+    def screening(self, data: Data, options: Options, start: Linear | None = None) -> Screening:
+        data = data.less_offset() if self.traits.moments_suffice else self.target.encoded(data)
+        return Screening(data, self.intercept, self.loss, start, options)
+
     def light_fit(self, data: Data, options: Options, start: Linear | None) -> Solution:
-        l1, l2 = (penalties.strengths(self.penalty, kind, data.X.shape[1]) for kind in _NET)
+        net = self.net(data.X.shape[1])
+        if self._screens(data, options):
+            return self.screening(data, options, start).solutions([net])[0]
         if self.traits.moments_suffice:
-            return light_least_squares(data, self.intercept, l1, l2, options)
+            return light_least_squares(data.less_offset(), self.intercept, *net, options)
         data, shape = self.target.encoded(data), self.target.score_shape(data.y)
-        return smooth(data, self.intercept, self.loss, shape, l2, start, options)
+        return smooth(data, self.intercept, self.loss, shape, net.l2, start, options)
+
+    def light_trials(self, data: Data, options: Options, driver: Driver) -> Trials:
+        if not self.has_light_path(data, options):
+            return super().light_trials(data, options, driver)
+        with np.errstate(all="ignore"):
+            model, rows, _ = on_the_host(self, data, None)
+            screening = model.screening(rows, options)
+
+        @np.errstate(all="ignore")
+        def run(strengths: PyTree, start: PyTree) -> tuple[Solution, Predictor]:
+            own = with_strengths(self, strengths)
+            solution = screening.solutions([own.net(data.X.shape[1])])[0]
+            require(options.max_steps is None or solution.steps <= options.max_steps)
+            return solution, Scorer(own, solution.params)
+
+        return Trials(run, None, data.X)
 
     def reusable(
         self, raw: Data, options: Options
@@ -137,11 +209,13 @@ class LinearModel(Model, Batchable):
         model, data = lax.stop_gradient((self, raw.replace(idle=None)))
         data, valid = validated(model.replace(penalty=None), data)
         data = prepared(model, data)
-        problem = model.for_reuse(model.problem(data, model.zeros(data), options)).sharing_gram()
+        problem = model.for_reuse(model._reduced(data, model.zeros(data), options)).sharing_gram()
 
         def solve(live: LinearModel, start: Linear) -> Solution:
             own = problem.penalised(*lax.stop_gradient((live.penalty, start)))
-            return solved(live, raw, own, options, valid & live.in_range(), None)
+            return solved(
+                live, raw, for_its_solver(own, options), options, valid & live.in_range(), None
+            )
 
         return problem, solve
 
@@ -157,17 +231,15 @@ class LinearModel(Model, Batchable):
         return Trials(run, self.zeros(data), data.X if X is None else X)
 
     def faults(self, data: Data) -> dict[str, Array]:
-        found, non_smooth = {}, NonSmoothSum.of(penalties.terms(self.penalty))
-        if is_users(self.loss):
-            found[_COUPLED_ROWS] = _couples_rows(self, data)
-        if non_smooth and holds_users(non_smooth):
-            separable, consistent = non_smooth.probed(self.zeros(data).w)
-            found |= {_COUPLED_WEIGHTS: ~separable, _WRONG_PROX: separable & ~consistent}
-        return found
+        non_smooth = NonSmoothSum.of(penalties.split_terms(self.penalty))
+        found = prox_faults(non_smooth, self.zeros(data).w)
+        return found | {_COUPLED_ROWS: _couples_rows(self, data)} if is_users(self.loss) else found
 
     def bind(self, outline: Outline) -> Self:
         self.require_room(outline)
-        return super().bind(outline)
+        if self.has_offset and OFFSET not in outline.extras:
+            raise ValueError("the model was fitted with an offset, and these rows lack one")
+        return super().bind(outline).replace(has_offset=OFFSET in outline.extras)
 
     def require_room(self, outline: Outline) -> None:
         if self.target.kind in ("class", "logit") and (classes := len(outline.classes)) > 2:
@@ -185,7 +257,10 @@ class LinearModel(Model, Batchable):
         parts = self.loss, self.penalty, start, self.target.has_classes
         return self._problem_type(design, data, mass, *parts, options.memory)
 
-    def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+    def problem(self, data: Data, start: Linear, options: Options) -> Any:
+        return for_its_solver(self._reduced(data, start, options), options)
+
+    def _reduced(self, data: Data, start: Linear, options: Options) -> LinearProblem:
         """In fewer features or rows, where that leaves the solution as it is."""
         problem, (n, d) = self.primal(data, start, options), data.X.shape
         if options.is_descent or options.for_derivatives:
@@ -200,7 +275,8 @@ class LinearModel(Model, Batchable):
     def for_reuse(self, problem: LinearProblem) -> LinearProblem:
         """The problem in the form that suits many steps or many penalties."""
         rows, columns = problem.design.shape
-        simple = losses.declared(self.loss).is_squared and problem.start.ndim == 1
+        is_coupled = problem.non_smooth is not None and problem.non_smooth.is_coupled
+        simple = losses.declared(self.loss).is_squared and (problem.start.ndim == 1 or is_coupled)
         small = problem.gram_fits and columns <= min(rows + 1, _MOST_GRAM_FEATURES)
         return GramProblem(problem) if simple and small and not problem.is_quadratic else problem
 
@@ -229,6 +305,16 @@ class LinearModel(Model, Batchable):
         return f"linear_model({self.loss!r}{shown}{'' if self.intercept else ', intercept=False'})"
 
 
+def for_its_solver(problem: LinearProblem, options: Options) -> Problem:
+    if problem.non_smooth is None:
+        return problem
+    if problem.non_smooth.is_coupled or isinstance(options.solver, proximal):
+        return LinearProximal(problem)
+    return (
+        SparsePieces(problem) if SparsePieces.suits(problem) and not options.is_descent else problem
+    )
+
+
 def _couples_rows(model: LinearModel, data: Data) -> Array:
     """Whether changing half of some rows changes the losses of the other half."""
     some = data.take(jnp.linspace(0, len(data) - 1, _PROBE_ROWS).astype(jnp.int32))
@@ -242,131 +328,3 @@ def _couples_rows(model: LinearModel, data: Data) -> Array:
     before = model.loss(scores, some.y, **taken(model.loss, some.extras))[::2]
     after = model.loss(scores[rows], changed.y, **taken(model.loss, changed.extras))[::2]
     return (jnp.abs(after - before) > 1e-4 * (1 + jnp.abs(before))).any()
-
-
-def linear_model(
-    loss: Callable[..., Array],
-    penalty: Callable[[Array], Array] | None = None,
-    target: str | None = None,
-    link: Callable[[Array], Array] | None = None,
-    intercept: bool = True,
-    *,
-    n_classes: int | None = None,
-    class_weight: Any = None,
-) -> LinearModel:
-    """Minimises `sum(weights * loss(X @ w + b, y)) / sum(weights) + penalty(w)`.
-
-    Args:
-        loss: `loss(scores, y, **extras)`, one value a row, each from that row alone.
-        penalty: `penalty(w)`, one number. The intercept is never penalised.
-        target: how `y` reaches the loss: `"real"` (as it is), `"sign"` (-1/+1), `"binary"` (0/1) or
-            `"class"` (an index, with K scores a row). By default `"real"`, or what a loss from
-            `jaxlin.losses` declares.
-        link: maps scores to predictions or, for a classifier, to probabilities.
-        intercept: whether to fit `b`.
-        n_classes: the number of classes, for traced labels or when a class may be absent.
-        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
-
-    Returns:
-        The model, whose parameters are a `Linear`.
-
-    Example:
-        >>> quartic = jl.linear_model(lambda scores, y: (scores - y) ** 4)
-        >>> params = jl.Linear(w=np.array([2.0]), b=np.array(0.0))
-        >>> print(quartic(params, [[0], [1]], [0, 4]))
-        8.0
-    """
-    kind = target or losses.declared(loss).target
-    meaning = Target.of(kind, n_classes, class_weight)
-    return LinearModel(loss, penalty, link, intercept, target=meaning)
-
-
-def _penalty(l1: Any, l2: Any) -> penalties.Penalty | None:
-    if l1 is None:
-        return None if l2 is None else penalties.l2(l2)
-    return penalties.l1(l1) if l2 is None else penalties.l1(l1) + penalties.l2(l2)
-
-
-def least_squares(*, l1: Any = None, l2: Any = None, intercept: bool = True) -> LinearModel:
-    """Minimises the mean of `(y - X @ w - b)**2 / 2`, for `y` of shape (n,) or (n, targets).
-
-    Args:
-        l1: adds `l1 * sum(abs(w))`. It is one number, or one a feature.
-        l2: adds `l2 / 2 * |w|**2`. It is one number, or one a feature.
-        intercept: whether to fit `b`, which is never penalised.
-
-    Returns:
-        The model, whose parameters are a `Linear`.
-
-    Example:
-        >>> w, b = jl.fit(jl.least_squares(), [[0], [1], [2], [3]], [1, 3, 5, 7]).params
-        >>> print(w.round(2), b.round(2))
-        [2.] 1.0
-    """
-    return linear_model(losses.squared(), _penalty(l1, l2), intercept=intercept)
-
-
-def lasso(l1: Any, *, intercept: bool = True) -> LinearModel:
-    """Minimises `mean((y - X @ w - b)**2) / 2 + l1 * sum(abs(w))`.
-
-    Args:
-        l1: one number, or one a feature. It is scikit-learn's `alpha`.
-        intercept: whether to fit `b`, which is never penalised.
-
-    Returns:
-        The model, whose parameters are a `Linear` with exact zeros.
-
-    Example:
-        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
-        >>> print(*(jl.fit(jl.lasso(l1), X, y).params.w.round(2) for l1 in (1.25, 3)))
-        [1.] [0.]
-    """
-    return least_squares(l1=l1, intercept=intercept)
-
-
-def ridge(l2: Any, *, intercept: bool = True) -> LinearModel:
-    """Minimises `mean((y - X @ w - b)**2) / 2 + l2 / 2 * |w|**2`.
-
-    Args:
-        l2: one number, or one a feature. scikit-learn's `alpha` is `n * l2`.
-        intercept: whether to fit `b`, which is never penalised.
-
-    Returns:
-        The model, whose parameters are a `Linear`.
-
-    Example:
-        >>> jl.fit(jl.ridge(1.25), [[0], [1], [2], [3]], [1, 3, 5, 7]).params.w.round(2)
-        array([1.])
-    """
-    return least_squares(l2=l2, intercept=intercept)
-
-
-def logistic(
-    *,
-    l1: Any = None,
-    l2: Any = None,
-    intercept: bool = True,
-    n_classes: int | None = None,
-    class_weight: Any = None,
-) -> LinearModel:
-    """Minimises the mean cross-entropy: logistic for two classes, and softmax for more.
-
-    There is no penalty unless `l1` or `l2` is given.
-
-    Args:
-        l1: adds `l1 * sum(abs(w))`.
-        l2: adds `l2 / 2 * |w|**2`. scikit-learn's `C` is `1 / (n * l2)`.
-        intercept: whether to fit `b`, which is never penalised.
-        n_classes: the number of classes, for traced labels or when a class may be absent.
-        class_weight: `"balanced"`, a dict from label to weight, or an array in class order.
-
-    Returns:
-        The model, whose parameters are a `Linear`.
-
-    Example:
-        >>> fit = jl.fit(jl.logistic(l2=0.1), [[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
-        >>> print(fit.predict([[5]]), fit.predict_proba([[1.5]]).round(2))
-        ['yes'] [[0.5 0.5]]
-    """
-    target = Target.of("logit", n_classes, class_weight)
-    return LinearModel(losses.cross_entropy(), _penalty(l1, l2), None, intercept, target=target)

@@ -64,7 +64,7 @@ class _Dual(_Margins, DualProblem):
 class LinearSVM(LinearModel):
     C: Any = number("positive", default=1.0)
 
-    _problem_type = _Primal
+    _problem_type, takes_coded = _Primal, False
 
     @property
     def traits(self) -> Traits:
@@ -89,7 +89,8 @@ class LinearSVM(LinearModel):
         too_large = 4 * (min(n, d) + 1) ** 2 * data.X.dtype.itemsize > options.memory
         chosen = options.solver is None and (too_large or d > n > _MOST_ROWS_TO_ROTATE)
         asked = isinstance(options.solver, WorkingSets)
-        return self.intercept and not is_sparse(data.X) and (chosen or asked)
+        is_plain = self.intercept and not is_sparse(data.X) and data.offset is None
+        return is_plain and (chosen or asked)
 
     def _is_tall(self, X: Any, options: Options) -> bool:
         n, d = X.shape
@@ -100,7 +101,7 @@ class LinearSVM(LinearModel):
 
     def has_light_fit(self, data: Data, options: Options) -> bool:
         is_soft = not np.ndim(self.C) and bool(np.inf > self.C)
-        return is_soft and self._is_tall(data.X, options)
+        return is_soft and not is_sparse(data.X) and self._is_tall(data.X, options)
 
     def light_fit(self, data: Data, options: Options, start: Linear | None) -> Solution:
         data = self.target.encoded(data)

@@ -78,6 +78,11 @@ def loss_history(
     steps = np.arange(window - 1, len(history))
     smoothed = np.convolve(history, np.ones(window) / window, "valid")
     ax.plot(steps, smoothed, linewidth=1.2, label=None if label is None else literal(label))
+    if fit.validation_history is not None:
+        held = np.asarray(fit.validation_history)
+        checks = np.flatnonzero(~np.isnan(held))
+        name = "validation" if label is None else f"{literal(label)}, validation"
+        ax.plot(checks + 1, held[checks], "--", color=ax.lines[-1].get_color(), label=name)
     drawn = np.concatenate([np.asarray(line.get_ydata(), float) for line in ax.lines])
     ax.set(xlabel="step", ylabel="objective", yscale="log" if _spans_decades(drawn) else "linear")
     legend(ax)

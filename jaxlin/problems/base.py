@@ -39,7 +39,7 @@ class Landscape(NamedTuple):
     """A problem in the coordinates, and on the scale, in which an optimizer meets it."""
 
     start: PyTree
-    value: Callable[[PyTree, Array | None, Array], Array]
+    value: Callable[..., Array]
     """Of the point, the batch's rows (`None` for all), and rows in use per row of the batch."""
     theta: Callable[[PyTree], Array]
     unit: Array
@@ -54,6 +54,8 @@ class Landscape(NamedTuple):
     """The last point, from the optimizer's and the proximal one after it."""
     reported: Callable[[PyTree, PyTree], PyTree] = lambda point, params: params
     """The parameters, from the last point and the problem's own reading of it."""
+    is_random: bool = False
+    """Whether `value` also takes a key, last."""
 
 
 class Problem:
@@ -68,6 +70,10 @@ class Problem:
     def is_well_posed(self) -> Array | bool:
         """Whether the user's parts of it are what its solvers take them for."""
         return True
+
+    def params(self, theta: Array) -> PyTree:
+        """The model's parameters, if `theta` alone tells them."""
+        raise NotImplementedError
 
     def details(self, params: PyTree, witness: Any) -> PyTree:
         """What `Fit.details` holds."""

@@ -29,7 +29,7 @@ def _floored(curvature: Array, slopes: Array, point: Point, worth: Array) -> Arr
 def hessian(problem: LinearObjective, point: Point, rows: Array | None, convex: bool) -> Array:
     theta, scores = point.theta, point.scores
     design = problem.design if rows is None else problem.design.columns(rows)
-    penalty = problem.penalty_hessian(theta, rows)
+    penalty = (problem.convex_part() if convex else problem).penalty_hessian(theta, rows)
 
     def own(curvature: Array) -> Array:
         return _floored(

@@ -17,7 +17,7 @@ _PRODUCTS_AT_ONCE = 32
 _EQUILIBRATION_ROUNDS, _PROBES = 6, 4
 
 
-class _Diagonal(NamedTuple):
+class Scales(NamedTuple):
     curvature: Array
     is_singular: Array
 
@@ -28,9 +28,10 @@ class _Diagonal(NamedTuple):
 class FunctionProblem(SmoothProblem):
     """Minimise `objective(params, data)`. No part of it is linear, so there are no scores."""
 
-    def __init__(
-        self, objective: Callable[[PyTree, Data], Array], data: Data, start: PyTree
-    ) -> None:
+    is_random = False
+    """Whether `objective` also takes a key, which an optimizer renews in each step."""
+
+    def __init__(self, objective: Callable[..., Array], data: Data, start: PyTree) -> None:
         self.objective, self.data = objective, data
         self.start, self.unravel = ravel_pytree(start)
 
@@ -56,7 +57,7 @@ class FunctionProblem(SmoothProblem):
         products = jax.vmap(lambda axis: self._hvp(point.theta, axis))
         return lax.map(products, axes.reshape(-1, width, size)).reshape(-1, size)[:size]
 
-    def preconditioner(self, point: Point) -> _Diagonal:
+    def preconditioner(self, point: Point) -> Scales:
         """Scales that equilibrate the Hessian, found from products (Bradley and Murray 2011)."""
 
         def equilibrate(scale: Array, key: Array) -> tuple[Array, None]:
@@ -67,7 +68,7 @@ class FunctionProblem(SmoothProblem):
 
         keys = jax.random.split(jax.random.key(0), _EQUILIBRATION_ROUNDS)
         scale = lax.scan(equilibrate, jnp.ones_like(point.theta), keys)[0]
-        return _Diagonal(scale**-2, jnp.array(False))
+        return Scales(scale**-2, jnp.array(False))
 
     def optimality(self, point: Point, tol: Array) -> Array:
         """The root of the decrease that a scaled gradient step promises, relative to the value."""
@@ -81,9 +82,10 @@ class FunctionProblem(SmoothProblem):
         return jnp.sqrt(ratio((point.gradient**2 / curvature).max(), worth))
 
     def landscape(self, moving: Callable[[PyTree], PyTree]) -> Landscape:
-        def value(params: PyTree, rows: Array | None, gain: Array) -> Array:
-            return self.objective(params, self.data if rows is None else self.data.take(rows))
+        def value(params: PyTree, rows: Array | None, gain: Array, *key: Array) -> Array:
+            return self.objective(params, self.data if rows is None else self.data.take(rows), *key)
 
         start, unit = self.unravel(self.start), jnp.ones((), self.start.dtype)
         used, row_cost = self.data.counts > 0, max(self.start.size, self.data.X[0].size)
-        return Landscape(start, value, lambda params: ravel_pytree(params)[0], unit, used, row_cost)
+        land = Landscape(start, value, lambda params: ravel_pytree(params)[0], unit, used, row_cost)
+        return land._replace(is_random=self.is_random)

@@ -6,6 +6,7 @@ from jax import Array
 from jaxlin import penalties
 from jaxlin._jax.tracing import ratio
 from jaxlin.data.products import matmul
+from jaxlin.data.rows import per_row
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.smooth import Point
 
@@ -19,11 +20,11 @@ class GramProblem(LinearProblem):
         parts = full.loss, penalties.Sum(full.penalty_terms), full.given, full.classifier
         super().__init__(full.design, full.data, full.mass, *parts, full.memory)
         self.gram = full.design.gram(full.mass)
-        mean = jnp.vdot(full.mass, full.data.y) / full.mass.sum() * int(full.design.intercept)
-        residuals = mean - full.data.y
+        mean = matmul(full.mass, full.data.y) / full.mass.sum() * int(full.design.intercept)
+        residuals = mean[None] - full.data.y
         self.origin = jnp.zeros_like(full.start).at[-1].set(mean)
-        self.level = jnp.vdot(full.mass, residuals**2) / 2
-        self.slope = full.design.rmatvec(full.mass * residuals)
+        self.level = matmul(full.mass, residuals**2).sum() / 2
+        self.slope = full.design.rmatvec(per_row(full.mass, residuals) * residuals)
         self.total = full.mass.sum()
         self.spread = jnp.sqrt(jnp.diagonal(self.gram) / self.total)
 
@@ -57,16 +58,32 @@ class GramProblem(LinearProblem):
         return jnp.vdot(move, slope) + after - before
 
     def shifted_value(self, theta: Array, shifts: Array) -> Array:
-        return self.value(theta, theta[:0]) + self.total * shifts**2 / 2
+        return (
+            self.value(theta, theta[:0])
+            + self.total * (shifts**2).reshape(len(shifts), -1).sum(1) / 2
+        )
 
     def hessian(self, point: Point, rows: Array | None = None, convex: bool = False) -> Array:
-        return self.gram + self.penalty_hessian(point.theta)
+        own = (
+            self.gram
+            if self.start.ndim == 1
+            else jnp.kron(self.gram, jnp.eye(self.start.shape[1], dtype=self.gram.dtype))
+        )
+        return own + (self.convex_part() if convex else self).penalty_hessian(point.theta)
 
     def yardstick(self, point: Point) -> Array:
         misfit = jnp.maximum(point.value - self.penalty(point.theta), self.eps * self.level)
-        return self.spread * jnp.sqrt(2 * misfit * self.total)
+        return per_row(self.spread, self.start) * jnp.sqrt(
+            2 * misfit * self.total / self.start[0].size
+        )
 
     def optimality(self, point: Point, tol: Array) -> Array:
-        rounding = 2 * self.eps * self.total * self.spread * jnp.vdot(self.spread, abs(point.theta))
+        rounding = (
+            2
+            * self.eps
+            * self.total
+            * per_row(self.spread, self.start)
+            * matmul(self.spread, abs(point.theta))[None]
+        )
         sizes = self.yardstick(point) + self.held(point.theta) + rounding / tol
         return ratio(jnp.abs(self.residual(point)), sizes).max()

@@ -91,6 +91,10 @@ class LinearProblem(LinearObjective):
 
     def row_sizes(self, point: Point, tol: Array | None) -> Array:
         sizes = jnp.abs(point.slopes)
+        if (soft := self.data.soft_labels) is not None:
+            # A slope is the difference of two probabilities, which a perfect fit makes 0.
+            doubt = (soft * (1 - soft)).mean(1).astype(sizes.dtype)
+            return sizes.reshape(len(sizes), -1).mean(1) + self.mass * doubt
         if self.classifier:
             return sizes.reshape(len(sizes), -1).mean(1)
         if tol is None:
@@ -123,6 +127,8 @@ class LinearProblem(LinearObjective):
             return jnp.array(False)
         # Cross-entropy never stops falling, even where its slope has underflowed.
         falling = (sums[2] > 0) | declared(self.loss).is_log_odds
+        if (soft := self.data.soft_labels) is not None:
+            falling &= ((soft.max(1) == 1) | (self.mass == 0)).all()
         return (sums[0] < 0) & (sums[1] == 0) & falling & (self.penalty(theta) == 0)
 
     def separates(self, point: Point) -> Array:

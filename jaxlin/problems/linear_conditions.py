@@ -60,7 +60,7 @@ class _Masked(NamedTuple):
         return masked(self.free, self.inner.solve(masked(self.free, rhs)))
 
 
-class _Lifted(NamedTuple):
+class Lifted(NamedTuple):
     """An inverse within the span of the rows. Outside it, only the penalty has curvature."""
 
     inner: Any
@@ -69,7 +69,7 @@ class _Lifted(NamedTuple):
     is_singular: bool = True
 
     @classmethod
-    def of(cls, inner: Any, basis: Any, ridge: Array) -> _Lifted:
+    def of(cls, inner: Any, basis: Any, ridge: Array) -> Lifted:
         return cls(inner, basis, jnp.where(ridge[0] > 0, 1 / ridge[0], 0))
 
     def solve(self, rhs: Array) -> Array:
@@ -106,7 +106,7 @@ class Factored(NamedTuple):
     def for_design(self, problem: LinearObjective) -> Any:
         inverse: Any = self.inverse
         if self.basis is not None:
-            inverse = _Lifted.of(inverse, self.basis, problem.penalty_diagonal(problem.start))
+            inverse = Lifted.of(inverse, self.basis, problem.penalty_diagonal(problem.start))
         design = problem.design
         return _Recentred(inverse, self.centre - design.centre) if design.intercept else inverse
 
@@ -120,7 +120,7 @@ def _inverse(problem: LinearObjective, curvature: Array) -> Any:
         inner = inverse_gram(
             square, curvature, jnp.concatenate([ridge[:rows], ridge[len(design.centre) :]])
         )
-        return _Lifted.of(inner, square.basis, ridge)
+        return Lifted.of(inner, square.basis, ridge)
     if not problem.gram_fits:
         return preconditioners.diagonal(design, curvature, ridge)
     if problem.is_least_squares:
@@ -136,7 +136,7 @@ def optimum(problem: LinearObjective, solution: Solution) -> Optimum:
         kept = solution.state
         is_kept = isinstance(kept, Factored)
         inverse = kept.for_design(problem) if is_kept else _inverse(problem, problem.mass)
-        least_norm = is_kept or isinstance(inverse, Inverse | _Lifted)
+        least_norm = is_kept or isinstance(inverse, Inverse | Lifted)
         return Optimum(theta, _LeastNorm(inverse) if least_norm else None, inverse)
     free = jnp.ones(theta.shape, bool)
     if problem.non_smooth:

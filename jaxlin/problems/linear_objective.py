@@ -12,11 +12,13 @@ from jaxlin import penalties
 from jaxlin._jax.functions import holds_users, taken
 from jaxlin._jax.tracing import masked
 from jaxlin.data.dataset import Data
+from jaxlin.data.offsets import with_offset
 from jaxlin.data.products import matmul
 from jaxlin.data.rows import filled, per_row
 from jaxlin.linalg.design import Design, Linear
 from jaxlin.linalg.robust import Bulk
-from jaxlin.losses import declared, has_pieces
+from jaxlin.losses import cross_entropy, declared, has_pieces
+from jaxlin.penalties.concave import Relief
 from jaxlin.problems.non_smooth import NonSmoothSum
 from jaxlin.problems.smooth import Point, SmoothProblem
 
@@ -30,6 +32,9 @@ def total_loss(loss: Callable[..., Array], scores: Array, data: Data, mass: Arra
 
 def row_losses(loss: Callable[..., Array], scores: Array, data: Data, mass: Array) -> Array:
     used, y, extras = mass != 0, data.y, taken(loss, data.extras)
+    scores = with_offset(scores, data.offset)
+    if data.soft_labels is not None and isinstance(loss, cross_entropy):
+        loss, y = loss.soft, data.soft_labels
     if data.idle is not None:
         sizes = abs(lax.stop_gradient(loss(scores, y, **extras))).reshape(len(mass), -1).sum(1)
         used |= data.idle & (sizes < jnp.finfo(mass.dtype).max ** 0.5)
@@ -55,6 +60,8 @@ class LinearObjective(SmoothProblem):
     """
 
     is_quadratic = False
+    is_held = False
+    """Whether a penalty that it does not know of holds the weights."""
     shared_gram: Array | None = None
     """The design's, if many fits take a multiple of it for their first Hessian."""
 
@@ -69,6 +76,7 @@ class LinearObjective(SmoothProblem):
         classifier: bool,
         memory: int,
     ) -> None:
+        data = data.less_offset() if declared(loss).is_residual else data
         self.design, self.data, self.mass, self.loss = design, data, mass, loss
         self.classifier, self.memory, self.eps = classifier, memory, jnp.finfo(mass.dtype).eps
         self.cost = design.rows.size * jnp.size(start.b)
@@ -92,7 +100,7 @@ class LinearObjective(SmoothProblem):
         return abs(slopes.sum()) < self.eps**0.5 * abs(slopes).sum()
 
     def _penalise(self, penalty: Any, start: Linear) -> None:
-        terms = self.penalty_terms = penalties.terms(penalty)
+        terms = self.penalty_terms = penalties.split_terms(penalty)
         self.non_smooth = NonSmoothSum.of(terms)
         self.terms = tuple(term for term in terms if not isinstance(term, penalties.NonSmooth))
         self.smooth = not self.piecewise and not self.non_smooth
@@ -104,8 +112,13 @@ class LinearObjective(SmoothProblem):
 
     def _start_at(self, start: Linear) -> None:
         if self.non_smooth:
-            start = start._replace(w=self.non_smooth.prox(start.w, jnp.zeros_like(start.w)))
+            start = start._replace(w=self.non_smooth.prox(start.w, self._least_step(start.w)))
         self.given, self.start = start, self.design.to_theta(start)
+
+    def _least_step(self, w: Array) -> Array:
+        """At which the prox only makes `w` feasible. A user's may divide by it."""
+        is_general = self.non_smooth is not None and self.non_smooth.is_coupled
+        return jnp.full_like(w, is_general * float(jnp.finfo(w.dtype).tiny) ** 0.4)
 
     def starting_at(self, start: Linear) -> Self:
         other = copy.copy(self)
@@ -147,7 +160,7 @@ class LinearObjective(SmoothProblem):
     def params(self, theta: Array) -> Linear:
         """With no common shift in the mean score, nor in weights that are free to have one."""
         if self.shift_free is not False:
-            free = self.shift_free & (not self.terms and not self.non_smooth)
+            free = self.shift_free & (not self.terms and not self.non_smooth and not self.is_held)
             theta -= masked(free, theta.mean(1, keepdims=True))
             if self.design.intercept:
                 level = matmul(self.rmatvec(self.mass), theta).mean() / self.mass.sum()
@@ -159,6 +172,16 @@ class LinearObjective(SmoothProblem):
 
     def rmatvec(self, slopes: Array) -> Array:
         return self.design.rmatvec(slopes)
+
+    def pieces(self, y: Array) -> tuple[Array, Array]:
+        """Those of a piecewise-linear loss, for scores that lack the rows' offset."""
+        offset, slope = self.loss.pieces(y)
+        known = self.data.offset
+        return offset if known is None else offset - slope * known.astype(y.dtype)[None], slope
+
+    def snapped(self, theta: Array, active: Array, unit: Array) -> Array:
+        """With the exact zeros that these multipliers of the pieces call for."""
+        return theta
 
     def misfit(self, scores: Array) -> Array:
         return total_loss(self.loss, scores, self.data, self.mass)
@@ -202,6 +225,15 @@ class LinearObjective(SmoothProblem):
             return jnp.pad(ridge, (0, len(theta) - features))
         diagonal = jax.jvp(self.penalty_slope, (theta,), (jnp.ones_like(theta),))[1]
         return jnp.abs(diagonal).reshape(len(theta), -1).mean(1)
+
+    def convex_part(self) -> Self:
+        """Without concave terms, whose tangents lie above them and so stand in for them."""
+        terms = tuple(term for term in self.terms if not isinstance(term, Relief))
+        if len(terms) == len(self.terms):
+            return self
+        other = copy.copy(self)
+        other.terms = terms
+        return other
 
     def penalty_hessian(self, theta: Array, rows: Array | None = None) -> Array:
         rows = jnp.arange(len(theta)) if rows is None else rows

@@ -10,7 +10,39 @@ from jax import Array
 from jaxlin._jax.functions import holds_users
 from jaxlin._jax.module import Module
 from jaxlin.data.rows import per_row
-from jaxlin.penalties import GroupLasso, NonSmooth, bounds
+from jaxlin.penalties import GroupLasso, NonSmooth, bounds, l1, non_negative, total_variation
+
+_COUPLED_WEIGHTS = (
+    "the penalty's prox couples weights, but its face says that it is a sum of one term for each "
+    "weight: subclass NonSmooth itself, and define only __call__ and prox"
+)
+_WRONG_PROX = (
+    "the penalty's prox disagrees with its value: it must minimise "
+    "penalty(v) + sum((v - w)**2 / step) / 2"
+)
+
+
+def _mapped(term: NonSmooth, w: Array, step: Array) -> Array:
+    found = term.prox(w, step)
+    if jnp.shape(found) != jnp.shape(w):
+        raise ValueError(
+            f"the prox of {term!r} must have the shape of the weights, {jnp.shape(w)}, "
+            f"but it gave {jnp.shape(found)}"
+        )
+    return found
+
+
+def _compose(terms: list[NonSmooth]) -> bool:
+    """Whether the terms' proximal maps, one after another, give that of their sum."""
+    if not any(term.is_coupled for term in terms):
+        return sum(isinstance(term, GroupLasso) for term in terms) < 2
+    first, *others = terms
+    are_plain = all(type(term) in (l1, bounds, non_negative) for term in others)
+    return (
+        type(first) is total_variation
+        and are_plain
+        and not any(map(jnp.ndim, jax.tree.leaves(others)))
+    )
 
 
 class NonSmoothSum(Module):
@@ -19,17 +51,23 @@ class NonSmoothSum(Module):
     @classmethod
     def of(cls, terms: tuple[Any, ...]) -> Self | None:
         ordered = sorted((t for t in terms if isinstance(t, NonSmooth)), key=lambda t: t.order)
-        grouped = sum(isinstance(term, GroupLasso) for term in ordered)
-        if grouped > 1 or (grouped and any(isinstance(term, bounds) for term in ordered)):
+        if len(ordered) > 1 and not _compose(ordered):
             raise ValueError(
-                "a group lasso adds to l1, non_negative and smooth penalties, but not to bounds "
-                "or to another group lasso: those sums have no exact proximal map"
+                f"the sum {' + '.join(map(repr, ordered))} has no exact proximal map. A "
+                "group lasso "
+                "adds to l1 and bounds, and total_variation to those of single numbers; "
+                "any penalty "
+                "adds to smooth ones"
             )
         return cls(tuple(ordered)) if ordered else None
 
     @property
     def groups(self) -> GroupLasso | None:
         return self.terms[-1] if isinstance(self.terms[-1], GroupLasso) else None
+
+    @property
+    def is_coupled(self) -> bool:
+        return self.terms[0].is_coupled
 
     def __call__(self, w: Array) -> Array:
         return reduce(jnp.add, (term(w) for term in self.terms)).astype(w.dtype)
@@ -41,16 +79,21 @@ class NonSmoothSum(Module):
 
         def at(term: NonSmooth, scale: Array, length: Array) -> Array:
             w, other = scale * jnp.cos(1 + 2.4 * index), 3 * scale * jnp.sin(2 + 1.7 * index)
-            step = jnp.full_like(w, length)
-            found = term.prox(w, step)
+            step = length if term.is_coupled else jnp.full_like(w, length)
+            found = _mapped(term, w, step)
             odds, evens = (term.prox(jnp.where(side, w, other), step) for side in (odd, ~odd))
             apart = abs(jnp.where(odd, odds, evens) - found) <= tiny * (abs(w) + abs(found))
 
             def cost(v: Array) -> Array:
-                return term(v) + ((v - w) ** 2 / step).sum() / 2
+                # A projection may land outside its set by a rounding.
+                value = jnp.where(term(v) < jnp.inf, term(v), term(v * (1 - tiny / 8)))
+                return value + ((v - w) ** 2 / step).sum() / 2
 
-            rivals = jnp.stack([cost(term.prox(w, factor * step)) for factor in (0, 0.7, 1.4)])
-            return jnp.stack([apart.all(), ~(rivals < cost(found) - tiny * abs(cost(found))).any()])
+            rivals = jnp.stack([cost(term.prox(w, factor * step)) for factor in (1e-6, 0.7, 1.4)])
+            is_best = ~(rivals < cost(found) - tiny * abs(cost(found))).any() & (
+                cost(found) < jnp.inf
+            )
+            return jnp.stack([apart.all() | term.is_coupled, is_best])
 
         scales = jnp.array([[1e-3, 1, 1, 1e3, 1e6], [1e-2, 1e-2, 1, 1, 1]], like.dtype)
         each = [jax.vmap(partial(at, term))(*scales) for term in self.terms if holds_users(term)]
@@ -62,7 +105,16 @@ class NonSmoothSum(Module):
 
     def prox(self, w: Array, step: Array) -> Array:
         """`step` must be the same throughout a group."""
-        return reduce(lambda v, term: term.prox(v, step), self.terms, w)
+        step = step.min() if self.is_coupled else step
+        boxes = [term for term in self.terms if isinstance(term, bounds | non_negative)]
+
+        def composed(terms: Any, v: Array) -> Array:
+            return reduce(lambda v, term: _mapped(term, v, step), terms, v)
+
+        if self.groups is None or not any(isinstance(term, bounds) for term in boxes):
+            return composed(self.terms, w)
+        shrunk = composed([term for term in self.terms[:-1] if term not in boxes], w)
+        return self.groups.prox_within(shrunk, step, partial(composed, boxes))
 
     def face(self, w: Array) -> tuple[Array, Array]:
         lows, highs = zip(*(term.face(w) for term in self.terms), strict=True)
@@ -71,6 +123,8 @@ class NonSmoothSum(Module):
 
     def pooled(self, values: Array) -> Array:
         """Each entry raised to the largest in its group."""
+        if self.is_coupled:
+            return jnp.full_like(values, values.max())
         if self.groups is None:
             return values
         group, by_feature = self.groups.group, values.reshape(len(values), -1).max(1)
@@ -103,6 +157,14 @@ class NonSmoothSum(Module):
         step = 1 / self.pooled(jnp.where(curvature > 0, curvature, 1))
         mapping = (w - self.prox(w - step * gradient, step)) / step
         return jnp.where(low < high, gradient + jax.grad(self)(w), mapping)
+
+
+def prox_faults(non_smooth: NonSmoothSum | None, like: Array) -> dict[str, Array]:
+    """By their messages, what is wrong with the user's terms, for weights like these."""
+    if non_smooth is None or not holds_users(non_smooth):
+        return {}
+    separable, consistent = non_smooth.probed(like)
+    return {_COUPLED_WEIGHTS: ~separable, _WRONG_PROX: separable & ~consistent}
 
 
 def best_trial(values: Array) -> Array:

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxlin._jax.tracing import masked
 from jaxlin.linalg.robust import Bulk
 from jaxlin.problems.linear_objective import LinearObjective
 
@@ -37,13 +39,16 @@ class Pieces:
 
     def __init__(self, problem: LinearObjective) -> None:
         self.problem, y, used = problem, problem.data.y, problem.mass > 0
-        self.offset, self.slope = problem.loss.pieces(y)
+        self.offset, self.slope = problem.pieces(y)
         self.used, self.tamed, self.cap = used[None], self.offset, abs(self.slope)
+        self.is_data = (np.arange(len(used)) < len(y))[None]
+        """Any further rows stand for a penalty, and have no intercept."""
         if not problem.classifier:
             # The best constant is this quantile of `y`.
-            level = lax.stop_gradient(self.total(self.slope.clip(0)) / self.total(abs(self.slope)))
-            bulk = Bulk.of(y, problem.mass, level)
-            self.tamed = problem.loss.pieces(bulk.winsorised(y))[0]
+            own = masked(self.is_data, self.slope)
+            level = lax.stop_gradient(self.total(own.clip(0)) / self.total(abs(own)))
+            bulk = Bulk.of(y, problem.mass[: len(y)], level)
+            self.tamed = problem.pieces(bulk.winsorised(y))[0]
             self.cap = abs(self.slope) * bulk.deviation
         self.size = self.total(abs(self.tamed))
 
@@ -79,9 +84,9 @@ class Pieces:
         Returns:
             The flag; the two pieces, as flat indices; and the shift that takes each to its kink.
         """
-        forces = self.problem.mass[None] * self.slope * active
+        forces = masked(self.is_data, self.problem.mass[None] * self.slope * active)
         flat = abs(forces.sum()) <= 2 * self.problem.eps * abs(forces).sum()
-        counted = self.used & (self.slope != 0)
+        counted = self.used & (self.slope != 0) & self.is_data
         shifts = (self.offset / jnp.where(counted, self.slope, 1) - scores[None]).ravel()
         above = ((active > 0) == (self.slope > 0)).ravel()
         lower = jnp.where(counted.ravel() & ~above, shifts, -jnp.inf)
@@ -95,4 +100,4 @@ class Pieces:
         scores = self.problem.matvec(theta)
         flat, _, reach = self.ends(scores, (self.shortfall(scores) > 0).astype(scores.dtype))
         shift = jnp.where(flat, reach.mean(), 0)
-        return theta.at[-1].add(shift), scores + shift
+        return theta.at[-1].add(shift), scores + masked(self.is_data[0], shift)

@@ -41,7 +41,7 @@ class _Round(NamedTuple):
     rounds: Array
 
 
-class _Springs(NamedTuple):
+class Springs(NamedTuple):
     """Solves the saddle point by the method of multipliers.
 
     Each round holds the pieces on a kink by springs, and solves for the exact system's residual. So
@@ -86,7 +86,7 @@ class _Springs(NamedTuple):
         return end.best, ratio(end.least, end.first)
 
 
-def _spring(problem: LinearObjective) -> Array:
+def spring(problem: LinearObjective) -> Array:
     """Many times as stiff as the penalty, in the direction in which that is stiffest."""
     variance = problem.design.moments(problem.mass)[1]
     ease = variance / problem.design.weights(problem.penalty_diagonal(problem.start))
@@ -107,20 +107,20 @@ def optimum(problem: LinearObjective, support: Support, inverse: Callable[[Array
     settled = on_kink | ~pieces.used | (is_flat & bool(problem.terms))
     trace = jnp.where(settled, 0, problem.eps**0.5 * mass[None] * support.stiffness)
     springs = jnp.where(
-        on_kink, jnp.minimum(_spring(problem), mass[None] * support.most_stiffness), 0
+        on_kink, jnp.minimum(spring(problem), mass[None] * support.most_stiffness), 0
     )
     # A free intercept has a unit curvature, which here is spread over the rows.
     curvature = (pieces.slope**2 * (springs + trace)).sum(0)
     curvature += jnp.where(is_flat & bool(problem.terms), mass / mass.sum(), 0)
     point = jnp.concatenate([theta, jnp.zeros(active.size, theta.dtype)])
     held = Held(theta, active, on_kink, trace, shortfall, is_flat, ends)
-    return Optimum(point, held, _Springs(inverse(curvature), springs))
+    return Optimum(point, held, Springs(inverse(curvature), springs))
 
 
 def condition(
     problem: LinearObjective, point: Array, held: Held
 ) -> tuple[Array, tuple[Linear, Array, Multipliers]]:
-    (offset, slope), mass = problem.loss.pieces(problem.data.y), problem.mass
+    (offset, slope), mass = problem.pieces(problem.data.y), problem.mass
     theta, change = point[: len(held.theta)], point[len(held.theta) :].reshape(held.active.shape)
     unheld = jnp.where(held.is_flat, theta[-1] - held.theta[-1], 0)
     theta = theta.at[-1].add(-unheld)

@@ -45,9 +45,6 @@ class SmoothProblem(Problem):
     def hessian_is_cheap(self) -> bool:
         return self.start.size <= _MOST_NEWTON_PARAMETERS
 
-    def params(self, theta: Array) -> PyTree:
-        raise NotImplementedError
-
     def value(self, theta: Array, scores: Array) -> Array:
         raise NotImplementedError
 

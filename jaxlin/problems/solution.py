@@ -80,6 +80,11 @@ class Options(Module):
     """Whether a direct call has `X` on an accelerator, and leaves its results there."""
     halt: Array | None = None
     """In a direct call, flags that are raised by Ctrl-C."""
+    validation: Any = None
+    """For an optax run, the rows to judge it on. The solver gets a function of the parameters."""
+    patience: ArrayLike | None = None
+    resumed: PyTree = None
+    """The state in which an earlier optax run ended."""
 
     @property
     def is_descent(self) -> bool:
@@ -88,7 +93,8 @@ class Options(Module):
 
     def exact(self) -> Options:
         """For a part of a model that is solved exactly, whatever trains the rest."""
-        return self.replace(solver=None, tol=None, max_steps=None, first_step=None)
+        own = "solver", "tol", "max_steps", "first_step", "validation", "patience", "resumed"
+        return self.replace(**dict.fromkeys(own))
 
     def tightened(self, solution: Solution, float32: float, float64: float) -> Options:
         """For going on from a solution, for at most a few times the steps that it took."""

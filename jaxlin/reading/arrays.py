@@ -11,6 +11,7 @@ from jaxlin._jax.mesh import spans_hosts
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident, measured
 from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin.data.coded import Coded
 from jaxlin.data.sparse import Sparse, require_dense_room
 from jaxlin.reading.sparse import sparse
 
@@ -90,6 +91,8 @@ def as_array(name: str, value: Any) -> Any:
         missing = value.is_null().to_numpy()
         if not missing.any():
             return as_array(name, value.to_numpy())
+        if value.dtype.is_float():
+            return as_array(name, value.to_numpy())
         if (array := _pandas_categorical(value)) is not None:
             # By their codes, because pandas makes floats of integers that stand beside a gap.
             return np.fromiter([*array.categories, np.nan], object)[array.codes]
@@ -113,8 +116,32 @@ def as_array(name: str, value: Any) -> Any:
     return np.array(value, object) if array.dtype.kind == "U" and array is not value else array
 
 
+def factorised(vector: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each distinct value of a column, and each row's index among those."""
+    native: Any = vector.to_native() if hasattr(vector, "to_native") else None
+    if (array := _pandas_categorical(vector)) is not None:
+        keys = array.codes.astype(np.intp) + 1
+    elif hasattr(native, "factorize"):
+        keys = native.factorize()[0] + 1
+    elif hasattr(native, "dictionary_encode"):
+        encoded = native.combine_chunks().dictionary_encode()
+        keys = encoded.indices.cast("int64").fill_null(-1).to_numpy() + 1
+    elif native is not None and type(vector.dtype).__name__ in ("String", "Categorical", "Enum"):
+        keys = native.to_physical().rank("dense").fill_null(0).to_numpy()
+    elif (values := np.asarray(as_array("X", vector))).dtype == object:
+        seen: dict[Any, int] = {}
+        keys = np.fromiter((seen.setdefault(each, len(seen)) for each in values), int, len(values))
+    else:
+        keys = np.unique(values, return_inverse=True)[1]
+    rows = np.full(keys.max(initial=0) + 1, -1)
+    rows[keys] = np.arange(len(keys))
+    return rows[rows >= 0], keys if rows.min() >= 0 else (np.cumsum(rows >= 0) - 1)[keys]
+
+
 def as_numbers(name: str, value: Any) -> Any:
-    array = as_array(name, value)
+    value = as_native(value)
+    has_gaps = hasattr(value, "is_null") and value.dtype.is_integer() and value.null_count()
+    array = value.to_numpy().astype(np.float64) if has_gaps else as_array(name, value)
     if array.dtype.kind in "OSU":
         for place, entry in np.ndenumerate(array):
             if isinstance(entry, str | bytes):
@@ -166,6 +193,9 @@ def require_finite(name: str, array: Any, used: Any = None, columns: Any = None)
     """Raises for the first NaN or infinity in a row that is in use."""
     if is_traced(array) or spans_hosts(array):
         return
+    if isinstance(array, Coded):
+        names = [place if columns is None else columns[place] for place in array.places]
+        return require_finite(name, array.numbers, used, names)
     if isinstance(array, Sparse):
         chunks = jax.tree.map(np.asarray, array.by_row)
         bad = ~np.isfinite(chunks.values) & (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin._jax.float64 import computed_in
-from jaxlin._jax.tracing import is_traced, namespace
+from jaxlin._jax.tracing import array_module, is_traced, namespace
 from jaxlin.data.sparse import densified, is_sparse
 from jaxlin.reading.arrays import (
     as_array,
@@ -17,12 +17,14 @@ from jaxlin.reading.arrays import (
     as_native,
     as_numbers,
     declared_categories,
+    factorised,
     is_missing,
     stacked_columns,
 )
 from jaxlin.reading.dtypes import float_dtype
 from jaxlin.reading.sparse import sparse
 
+_GLANCE = 256
 _INTERVAL = re.compile(r"([(\[])(-?\d+), (-?\d+)([)\]])")
 
 
@@ -33,20 +35,26 @@ class Categories(NamedTuple):
     """Whether a label reaches the model as its index. Small numbers keep their values."""
     has_missing: bool
 
-    def matches(self, values: Any) -> Any:
-        """(rows, labels), for a column as the model sees it."""
-        xp, column = namespace(values), values[:, None]
-        own = np.array(range(len(self.labels)) if self.coded else self.labels, values.dtype)[None]
-        if (own == own.round()).all():
-            return column == own
+    def places(self, values: Any) -> Any:
+        """For a column as the model sees it: each value's place among the labels, or -1."""
+        xp, count = array_module(values), len(self.labels)
+        if self.coded or not count:
+            return xp.where((values >= 0) & (values < count), values, -1).astype("int32")
+        own = np.array(self.labels, values.dtype)
+        order = np.argsort(own).astype(np.int32)
+        single = xp.asarray(own[order], np.float32)
+        place = xp.searchsorted(single, values.astype(np.float32)).clip(max=count - 1)
+        nearest = xp.asarray(own[order])[place]
         # A fraction is the same category in float32 as in float64.
-        single = column.astype(np.float32) == own.astype(np.float32)
-        return xp.where(own == own.round(), column == own, single)
+        is_same = xp.where(
+            nearest == nearest.round(),
+            values == nearest,
+            values.astype(np.float32) == single[place],
+        )
+        return xp.where(is_same, xp.asarray(order)[place], -1)
 
     def unknown(self, values: Any) -> Any:
-        missing = values != values
-        known = values >= 0 if self.coded else self.matches(values).any(1)
-        return ~known & ~(missing & self.has_missing)
+        return (self.places(values) < 0) & ~((values != values) & self.has_missing)
 
 
 class Encoding(NamedTuple):
@@ -93,6 +101,11 @@ def _vectors(X: Any, names: tuple[Any, ...] | None) -> tuple[list[Any], Any]:
 def _holds_labels(vector: Any) -> bool:
     if hasattr(vector, "is_null") and type(vector.dtype).__name__ in ("Categorical", "Enum"):
         return True
+    if hasattr(vector, "is_null") and vector.dtype.is_numeric():
+        return False
+    # Text shows in the first rows, which spares reading them all.
+    if len(vector) > _GLANCE and _holds_labels(vector[:_GLANCE]):
+        return True
     values = as_array("X", vector)
     return values.dtype.kind in "OSU" and any(isinstance(value, str) for value in values)
 
@@ -114,6 +127,12 @@ def as_category_labels(vector: Any) -> list[Any]:
     values = list(array) if array.dtype.kind == "M" else array.tolist()
     odd = {value: label for value in set(values) if (label := _label(value)) is not value}
     return [odd.get(value, value) for value in values] if odd else values
+
+
+def _distinct(vector: Any) -> tuple[list[Any], np.ndarray]:
+    """A column's distinct values as labels, and each row's index among them."""
+    rows, index = factorised(vector)
+    return as_category_labels(vector[rows]), index
 
 
 def _in_order(labels: set[Any], vector: Any) -> tuple[Any, ...]:
@@ -141,8 +160,9 @@ def find_columns(X: Any, encoding: Encoding, used: np.ndarray | None) -> Columns
         if labels is None:
             if is_traced(vector):
                 raise ValueError("a traced X needs its categories: one_hot({column: [0, 1, 2]})")
-            values = as_category_labels(vector)
-            distinct = set(values if used is None else itertools.compress(values, used))
+            values, index = _distinct(vector)
+            held = values if used is None else np.bincount(index[used], minlength=len(values))
+            distinct = set(values if used is None else itertools.compress(values, held))
             labels = _in_order({value for value in distinct if not is_missing(value)}, vector)
             has_missing = len(labels) < len(distinct)
         found.append(
@@ -164,7 +184,7 @@ def _codes(name: str, vector: Any, labels: tuple[Any, ...]) -> np.ndarray:
             f"{name} has categories such as {labels[-1]!r}, which a traced array cannot hold "
             "exactly: close over X, or number the categories from 0"
         )
-    values, kinds = as_category_labels(vector), {isinstance(label, str) for label in labels}
+    (values, places), kinds = _distinct(vector), {isinstance(label, str) for label in labels}
     known = {spell(v): k for spell in (_spelling, lambda v: v) for k, v in enumerate(labels)}
     index: dict[Any, float] = {}
     for value in set(values):
@@ -172,7 +192,7 @@ def _codes(name: str, vector: Any, labels: tuple[Any, ...]) -> np.ndarray:
             raise TypeError(f"{name} holds {value!r}, but its categories are like {labels[0]!r}")
         code = known.get(value, known.get(_spelling(value), -1))
         index[value] = np.nan if is_missing(value) else code
-    return np.fromiter(map(index.__getitem__, values), np.float32, len(values))
+    return np.fromiter(map(index.__getitem__, values), np.float32, len(values))[places]
 
 
 def read_features(X: Any, columns: Columns, used: Any = None) -> tuple[Any, Columns]:

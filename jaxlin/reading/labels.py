@@ -16,9 +16,9 @@ from jaxlin._jax.resident import is_resident, scalars
 from jaxlin._jax.tracing import is_traced, masked, namespace
 from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import padded
-from jaxlin.data.target import Target
-from jaxlin.reading.arrays import as_array, is_missing
-from jaxlin.reading.dtypes import float_dtype
+from jaxlin.data.target import Target, are_probabilities
+from jaxlin.reading.arrays import as_array, as_numbers, is_missing
+from jaxlin.reading.dtypes import as_floats, float_dtype
 
 _FEW_CLASSES = 16
 
@@ -30,9 +30,33 @@ def as_labels(y: Any, in_place: bool = False) -> Any:
     if labels.ndim != 1:
         raise ValueError(
             f"y must hold one label a row, got shape {labels.shape}; "
-            "for a 0/1 matrix of several labels a row, wrap the model in multilabel"
+            "for a 0/1 matrix of several labels a row, wrap the model in multilabel; "
+            "only logistic takes probabilities"
         )
     return labels if is_traced(labels) or (in_place and is_resident(labels)) else np.asarray(labels)
+
+
+def as_soft_labels(y: Any, n_classes: int | None, used: Any) -> Any:
+    """A matrix of each class's probability, checked if it is concrete; or `None` for labels."""
+    shape = (
+        y.shape if hasattr(y, "shape") else np.shape(y[:1]) if isinstance(y, list | tuple) else ()
+    )
+    if len(shape) < 2:
+        return None
+    if (soft := as_array("y", y)).ndim != 2 or soft.shape[1] < 2:
+        return None
+    soft = as_numbers("y", soft)
+    if n_classes not in (None, soft.shape[1]):
+        raise ValueError(f"y has {soft.shape[1]} columns of probabilities, for {n_classes} classes")
+    soft = as_floats(soft, float_dtype(soft))
+    if not is_traced((soft, used)):
+        rows = np.asarray(soft)
+        for row in np.flatnonzero(~are_probabilities(rows) & (True if used is None else used))[:1]:
+            raise ValueError(
+                f"soft labels must be non-negative and add up to 1 in each row, unlike {rows[row]} "
+                f"in row {row}; for several labels a row, wrap the model in multilabel"
+            )
+    return soft
 
 
 def _factorized(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -121,7 +121,8 @@ def cross_validate(
         folds: how many, shuffled by `key`; each row's fold; (train, test) pairs of row indices; or
             a scikit-learn splitter.
         metric: a function of `(y_true, prediction)`, the name of one in `jaxlin.metrics`, or a list
-            or dict of them. By default `accuracy` or `mse`.
+            or dict of them. By default `accuracy` or, for a real target, the one that suits the
+            loss.
         groups: each row's group, which stays within one fold, and within one of any inner folds.
         weights: row weights, in training and in the metrics.
         key: shuffles the folds; by default `jax.random.key(0)`.

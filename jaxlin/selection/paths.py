@@ -13,21 +13,24 @@ from jaxlin._jax.float64 import readable
 from jaxlin._jax.module import as_number, static
 from jaxlin._jax.programs import program
 from jaxlin._jax.resident import is_resident
-from jaxlin._jax.tracing import Numbers, PyTree
+from jaxlin._jax.tracing import Numbers, PyTree, namespace
 from jaxlin.data.dataset import Data
 from jaxlin.host import inputs
 from jaxlin.host.fitting import assembled, fitted_to
 from jaxlin.host.result import Fit
 from jaxlin.host.settings import grid_size, read_options
-from jaxlin.interfaces.component import Layout, Wrapper
+from jaxlin.interfaces.component import Layout, Traits, Wrapper
 from jaxlin.interfaces.predictor import Fitted, Predictor, Scorer
 from jaxlin.interfaces.trainable import Driver, Trainable
+from jaxlin.light.outcome import require
 from jaxlin.linalg.design import Linear
 from jaxlin.models.linear import LinearModel
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.non_smooth import NonSmoothSum
 from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.reading.dtypes import cast
 from jaxlin.wrappers.held_out import entry
+from jaxlin.wrappers.pipeline import Pipeline
 
 _LOG_ENDLESS, _MOST_ABREAST = 60, 20
 
@@ -72,7 +75,34 @@ class _PathModel(Wrapper, Trainable):
     multipliers: Numbers | None
     count: int = static()
 
-    takes_sparse = True
+    takes_sparse = takes_coded = True
+
+    @property
+    def traits(self) -> Traits:
+        return self.inner.traits._replace(moments_suffice=False)
+
+    def _shares(self, data: Data) -> np.ndarray:
+        """Of the strength that zeroes every weight."""
+        return np.geomspace(1, 1e-2 if data.X.shape[1] > len(data) else 1e-3, self.count)
+
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        is_sparse = any(type(term) is penalties.l1 for term in penalties.terms(self.inner.penalty))
+        return (is_sparse or not self.count) and self.inner.has_light_path(data, options)
+
+    def light_fit(self, data: Data, options: Options, start: None) -> Solution:
+        screening, net = self.inner.screening(data, options), self.inner.net(data.X.shape[1])
+        strengths: Any = self.multipliers
+        if strengths is None:
+            require(net.l1.any() and not net.l2[net.l1 == 0].any())
+            strengths = screening.zeroing_factor(net) * (1 + 1e-4) * self._shares(data)
+        strengths, order = strengths.astype(data.X.dtype), np.argsort(-strengths)
+        found = screening.solutions([net.times(strength) for strength in strengths[order]])
+        models = [_scaled(self.inner, strength) for strength in strengths[order]]
+        each, models = jax.tree.map(
+            lambda *leaves: np.stack(leaves)[np.argsort(order)],
+            *zip(found, cast(models, data.X.dtype), strict=True),
+        )
+        return _summary(strengths, each, models)
 
     def __repr__(self) -> str:
         return f"the path of {self.inner!r}"
@@ -112,9 +142,7 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     sparse = strengths is None and can_zero
     if sparse:
         # Relative to a top strength that a first fit, at an endless one, reveals.
-        span = 1e-2 if data.X.shape[1] > len(data) else 1e-3
-        shares = np.geomspace(1, span, path.count)
-        strengths = np.append(2.0**_LOG_ENDLESS, shares).astype(data.X.dtype)
+        strengths = np.concatenate([[2.0**_LOG_ENDLESS], path._shares(data)]).astype(data.X.dtype)
     elif strengths is None:
         strengths = _ridge_grid(model.primal(data, zeros, options), path.count)
 
@@ -148,7 +176,11 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
     )
     if path.multipliers is not None:
         strengths, each, models = entry((strengths, each, models), jnp.argsort(order))
-    worst = jnp.argmax(jnp.where(each.status == Status.CONVERGED, 0, each.status))
+    return _summary(strengths, each, models)
+
+
+def _summary(strengths: Array, each: Solution, models: Any) -> Solution:
+    worst = each.status.argmax()
     summary = jax.tree.map(lambda leaf: leaf[worst], each)
     return summary._replace(
         ill_conditioned=each.ill_conditioned.any(), details=(strengths, each, models)
@@ -157,7 +189,7 @@ def _train(path: _PathModel, raw: Data, options: Options) -> Solution:
 
 @follows_data
 def path(
-    model: LinearModel,
+    model: Any,
     X: Any,
     y: Any,
     strengths: Any = 100,
@@ -171,7 +203,8 @@ def path(
     """Fits `model` with its penalty multiplied by each strength, each fit starting from the last.
 
     Args:
-        model: a linear model with a penalty. With `lasso(1.0)`, this is the lasso path.
+        model: a linear model with a penalty, or a pipeline that ends in one. With `lasso(1.0)`,
+            this is the lasso path.
         X: the features, (rows, features), in any form that `fit` takes.
         y: labels or values, one a row.
         strengths: the multipliers, or how many to put on a log grid. For a sparse penalty the grid
@@ -192,17 +225,42 @@ def path(
         >>> path.fits.params.w.ravel().round(2)
         array([0.5, 1. ])
     """
-    if type(model) is not LinearModel or model.penalty is None:
+    last = model.parts[-1] if isinstance(model, Pipeline) else model
+    if type(last) is not LinearModel or last.penalty is None:
         raise TypeError(
-            f"path needs a linear model with a penalty, such as lasso(1.0); got {model!r}"
+            "path needs a linear model with a penalty and nothing else to estimate, such as "
+            f"lasso(1.0), or a pipeline that ends in one; got {model!r}"
         )
     count = grid_size(strengths)
+    if count and any(getattr(term, "is_coupled", False) for term in penalties.terms(last.penalty)):
+        raise ValueError(f"path cannot choose strengths for {last.penalty!r}: give a list of them")
     grid = None if count else as_number("strengths", strengths, "finite and non-negative")
-    wrapped = _PathModel(model, grid, count, target=model.target)
+    wrapped: Any = _PathModel(last, grid, count, target=last.target)
+    wrapped = model.replace(inner=wrapped) if isinstance(model, Pipeline) else wrapped
     options = read_options(tol=tol, max_steps=max_steps, memory=memory)
     given = inputs.read(wrapped, X, y, weights, extras, memory=memory, in_place=True)
     options = options.replace(in_place=is_resident(given.data.X))
     whole = fitted_to(given.bound(wrapped), given, options, None, None)
     grid, each, models = whole.solution.details
-    fits = assembled(models, Fitted(models, each, whole.predictor), given)
-    return Path(readable(grid), fits)
+    fitted = Fitted(models, each, whole.predictor)
+    fitted = _after_steps(whole, fitted) if isinstance(model, Pipeline) else fitted
+    return Path(readable(grid), assembled(fitted.model, fitted, given))
+
+
+def _after_steps(whole: Fitted, each: Fitted) -> Fitted:
+    """The batch of pipelines, each of which has the steps of the `whole`."""
+
+    def repeated(tree: PyTree) -> PyTree:
+        count = len(each.solution.status)
+        return jax.tree.map(lambda a: namespace(a).broadcast_to(a, (count, *np.shape(a))), tree)
+
+    chain: Any = whole.predictor
+    params = *repeated(whole.solution.params[:-1]), each.solution.params
+    status = namespace(each).where(
+        whole.solution.status == Status.INVALID, whole.solution.status, each.solution.status
+    )
+    return Fitted(
+        repeated(whole.model.replace(inner=None)).replace(inner=each.model),
+        each.solution._replace(params=params, status=status),
+        chain.replace(maps=repeated(chain.maps)),
+    )

@@ -1,6 +1,7 @@
 """Metrics on the training and the test rows of each fold."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,11 @@ from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import Numbers
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
+from jaxlin.data.offsets import with_offset
 from jaxlin.host.inputs import Inputs
 from jaxlin.interfaces.component import Component, expected
 from jaxlin.interfaces.predictor import Predictor
+from jaxlin.losses import declared
 from jaxlin.metrics.calling import Measure
 from jaxlin.reading.labels import to_labels
 
@@ -25,7 +28,9 @@ def read_metrics(metric: Any, model: Component) -> dict[str, Measure]:
     if model.target.kind == "none":
         raise TypeError(f"{model!r} predicts no target, so there is nothing to validate")
     if metric is None or metric == {}:
-        metric = metrics.mse if model.target.kind == "real" else metrics.accuracy
+        name, options = declared(model.traits.loss).default_metric()
+        is_real = model.target.kind == "real"
+        metric = partial(getattr(metrics, name), **options) if is_real else metrics.accuracy
     if isinstance(metric, Mapping):
         return {name: Measure.of(each) for name, each in metric.items()}
     found = [*map(Measure.of, metric if isinstance(metric, list | tuple) and metric else [metric])]
@@ -45,6 +50,7 @@ def outputs(
 ) -> dict[str, Array]:
     """With class indices for predictions. Those that are `expected` are for each row's exposure."""
     scores, real = predictor(data.X), model.target.kind == "real"
+    scores = with_offset(scores, data.offset if model.traits.has_offset else None)
     found = {"score": scores}
     if "probability" in needs or real:
         found["probability"] = model.link(predictor.unmoved(scores))

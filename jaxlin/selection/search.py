@@ -18,7 +18,7 @@ from jaxlin.selection.compression import compressed, moments_suffice
 from jaxlin.selection.cross_validation import Scores
 from jaxlin.selection.scoring import read_metrics, scoring
 from jaxlin.selection.splitting import read_with_folds
-from jaxlin.selection.validation import validate
+from jaxlin.selection.validation import looseness, validate
 from jaxlin.tables import Table
 
 
@@ -26,9 +26,11 @@ class Search(Scores):
     """A pytree. Scores are (settings, folds), and the grid's last name varies fastest."""
 
     best: Fit
-    """The best setting, fitted to all rows."""
+    """The setting that the rule chose, fitted to all rows."""
     index: Any
-    """Which setting that is: the first of those with the best mean."""
+    """Which setting that is. By default, the first of those with the best mean."""
+    one_se_index: Any
+    """The most regularised setting whose mean is within one standard error of the best."""
     _grid: dict[str, Any]
     _names: tuple[str, ...] = static()
 
@@ -42,12 +44,20 @@ class Search(Scores):
             name: values[at] for name, values, at in zip(self._names, grid, places, strict=True)
         }
 
+    def _setting(self, index: Any) -> dict[str, Any]:
+        if self._is_batch:
+            return {name: jax.numpy.asarray(a)[index] for name, a in self.settings.items()}
+        return {name: a[[index]].tolist()[0] for name, a in self.settings.items()}
+
     @property
     def values(self) -> dict[str, Any]:
-        """The best setting."""
-        if self._is_batch:
-            return {name: jax.numpy.asarray(a)[self.index] for name, a in self.settings.items()}
-        return {name: a[[self.index]].tolist()[0] for name, a in self.settings.items()}
+        """The setting of `best`."""
+        return self._setting(self.index)
+
+    @property
+    def one_se_values(self) -> dict[str, Any]:
+        """The setting that the one-standard-error rule chooses."""
+        return self._setting(self.one_se_index)
 
     @property
     def _is_batch(self) -> bool:
@@ -62,7 +72,8 @@ class Search(Scores):
         columns |= {self.metric: self.mean, "deviation": self.scores.std(1)}
         columns["in training"] = self.train_scores.mean(1)
         columns |= {name: self[name].mean(1) for name in self.metrics[1:]}
-        marks = ["best" if index == self.index else "" for index in range(len(self.mean))]
+        marked = {self.one_se_index: "one SE", self.index: "best"}
+        marks = [marked.get(index, "") for index in range(len(self.mean))]
         return Table(f"Grid search on {self.scores.shape[1]} folds", marks, columns)
 
 
@@ -96,6 +107,7 @@ def grid_search(
     weights: Any = None,
     key: Any = None,
     *,
+    rule: str = "best",
     stratify: bool = True,
     extras: dict[str, Any] | None = None,
     progress: bool | None = None,
@@ -116,6 +128,10 @@ def grid_search(
         groups: each row's group, which stays within one fold.
         weights: row weights. Weight k is k copies of the row, and weight 0 is no row.
         key: shuffles the folds; by default `jax.random.key(0)`.
+        rule: `"best"` refits the setting of the best mean score. `"one_se"` refits the most
+            regularised one whose mean is within one standard error, over the folds, of that score.
+            Among settings with the same penalty and `C` it takes the first, so list the simplest
+            first.
         stratify: whether a number of folds spreads each class evenly.
         extras: arrays with one entry a row, which reach the loss by keyword.
         progress: whether to show a progress bar; by default after two seconds.
@@ -133,6 +149,8 @@ def grid_search(
         >>> jl.grid_search(jl.ridge, X, y, {"l2": [0.01, 1.0]}, folds=2).values
         {'l2': 0.01}
     """
+    if rule not in ("best", "one_se"):
+        raise ValueError(f"rule must be 'best' or 'one_se', got {rule!r}")
     values = _read_grid(grid)
     combinations = itertools.product(*values.values())
     models = [as_model(build(**dict(zip(values, each, strict=True)))) for each in combinations]
@@ -154,9 +172,14 @@ def grid_search(
     if not is_traced(merit) and np.isnan(merit).all():
         raise ValueError(f"{name} is undefined on some fold, as when it lacks a class: use fewer")
     index = xp.where(xp.isnan(merit), -np.inf, merit).argmax()
+    tested = xp.asarray(scores)[index, :, 0, 1]
+    stderr = tested.std() / max(len(tested) - 1, 1) ** 0.5
+    loose = namespace(models).stack([looseness(model) for model in models])
+    one_se = xp.where(merit >= merit[index] - stderr, xp.minimum(loose, 1e30), np.inf).argmin()
+    index = index if rule == "best" else one_se
     best = fit_inputs(_chosen(models, index), given, options, None, progress)
     held = {name: _held(each) for name, each in values.items()}
-    return Search(scores, outcome.status, tuple(named), best, index, held, tuple(values))
+    return Search(scores, outcome.status, tuple(named), best, index, one_se, held, tuple(values))
 
 
 def _chosen(models: list[Any], index: Any) -> Any:

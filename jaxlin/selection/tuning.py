@@ -19,7 +19,8 @@ from jaxlin._jax.programs import compile_interruptibly
 from jaxlin._jax.tracing import PyTree, masked
 from jaxlin.batch.folds import Folds
 from jaxlin.data.dataset import Data
-from jaxlin.host.fitting import ConvergenceWarning, fit_inputs
+from jaxlin.host import inputs
+from jaxlin.host.fitting import ConvergenceWarning, fit_inputs, fitted_to
 from jaxlin.host.interrupts import halting
 from jaxlin.host.progress import progress_bar
 from jaxlin.host.result import Fit
@@ -27,7 +28,9 @@ from jaxlin.host.settings import read_options
 from jaxlin.interfaces.predictor import Predictor
 from jaxlin.models.bare import as_model
 from jaxlin.problems.linear_objective import total_loss
-from jaxlin.reading.dtypes import as_floats, cast
+from jaxlin.problems.solution import Options, Status
+from jaxlin.reading.dtypes import as_floats, cast, typed_data
+from jaxlin.selection.leave_one_out import left_out_scores, require_leavable
 from jaxlin.selection.splitting import read_with_folds
 from jaxlin.selection.validation import validate
 from jaxlin.solvers.optimizer import Optimizer
@@ -64,6 +67,23 @@ class _Loss(Module):
         return total_loss(self.loss, predictor(data.X), data, held)
 
 
+class _Known(Predictor):
+    scores: Array
+
+    def __call__(self, X: Array) -> Array:
+        return self.scores
+
+
+def _left_out_loss(model: Any, given: inputs.Inputs, judge: _Loss, options: Options) -> Array:
+    bound, solution, predictor = fitted_to(given.bound(model), given, options, None, False)
+    data = jax.tree.map(jnp.asarray, typed_data(given.data, given.dtype, given.real_y))
+    typed, predictor, params = cast((bound, predictor, solution.params), given.dtype)
+    scores = left_out_scores(typed, predictor, params, data)
+    every = jnp.ones(len(data), bool)
+    mean = judge(bound, _Known(scores), data.cleaned(), Folds(every, every)) / data.counts.sum()
+    return jnp.where(solution.status == Status.CONVERGED, mean, jnp.nan)
+
+
 @follows_data
 def tune(
     build: Callable[..., Any],
@@ -90,7 +110,7 @@ def tune(
         y: labels or values, one a row.
         start: the hyperparameters to start from: numbers or arrays. A positive one is tuned by its
             logarithm, and so stays positive.
-        folds: as for `cross_validate`.
+        folds: as for `cross_validate`; or `"loo"`, for the scores of `leave_one_out`.
         loss: `loss(scores, y, **extras)` for each held-out row, with labels as class indices. By
             default the cross-entropy of the scores for a classifier, and otherwise the model's own
             loss at `start` (squared error for a kernel machine).
@@ -122,7 +142,14 @@ def tune(
         raise TypeError("a model with no target has no held-out loss of its own: pass loss=")
     judge = _Loss(loss, first if first.target.kind == "real" else None)
     rows, memory = (X, y, weights, extras, groups), settings.get("memory")
-    given, split = read_with_folds(first, rows, folds, key, True, memory=memory, others=[judge])
+    leaves_one_out = isinstance(folds, str) and folds == "loo"
+    if leaves_one_out:
+        if groups is not None:
+            raise ValueError("leave-one-out cannot keep groups together: give a number of folds")
+        given = inputs.read(first, *rows[:4], memory=memory, others=[judge])
+        require_leavable(given.bound(first), *given.data.X.shape)
+    else:
+        given, split = read_with_folds(first, rows, folds, key, True, memory=memory, others=[judge])
     given.require_finite_features()
     options, stepper = read_options(key=key, **settings), Optimizer(optimizer or optax.adam(0.2))
     start = {name: np.asarray(value, np.float64) for name, value in start.items()}
@@ -137,6 +164,8 @@ def tune(
         # Concrete labels tell which rows each machine or sampler needs.
         traced = given._replace(data=given.data.replace(X=X), is_direct=False)
         model = as_model(build(**natural(free)))
+        if leaves_one_out:
+            return _left_out_loss(model, traced, judge, options.replace(halt=halt))
         outcome = validate([model], traced, split, judge, options.replace(halt=halt), False)
         held = given.data.counts.astype(X.dtype)[None] * split.test.astype(X.dtype)
         return outcome.verdict.sum() / held.sum()

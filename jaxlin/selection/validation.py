@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlin import penalties
 from jaxlin._jax.float64 import readable
 from jaxlin._jax.module import Module, static
 from jaxlin._jax.tracing import PyTree, is_traced, namespace
@@ -15,7 +16,7 @@ from jaxlin.host.fitting import fitted_to
 from jaxlin.host.inputs import Inputs
 from jaxlin.host.progress import Ticker, progress_bar
 from jaxlin.interfaces.batchable import strengths_of, with_strengths
-from jaxlin.interfaces.component import Component, Layout
+from jaxlin.interfaces.component import Component, Layout, Wrapper
 from jaxlin.interfaces.estimator import Estimator
 from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.interfaces.trainable import Driver
@@ -36,12 +37,23 @@ def _stacked(trees: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: namespace(leaves).asarray(leaves), *trees)
 
 
-def _looseness(strengths: dict[str, PyTree]) -> float:
-    """A number that grows as the regularisation weakens, among models of one structure."""
-    penalty = jax.tree.leaves(strengths.get("penalty"))
-    return float(
-        np.sum(strengths.get("C", 0)) - sum(np.sum(a, where=np.isfinite(a)) for a in penalty)
-    )
+def looseness(model: Any) -> Any:
+    """A number that grows as a model's regularisation weakens."""
+    if isinstance(model, Wrapper):
+        return looseness(model.inner)
+    own = vars(model)
+    held = [vars(term).get("strength") for term in penalties.terms(own.get("penalty"))]
+    box = [
+        vars(term) for term in penalties.terms(own.get("penalty")) if type(term) is penalties.bounds
+    ]
+    held += [own.get("l2"), own.get("shrinkage"), *(each["lower"] for each in box)]
+    freed = own.get("C"), [each["upper"] for each in box]
+    xp = namespace(held, freed)
+
+    def total(tree: PyTree) -> Any:
+        return sum((xp.where(xp.isinf(a), 0, a).sum() for a in jax.tree.leaves(tree)), 0.0)
+
+    return xp.where(xp.isinf(own.get("C", 0)).any(), np.inf, total(freed) - total(held))
 
 
 def _batches(models: list[Component], given: Inputs) -> tuple[_Batch, ...]:
@@ -55,9 +67,9 @@ def _batches(models: list[Component], given: Inputs) -> tuple[_Batch, ...]:
         chains.setdefault(key, []).append(index)
     alike: dict[Any, list[tuple[Component, list[int]]]] = {}
     for (*form, _), chain in chains.items():
-        if not is_traced(strengths):
+        if len(chain) > 1 and not is_traced(strengths):
             # Each fit starts from the one before, which works best as the regularisation weakens.
-            chain.sort(key=lambda index: _looseness(strengths[index]))
+            chain.sort(key=lambda index: looseness(models[index]))
         core = with_strengths(given.bound(models[chain[0]]), None)
         alike.setdefault((*form[1:], jax.tree.structure(core), len(chain)), []).append(
             (core, chain)

@@ -120,11 +120,13 @@ class Adapter(BaseEstimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         X, y = self._validated(X, y, **checks)
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(
-                sample_weight, X, dtype=getattr(X, "dtype", None), ensure_non_negative=True
-            )
-        return Rows(X, y, sample_weight)
+        return Rows(X, y, self._read_weights(sample_weight, X))
+
+    def _read_weights(self, sample_weight: Any, X: Any) -> Any:
+        if sample_weight is None:
+            return None
+        dtype = getattr(X, "dtype", None)
+        return _check_sample_weight(sample_weight, X, dtype=dtype, ensure_non_negative=True)
 
     def _read_values(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Rows:
         rows = self._read(X, y, sample_weight, y_numeric=True, **checks)

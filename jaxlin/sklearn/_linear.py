@@ -1,5 +1,7 @@
 """Between jaxlin's `Linear(w, b)` and scikit-learn's `coef_` and `intercept_`."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,24 @@ class LinearAdapter(Adapter):
 
     def _linear_model(self, loss: Any, penalty: Any, **settings: Any) -> Any:
         return jl.linear_model(loss, penalty, intercept=bool(self.fit_intercept), **settings)
+
+    def _penalised_intercept(self, rows: Rows, fit: Callable[[Any, Rows], Any]) -> tuple[Any, Any]:
+        """As in LIBLINEAR, it is the weight of a constant column.
+
+        Args:
+            fit: for an estimator with no intercept and rows, gives one row of weights a score.
+        """
+        ones = np.full((len(rows.y), 1), self.intercept_scaling, rows.X.dtype)
+        X = (
+            sparse.hstack([rows.X, ones], "csr")
+            if sparse.issparse(rows.X)
+            else np.hstack([rows.X, ones])
+        )
+        plain = copy.copy(self)
+        plain.fit_intercept = False
+        coef = fit(plain, rows._replace(X=X))
+        self.n_iter_: Any = plain.n_iter_
+        return coef[..., :-1], coef[..., -1] * self.intercept_scaling
 
     def _decision_function(self, X: Any) -> Any:
         return super()._decision_function(merged(X))

@@ -96,24 +96,51 @@ class _KernelMachine(Adapter):
         return self._orientation() * np.array(self._fit.details.w, float, ndmin=2)
 
 
-class SVR(_KernelMachine, svm.SVR):
-    """scikit-learn's `SVR`, fitted by `jaxlin.kernel_svr`."""
-
-    @validating_parameters
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solves the dual of epsilon-SVR, with `C * sample_weight` as each row's cost."""
-        rows = self._read_values(X, y, sample_weight, **self._checks())
-        self._fit = self._train(jl.kernel_svr(self._kernel(rows), self.C, self.epsilon), rows)
+class _OneMachine(_KernelMachine):
+    def _fit_machine(self, model: Any, rows: Rows) -> None:
+        self._fit = self._train(model, rows)
         (alpha, b), support = self._fit.params, self._fit.details.support
         self._keep(rows, support, alpha[support], b)
         self.n_iter_ = int(self._fit.steps)
-        return self
 
     @property
     def n_support_(self) -> np.ndarray:
         """The number of support vectors, in an array of one."""
         check_is_fitted(self)
         return np.array([len(self.support_)], np.int32)
+
+
+class OneClassSVM(_OneMachine, svm.OneClassSVM):
+    """scikit-learn's `OneClassSVM`, fitted by `jaxlin.one_class_svm`."""
+
+    @validating_parameters
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solves the dual, whose multipliers add up to `nu` times the rows' weight."""
+        X = self._validated(X, **self._checks())
+        rows = Rows(X, np.zeros(X.shape[0]), self._read_weights(sample_weight, X))
+        self._fit_machine(jl.one_class_svm(self._kernel(rows), self.nu), rows)
+        self.offset_ = -self.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores that are negative for outliers."""
+        X = self._read_new(X)
+        return np.asarray(self._fit.decision_function(X), float)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """-1 for an outlier, and otherwise 1."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+
+class SVR(_OneMachine, svm.SVR):
+    """scikit-learn's `SVR`, fitted by `jaxlin.kernel_svr`."""
+
+    @validating_parameters
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solves the dual of epsilon-SVR, with `C * sample_weight` as each row's cost."""
+        rows = self._read_values(X, y, sample_weight, **self._checks())
+        self._fit_machine(jl.kernel_svr(self._kernel(rows), self.C, self.epsilon), rows)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The fitted function at each row."""

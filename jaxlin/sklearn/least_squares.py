@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.utils import Tags
 
+import jaxlin as jl
 from jaxlin.sklearn._base import SOLVER, Rows, validating_parameters
 from jaxlin.sklearn._linear import LinearRegressor
 
@@ -87,3 +88,21 @@ class ElasticNet(_Net, linear_model.ElasticNet):
 
 class Lasso(_Net, linear_model.Lasso):
     """scikit-learn's `Lasso`, fitted by `jaxlin.lasso`."""
+
+
+class MultiTaskLasso(LinearRegressor, linear_model.MultiTaskLasso):
+    """scikit-learn's `MultiTaskLasso`: a group lasso with a group for each feature."""
+
+    @validating_parameters
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Minimises half the mean squared error plus `alpha` times the features' summed norms."""
+        rows = self._read_values(X, y, sample_weight, multi_output=True)
+        if rows.y.ndim == 1:
+            raise ValueError("For mono-task outputs, use Lasso")
+        groups = jl.penalties.group_lasso(self.alpha, np.arange(rows.X.shape[1]))
+        model = self._linear_model(jl.losses.squared(), groups if self.alpha else None)
+        fit = self._solve(model, rows, init=self._warm_start(rows.y.shape[1:]))
+        self._keep(fit.params.w, fit.params.b, rows, squeeze=False)
+        self.n_iter_, self.dual_gap_ = int(fit.steps), float(fit.optimality)
+        self.eps_ = self.tol * float(np.sum(rows.y**2))
+        return self

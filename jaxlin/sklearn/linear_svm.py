@@ -1,4 +1,4 @@
-"""The linear SVM."""
+"""The linear SVMs."""
 
 from typing import Any, Self
 
@@ -7,17 +7,49 @@ from sklearn import svm
 
 import jaxlin as jl
 from jaxlin.sklearn._base import Rows, validating_parameters
-from jaxlin.sklearn._linear import LinearClassifier, penalty
+from jaxlin.sklearn._linear import LinearAdapter, LinearClassifier, penalty
+from jaxlin.sklearn._losses import squared_epsilon_insensitive
 
 
-class LinearSVC(LinearClassifier, svm.LinearSVC):
-    """scikit-learn's `LinearSVC`, fitted by jaxlin, which does not penalise the intercept."""
+class _Liblinear(LinearAdapter):
+    def _weights(self, rows: Rows) -> tuple[Any, Any]:
+        """One row of them, and an intercept, for each score. It also sets `n_iter_`."""
+        raise NotImplementedError
+
+    def _fit_rows(self, rows: Rows) -> None:
+        if self.fit_intercept and self.intercept_scaling != 1:
+            w, b = self._penalised_intercept(rows, lambda plain, own: plain._weights(own)[0])
+        else:
+            w, b = self._weights(rows)
+        self.coef_, self.intercept_ = np.array(w, float, order="C"), np.array(b, float, ndmin=1)
+
+
+class LinearSVR(_Liblinear, svm.LinearSVR):
+    """scikit-learn's `LinearSVR`, fitted by jaxlin, by default with a free intercept."""
+
+    def _weights(self, rows: Rows) -> tuple[Any, Any]:
+        is_plain = self.loss == "epsilon_insensitive"
+        loss = jl.losses.epsilon_insensitive if is_plain else squared_epsilon_insensitive
+        model = self._linear_model(loss(self.epsilon), penalty(1 / (self.C * rows.total)))
+        fit = self._solve(model, rows)
+        self.n_iter_ = int(fit.steps)
+        return fit.params
+
+    @validating_parameters
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Minimises `C * sum(sample_weight * loss) + |w|**2 / 2`."""
+        self._fit_rows(self._read_values(X, y, sample_weight))
+        return self
+
+
+class LinearSVC(_Liblinear, LinearClassifier, svm.LinearSVC):
+    """scikit-learn's `LinearSVC`, fitted by jaxlin, by default with a free intercept."""
 
     def _machine(self, rows: Rows) -> Any:
-        if self.loss == "hinge":
+        if (self.loss, self.penalty) == ("hinge", "l2"):
             return jl.linear_svm(self.C, intercept=bool(self.fit_intercept))
         shrinking = penalty(1 / (self.C * rows.total), self.penalty == "l1")
-        return self._linear_model(jl.losses.squared_hinge(), shrinking)
+        return self._linear_model(getattr(jl.losses, self.loss)(), shrinking)
 
     def _fits(self, rows: Rows) -> list[jl.Fit]:
         if len(self.classes_) == 2:
@@ -32,17 +64,21 @@ class LinearSVC(LinearClassifier, svm.LinearSVC):
         ]
         return [self._solve(self._machine(side), side) for side in sides]
 
+    def _weights(self, rows: Rows) -> tuple[Any, Any]:
+        if self.multi_class == "ovr":
+            fits = self._fits(rows)
+            w, b = (np.vstack([f.params.w for f in fits]), np.hstack([f.params.b for f in fits]))
+        else:
+            size, intercept = len(self.classes_), bool(self.fit_intercept)
+            model = jl.crammer_singer(self.C, intercept=intercept, n_classes=size)
+            fits = [self._solve(model, self._class_weighted(rows))]
+            w, b = fits[0].params.w.T, fits[0].params.b
+            w, b = (np.diff(w, axis=0), np.diff(b)) if size == 2 else (w, b)
+        self.n_iter_ = max(int(fit.steps) for fit in fits)
+        return w, b
+
     @validating_parameters
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Minimises `C * sum(sample_weight * loss)` plus the penalty, one class against all."""
-        if self.multi_class != "ovr":
-            self._refuse("multi_class", "only 'ovr' is implemented")
-        if self.fit_intercept and self.intercept_scaling != 1:
-            self._refuse("intercept_scaling", "the intercept is not penalised, so leave it at 1")
-        if (self.penalty, self.loss) == ("l1", "hinge"):
-            self._refuse("penalty", "it needs loss='squared_hinge'")
-        fits = self._fits(self._read_classes(X, y, sample_weight))
-        w, b = zip(*(fit.params for fit in fits), strict=True)
-        self._keep(np.vstack(w), np.hstack(b), np.float64)
-        self.n_iter_ = max(int(fit.steps) for fit in fits)
+        """Minimises `C * sum(sample_weight * loss)` plus the penalty."""
+        self._fit_rows(self._read_classes(X, y, sample_weight))
         return self

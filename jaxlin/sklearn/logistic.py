@@ -60,11 +60,19 @@ class LogisticRegression(LogisticFitting, linear_model.LogisticRegression):
     @validating_parameters
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimises `C * sum(sample_weight * cross_entropy)` plus the penalty."""
-        self._require_free_intercept()
         alpha = self.alpha if self._uses_alpha("alpha", "C") else 1 / self.C
         alpha = 0 if getattr(self, "penalty", "deprecated") is None else alpha
         rows = self._class_weighted(self._read_classes(X, y, sample_weight))
-        init = self._warm_start((len(self.classes_),) if len(self.classes_) > 2 else ())
-        fit = self._fit_logistic(rows, alpha, self._l1_ratio(self.l1_ratio), init)
-        self.n_iter_, self.solver_ = np.array([fit.steps], np.int32), SOLVER
+        l1_ratio, size = self._l1_ratio(self.l1_ratio), len(self.classes_)
+
+        def fitted(estimator: Any, rows: Rows, init: Any = None) -> Any:
+            fit = estimator._fit_logistic(rows, alpha, l1_ratio, init)
+            estimator.n_iter_ = np.array([fit.steps], np.int32)
+            return estimator.coef_
+
+        if self.solver == "liblinear" and self.fit_intercept:
+            self._keep(*self._penalised_intercept(rows, fitted), rows.X.dtype)
+        else:
+            fitted(self, rows, self._warm_start((size,) if size > 2 else ()))
+        self.solver_ = SOLVER
         return self

@@ -15,16 +15,19 @@ from sklearn.utils.multiclass import _check_partial_fit_first_call
 import jaxlin as jl
 from jaxlin.sklearn._base import Rows, key_from, validating_parameters
 from jaxlin.sklearn._linear import LinearAdapter, LinearClassifier, penalty
+from jaxlin.sklearn._losses import modified_huber, squared_epsilon_insensitive
 
 _CLASS_LOSSES = {
     "hinge": jl.losses.hinge,
     "squared_hinge": jl.losses.squared_hinge,
     "log_loss": jl.losses.cross_entropy,
+    "modified_huber": modified_huber,
 }
 _REAL_LOSSES = {
     "squared_error": lambda epsilon: jl.losses.squared(),
     "huber": jl.losses.huber,
     "epsilon_insensitive": jl.losses.epsilon_insensitive,
+    "squared_epsilon_insensitive": squared_epsilon_insensitive,
 }
 
 

@@ -2,6 +2,7 @@
 
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers.admm import admm
+from jaxlin.solvers.augmented_lagrangian import augmented_lagrangian
 from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.direct import direct
 from jaxlin.solvers.dual_gradient import dual_gradient
@@ -11,12 +12,14 @@ from jaxlin.solvers.kernel_cg import kernel_cg
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.newton import newton
+from jaxlin.solvers.proximal import proximal
 from jaxlin.solvers.smo import smo
 
 __all__ = [
     "Options",
     "Solution",
     "admm",
+    "augmented_lagrangian",
     "coordinate_descent",
     "direct",
     "dual_gradient",
@@ -26,5 +29,6 @@ __all__ = [
     "kernel_cg",
     "lbfgs",
     "newton",
+    "proximal",
     "smo",
 ]

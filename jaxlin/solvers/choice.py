@@ -4,9 +4,12 @@ from jaxlin._jax.devices import on_accelerator
 from jaxlin.problems.base import Problem
 from jaxlin.problems.dual import DualProblem
 from jaxlin.problems.eigen import EigenProblem
+from jaxlin.problems.joint_hinge import JointHinge
 from jaxlin.problems.linear import LinearProblem
+from jaxlin.problems.proximal import ProximalProblem
 from jaxlin.problems.smooth import SmoothProblem
 from jaxlin.solvers.admm import admm
+from jaxlin.solvers.augmented_lagrangian import augmented_lagrangian
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.coordinate_descent import coordinate_descent
 from jaxlin.solvers.direct import direct
@@ -16,6 +19,7 @@ from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.kernel_cg import kernel_cg
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.newton import newton
+from jaxlin.solvers.proximal import proximal
 from jaxlin.solvers.smo import smo
 
 
@@ -23,6 +27,10 @@ def default_solver(problem: Problem) -> Solver:
     match problem:
         case EigenProblem():
             return eigen()
+        case ProximalProblem():
+            return proximal()
+        case JointHinge():
+            return augmented_lagrangian()
         case DualProblem():
             on_sets = admm() if on_accelerator() else smo()
             return on_sets if problem.nugget is None else kernel_cg()

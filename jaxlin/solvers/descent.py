@@ -10,25 +10,19 @@ import optax
 from jax import Array, lax
 
 from jaxlin._jax.functions import Function
-from jaxlin._jax.module import static
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.module import Static, static
+from jaxlin._jax.tracing import PyTree, select
 from jaxlin.linalg.eigen import largest_curvature
 from jaxlin.problems.base import Landscape, Outcome, Problem
 from jaxlin.problems.solution import Options, Solution, Status
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import is_halted
 from jaxlin.solvers.optimizer import moving
+from jaxlin.solvers.runs import Run, moved_to, require_same_optimizer, state_kinds, watched
 from jaxlin.solvers.shuffle import Cursor, Shuffler
 
 # In multiply-adds: about half a second of a CPU, and the fixed cost of a step.
 _CHUNK_COST, _STEP_OVERHEAD = 2e9, 2e4
-
-
-class State(NamedTuple):
-    point: PyTree
-    optimizer: optax.OptState
-    cursor: Cursor
-    history: Array
 
 
 def _envelope(
@@ -66,6 +60,10 @@ class Stepper(NamedTuple):
             reach /= jnp.maximum(curvature, 1)
         return cls(land, optimizer, gain, reach)
 
+    def keyed(self, key: Array) -> Stepper:
+        value = self.land.value
+        return self._replace(land=self.land._replace(value=lambda *own: value(*own, key)))
+
     def _envelope(self, x: PyTree, rows: Array | None) -> tuple[Array, PyTree, PyTree]:
         return _envelope(self.land, lambda x: self.land.value(x, rows, self.gain), x, self.reach)
 
@@ -89,8 +87,8 @@ class Stepper(NamedTuple):
 
 
 def _stepped(
-    step: Callable[[Array, State], State], first: Any, last: Any, state: State, halt: Array | None
-) -> State:
+    step: Callable[[Array, Run], Run], first: Any, last: Any, state: Run, halt: Array | None
+) -> Run:
     if halt is None:  # Only such a loop can be differentiated.
         return lax.fori_loop(first, last, step, state)
     return lax.while_loop(
@@ -117,32 +115,89 @@ class Descent(Solver[Problem]):
         step = (self.batch_size or len(land.used)) * land.row_cost + _STEP_OVERHEAD
         return int(max(_CHUNK_COST, 100 * whole_pass) // step) + 1
 
-    def solve(self, problem: Problem, options: Options, state: State | None) -> Solution:
+    def _begun(self, stepper: Stepper, run: Run | None, key: Array, first: Any) -> tuple[Run, Any]:
+        """The state before the first step, and the structure of the optimizer's."""
+        start, zero = stepper.land.start, jnp.uint32(0)
+        fresh, point = self.optimizer.call("init", start), jax.tree.leaves(start)
+        leaves, structure = jax.tree.flatten(fresh)
+        recipe = Static((state_kinds(fresh), self.batch_size))
+        if run is None:
+            rest = Cursor(zero, zero), jnp.int32(0), stepper.reach, key, point
+            return Run(point, leaves, *rest, recipe, None, None, None), structure
+        require_same_optimizer(run, fresh)
+        return moved_to(run, point, first == 0)._replace(key=key, recipe=recipe), structure
+
+    def solve(self, problem: Problem, options: Options, state: Run | None) -> Solution:
         land: Landscape = problem.landscape(partial(moving, self.optimizer, self.steps))
         batch_size = self.batch_size if (self.batch_size or 0) < len(land.used) else None
-        shuffler = Shuffler(land.used, batch_size, options.key) if batch_size else None
+        key = jax.random.key(0) if options.key is None else options.key
+        shuffler = Shuffler(land.used, batch_size, key) if batch_size else None
         gain = land.used.sum().astype(land.unit.dtype) / (batch_size or 1)
-
-        stepper = Stepper.of(land, self.optimizer, gain, None)
-
-        def step(index: Array, state: State) -> State:
-            rows, cursor = shuffler.draw(state.cursor) if shuffler else (None, state.cursor)
-            point, optimizer_state, level = stepper.step(state.point, state.optimizer, rows)
-            history = state.history.at[index].set(lax.stop_gradient(land.unit * level))
-            return State(point, optimizer_state, cursor, history)
-
-        if state is None:
-            cursor = Cursor(jnp.uint32(0), jnp.uint32(0))
-            history = jnp.zeros(self.steps, land.unit.dtype)
-            state = State(land.start, self.optimizer.call("init", land.start), cursor, history)
         first: Any = 0
         last: Any = self.steps
         if options.first_step is not None and self._chunk(land) < self.steps:
             first = options.first_step
             last = jnp.minimum(first + self._chunk(land), self.steps)
-        end = _stepped(step, first, last, state, options.halt) if self.steps else state
 
-        final = stepper.landed(self.optimizer.call("evaluated", end.optimizer, end.point), None)
+        stepper = Stepper.of(land, self.optimizer, gain, None)
+        as_point = partial(jax.tree.unflatten, jax.tree.structure(land.start))
+        run, structure = self._begun(stepper, state, jax.random.key_data(key), first)
+        stepper = stepper._replace(reach=run.reach)
+
+        def reported(run: Run) -> list[Array]:
+            point = self.optimizer.call(
+                "evaluated", structure.unflatten(run.optimizer), as_point(run.point)
+            )
+            return jax.tree.leaves(stepper.landed(point, None))
+
+        def judge(point: list[Array]) -> Array:
+            return options.validation(
+                problem.params(land.theta(as_point(lax.stop_gradient(point))))
+            )
+
+        def checked(index: Array, run: Run) -> Run:
+            assert run.watch is not None and run.validation is not None
+            value = judge(point := reported(run))
+            watch = run.watch.after(point, value, run.count, options.patience)
+            return run._replace(watch=watch, validation=run.validation.at[index].set(value))
+
+        def step(index: Array, run: Run) -> Run:
+            rows, cursor = shuffler.draw(run.cursor) if shuffler else (None, run.cursor)
+            own = stepper.keyed(jax.random.fold_in(key, run.count)) if land.is_random else stepper
+            point, optimizer, level = own.step(
+                as_point(run.point), structure.unflatten(run.optimizer), rows
+            )
+            assert run.history is not None
+            return run._replace(
+                point=jax.tree.leaves(point),
+                optimizer=jax.tree.leaves(optimizer),
+                cursor=cursor,
+                count=run.count + 1,
+                history=run.history.at[index].set(lax.stop_gradient(land.unit * level)),
+            )
+
+        def watched_step(index: Array, run: Run) -> Run:
+            """The validation rows are judged once an epoch."""
+
+            def go_on() -> Run:
+                ahead = step(index, run)
+                is_due = ahead.cursor.epoch != run.cursor.epoch if shuffler else True
+                return lax.cond(is_due, partial(checked, index), lambda same: same, ahead)
+
+            assert run.watch is not None
+            return lax.cond(run.watch.has_stopped, lambda: run, go_on)
+
+        watches = options.validation is not None
+        run = run._replace(watch=watched(run, judge if watches else None, options.patience))
+        if run.history is None:
+            blank = jnp.full(self.steps, jnp.nan, land.unit.dtype)
+            run = run._replace(history=blank, validation=blank if watches else None)
+        if self.steps:
+            run = _stepped(watched_step if watches else step, first, last, run, options.halt)
+        point = reported(run)
+        if run.watch:
+            point = select(judge(point) < run.watch.value, point, run.watch.best)
+        end, final = run._replace(final=point), as_point(point)
         tol = options.tolerance(land.unit.dtype, 1e-3, 1e-3)
         params, objective, witness, error = problem.certify(land.theta(final), tol)
         params = land.reported(final, params)
@@ -152,5 +207,5 @@ class Descent(Solver[Problem]):
         status = jnp.where(error <= tol, Status.CONVERGED, Status.MAX_STEPS)
         grew = ~(objective <= before + jnp.abs(before)) & ~(error <= tol)
         status = jnp.where(grew, Status.DIVERGED, status).astype(jnp.int32)
-        outcome = Outcome(end, lax.stop_gradient(error), jnp.int32(last), status)
+        outcome = Outcome(end, lax.stop_gradient(error), end.count, status)
         return outcome.solution(params, objective, history=end.history, state=end, details=witness)

@@ -138,9 +138,13 @@ class Barrier:
             now, estimate, objective, best, infeasibility, first_pivot, least_give, last_give, left
         )
 
+    def snapped(self, at: _Iterate) -> Array:
+        return self.problem.snapped(at.theta, at.active, self.pieces.typical_shortfall(at.scores))
+
     def prove(self, state: _State) -> tuple[_State, Array]:
         problem, pieces = self.problem, self.pieces
-        at = state.now._replace(scores=problem.matvec(state.now.theta))
+        theta = self.snapped(state.now)
+        at = state.now._replace(theta=theta, scores=problem.matvec(theta))
         short, value = pieces.beyond_rounding(at.scores), self.objective(at)
         unpaid = pieces.total(jnp.where(short > 0, at.idle * short, -at.active * short))
         force = problem.mass[None, :] * pieces.slope * at.active
@@ -150,6 +154,7 @@ class Barrier:
         objective, best = select(
             error <= self.tol, (value, at.theta), (state.objective, state.best)
         )
+        at = select((theta == state.now.theta).all(), at, state.now)
         return state._replace(now=at, objective=objective, best=best), error
 
     def support(self, state: _State, border: Array) -> Support:
@@ -204,7 +209,7 @@ class interior_point(Solver[LinearProblem]):
         if not isinstance(problem, LinearProblem) or not problem.piecewise:
             return "a piecewise-linear loss"
         if problem.non_smooth or problem.start.ndim > 1:
-            return "a smooth penalty and one score a row"
+            return "one score a row, and no non-smooth penalty but L1"
         return None if problem.gram_fits else "more memory, for a matrix of features by features"
 
     def solve(self, problem: LinearProblem, options: Options, state: PyTree) -> Solution:
@@ -223,5 +228,5 @@ class interior_point(Solver[LinearProblem]):
         pieces = method.pieces
         border = pieces.total(pieces.cap) / pieces.total(end.now.active)
         support = method.support(end, border)._replace(stiffness=1 / solution.state.now.give)
-        params = problem.params(method.pieces.centred(end.now.theta)[0])
+        params = problem.params(method.pieces.centred(method.snapped(end.now))[0])
         return solution._replace(params=params, state=support)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxlin._jax.module import number, static
 from jaxlin._jax.tracing import masked
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import dense
 from jaxlin.interfaces.component import Traits
@@ -20,9 +21,11 @@ class Impute(Transform):
     value: Any = number("finite")
 
     traits = Traits(missing=True)
-    pads = weighs_rows = by_column = True
+    pads = weighs_rows = by_column = takes_coded = True
 
     def learn(self, data: Data) -> Array:
+        if isinstance(X := data.X, Coded):
+            return X.with_dense(0 * X.scale, self.learn(data.replace(X=X.numbers)))
         if self.statistic is None:
             return jnp.broadcast_to(jnp.asarray(self.value, data.X.dtype), data.X.shape[1:])
         known = ~jnp.isnan(data.X)
@@ -34,7 +37,9 @@ class Impute(Transform):
         origin = lax.stop_gradient(jnp.take_along_axis(values, weights.argmax(0)[None], 0))
         return origin[0] + (weights * (values - origin)).sum(0) / jnp.where(total > 0, total, 1)
 
-    def transform(self, params: Array, X: Array) -> Array:
+    def transform(self, params: Array, X: Any) -> Any:
+        if isinstance(X, Coded):
+            return X.replace(numbers=self.transform(params[X.index], X.numbers))
         X = dense(X)
         return jnp.where(jnp.isnan(X), params[None], X)
 

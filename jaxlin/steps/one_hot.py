@@ -1,13 +1,14 @@
 """Indicator columns for categories."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import static
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import dense
 from jaxlin.interfaces.component import Traits
@@ -15,12 +16,8 @@ from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.transform import Transform
 from jaxlin.reading.columns import Categories, Encoding, as_category_labels
 
-
-class _Output(NamedTuple):
-    source: int
-    value: float | None
-    """What the source holds when the indicator is 1; `None` for a column that passes through."""
-    suffix: str
+_LEVELS, _ENTRIES = 16, 2**21
+"""Codes beat indicator columns from so many levels a column, and so many indicators in all."""
 
 
 class OneHot(Transform):
@@ -28,6 +25,8 @@ class OneHot(Transform):
     drop_first: bool = static()
     strict: bool = static()
     categories: tuple[Categories, ...] = static(default=())
+    is_compact: bool = static(default=False)
+    """Whether it gives a `Coded` matrix."""
 
     pads = True
 
@@ -37,24 +36,54 @@ class OneHot(Transform):
         return Traits(categorical=Encoding(dict(self.named), self.strict), missing=missing)
 
     def bind(self, outline: Outline) -> Self:
-        return Transform.bind(self.replace(categories=outline.columns.categories), outline)
+        bound = self.replace(categories=outline.columns.categories)
+        indicators = len(bound.indicators(outline.features))
+        is_worth = indicators >= _LEVELS * len(bound.categories)
+        is_worth &= indicators * outline.rows >= _ENTRIES
+        bound = bound.replace(is_compact=self.is_compact and is_worth)
+        return bound if bound.is_compact else Transform.bind(bound, outline)
 
-    def _outputs(self, features: int) -> list[_Output]:
-        outputs = [[_Output(j, None, "")] for j in range(features)]
-        for j, labels, coded, has_missing in self.categories:
-            own = [_Output(j, k if coded else label, f"={label}") for k, label in enumerate(labels)]
-            own += [_Output(j, np.nan, " is missing")] * has_missing
-            outputs[j] = own[self.drop_first :]
-        return [output for each in outputs for output in each]
+    def outline(self, given: Outline) -> Outline:
+        after, count = super().outline(given), len(self.categories)
+        X = Coded.outline(after.rows, after.features, given.features - count, count, given.dtype)
+        return after._replace(X=X) if self.is_compact else after
+
+    def _sources(self, features: int) -> np.ndarray:
+        """For each new column, the old one."""
+        widths = np.ones(features, int)
+        for position, labels, _, has_missing in self.categories:
+            widths[position] = max(len(labels) + has_missing - self.drop_first, 0)
+        return np.arange(features).repeat(widths)
+
+    def _is_indicator(self, features: int) -> np.ndarray:
+        return np.isin(self._sources(features), [each.position for each in self.categories])
 
     def indicators(self, features: int) -> tuple[int, ...]:
-        return tuple(j for j, each in enumerate(self._outputs(features)) if each.value is not None)
+        return tuple(np.flatnonzero(self._is_indicator(features)).tolist())
 
     def width(self, features: int) -> int:
-        return len(self._outputs(features))
+        return len(self._sources(features))
+
+    def _levels(self, given: list[str]) -> list[list[str]]:
+        levels = [[name] for name in given]
+        for j, labels, _, has_missing in self.categories:
+            levels[j] = [f"{given[j]}={label}" for label in labels]
+            levels[j] += [f"{given[j]} is missing"] * has_missing
+        return levels
 
     def names(self, given: list[str]) -> list[str]:
-        return [given[each.source] + each.suffix for each in self._outputs(len(given))]
+        levels = self._levels(given)
+        for each in self.categories:
+            levels[each.position] = levels[each.position][self.drop_first :]
+        return [name for each in levels for name in each]
+
+    def origins(self, given: list[str]) -> list[str]:
+        return [given[source] for source in self._sources(len(given))]
+
+    def baselines(self, given: list[str]) -> list[str]:
+        """The names of the categories that `drop_first` leaves out."""
+        levels = self._levels(given)
+        return [levels[each.position][0] for each in self.categories if self.drop_first]
 
     @property
     def _way_out(self) -> str:
@@ -63,31 +92,43 @@ class OneHot(Transform):
             return super()._way_out
         return f"column {most.position} has {len(most.labels):,} categories, so drop or group them"
 
-    def _coded(self, X: Array) -> Array:
-        outputs = self._outputs(X.shape[1])
-        passes = np.array([each.value is None for each in outputs])[None]
-        values = np.array([each.value or 0 for each in outputs], X.dtype)[None]
-        sources = X[:, np.array([each.source for each in outputs], np.int32)]
-        matches = (sources == values) | (jnp.isnan(sources) & np.isnan(values))
-        if (values != values.round()).any():
-            # A fraction is the same category in float32 as in float64.
-            single = sources.astype(np.float32) == values.astype(np.float32)
-            matches |= single & (values != values.round())
-        return jnp.where(passes, sources, matches.astype(X.dtype))
+    def _coded(self, X: Array, scale: Array) -> Coded:
+        sources, is_indicator = self._sources(X.shape[1]), self._is_indicator(X.shape[1])
+
+        def codes(each: Categories) -> Array:
+            values = X[:, each.position]
+            place = each.places(values)
+            place = jnp.where(jnp.isnan(values) & each.has_missing, len(each.labels), place)
+            first = int(np.searchsorted(sources, each.position)) - self.drop_first
+            return jnp.where(place >= int(self.drop_first), first + place, len(sources))
+
+        each = [codes(each)[:, None] for each in self.categories]
+        stacked = jnp.concatenate([jnp.zeros((len(X), 0), "int32"), *each], 1)
+        places = tuple(np.flatnonzero(~is_indicator).tolist())
+        return Coded(X[:, sources[~is_indicator]], stacked, scale, None, places)
 
     def learn(self, data: Data) -> Array:
         """0 for a category that only rows of weight 0 hold, such as those of a validation fold."""
-        coded, outputs = self._coded(data.X) != 0, self._outputs(data.X.shape[1])
-        kept = coded.any(0) | np.array([each.value is None for each in outputs])
-        for position, *_ in self.categories if self.drop_first else ():
+        sources = self._sources(data.X.shape[1])
+        codes = self._coded(data.X, jnp.ones(len(sources), data.X.dtype)).codes
+        kept = jnp.asarray(~self._is_indicator(data.X.shape[1])).at[codes].set(True, mode="drop")
+        for column, (position, *_) in enumerate(self.categories if self.drop_first else ()):
             # If no row holds the category that was left out, the next one takes its place.
-            if (own := np.flatnonzero([each.source == position for each in outputs])).size:
+            if (own := np.flatnonzero(sources == position)).size:
                 first = jnp.asarray(own)[kept[own].argmax()]
-                kept = kept.at[first].set(kept[first] & ~coded[:, own].any(1).all())
+                kept = kept.at[first].set(kept[first] & (codes[:, column] == len(sources)).any())
         return kept.astype(data.X.dtype)
 
-    def transform(self, params: Array, X: Array) -> Array:
-        return self._coded(dense(X)) * params[None]
+    def transform(self, params: Array, X: Array) -> Any:
+        X = jnp.asarray(dense(X))
+        coded, sources = self._coded(X, params), self._sources(X.shape[1])
+        if self.is_compact:
+            return coded.replace(scale=coded.with_dense(params, 1))
+        # A comparison fuses with what follows, which writing each 1 in its place would not.
+        column = np.searchsorted([each.position for each in self.categories], sources)
+        codes = jnp.pad(coded.codes, ((0, 0), (0, 1)))[:, column]
+        marks = (codes == np.arange(len(sources), dtype=np.int32)[None]).astype(X.dtype)
+        return jnp.where(self._is_indicator(X.shape[1])[None], marks * params[None], X[:, sources])
 
     def __repr__(self) -> str:
         shown = [str([*dict(self.named)])] if self.named else []

@@ -30,7 +30,7 @@ class Scaler(Transform):
     spared: tuple[int, ...] = static(default=(), repr=False)
     """Columns to leave as they are."""
 
-    pads = by_column = is_affine = takes_sparse = True
+    pads = by_column = is_affine = takes_sparse = takes_coded = True
 
     def scaling(self, data: Data) -> Scaling:
         raise NotImplementedError
@@ -58,7 +58,7 @@ class Standardize(Scaler):
         return Scaling(design.centre + mean, spread)
 
     def has_light_fit(self, data: Data, options: Options) -> bool:
-        return True
+        return not is_sparse(data.X)
 
     def light_fit(self, data: Data, options: Options, start: None) -> Solution:
         mean, variance = means_and_variances(Rows(data))

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxlin import codes
-from jaxlin._jax.functions import Bound, Function, is_users
+from jaxlin._jax.functions import Bound, Function, is_users, traceable
 from jaxlin._jax.mesh import on_host
-from jaxlin._jax.module import Module, as_part
+from jaxlin._jax.module import Module, Static, as_part
+from jaxlin._jax.networks import Rest, is_network
 from jaxlin._jax.resident import cut
 from jaxlin.host.result import Fit
 from jaxlin.interfaces.predictor import Fitted
@@ -18,7 +19,7 @@ from jaxlin.solvers.optimizer import Optimizer
 from jaxlin.storage.schema import FUNCTIONS, TAGS, TYPES, attributes
 from jaxlin.streaming.online import NOT_SAVED
 
-_HOLDERS = {Classes: "values", codes.Code: "matrix", Function: "function"}
+_HOLDERS = {Classes: "values", codes.Code: "matrix", Function: "function", Static: "value"}
 _VAGUE_FIELDS = ("function", "terms", "inner", "left", "right")
 
 
@@ -104,6 +105,9 @@ class Encoder:
             return {kind.__name__: [self(item, role) for item in items]}
         if isinstance(value, Optimizer) or value is NOT_SAVED:
             return {"unsaved": "optimizer"}
+        if kind is Rest:
+            name = self._named(value.outline, value.structure.node_data()[0].__name__, role)
+            return {"rest": name, "arrays": self(value.arrays)}
         if kind is Bound:
             return {"Bound": self(value.function, role)}
         if kind is Fit:
@@ -160,13 +164,22 @@ def decoded(node: Any, arrays: dict[str, np.ndarray], users: dict[str, Any]) -> 
             case {"function": name}:
                 return FUNCTIONS[name]
             case {"user": name}:
-                return users[name]
-            case {"pytree": name} | {"subclass": name} if isinstance(users[name], type):
+                return traceable(users[name])
+            case {"Static": value}:
+                return Static(read(value))
+            case {"pytree": name} | {"subclass": name} | {"rest": name} if isinstance(
+                users[name], type
+            ):
                 raise TypeError(
                     f"{name} is a class: pass any instance of it, as {name}={name}(...)"
                 )
+            case {"rest": name, "arrays": kept}:
+                return Rest.split(users[name])[1].replace(arrays=read(kept))
             case {"pytree": name, "leaves": leaves}:
-                return jax.tree.unflatten(jax.tree.structure(users[name]), read(leaves))
+                like = Rest.split(users[name])[0] if is_network(users[name]) else users[name]
+                is_whole = len(leaves["list"]) == len(jax.tree.leaves(users[name]))
+                structure = jax.tree.structure(users[name] if is_whole else like)
+                return jax.tree.unflatten(structure, read(leaves))
             case {"subclass": name, "fields": fields}:
                 names = attributes(type(users[name]))
                 return users[name].replace(**{names.get(k, k): read(v) for k, v in fields.items()})

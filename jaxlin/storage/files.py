@@ -15,7 +15,7 @@ from jaxlin.host.result import Fit
 from jaxlin.storage.encoding import Encoder, decoded
 from jaxlin.storage.migrations import MIGRATIONS, has_wrong_dtype
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_HEADER_BYTES = 100_000_000
 """safetensors reads no more."""
 

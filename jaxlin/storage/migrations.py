@@ -42,7 +42,27 @@ def _from_version_1(node: Any) -> Any:
     return node
 
 
-MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: _from_version_1}
+_NEW_IN_3: dict[str, dict[str, Any]] = {
+    "LinearModel": {"has_offset": False},
+    "LinearSVM": {"has_offset": False},
+    "OneHot": {"is_compact": False},
+    "Bare": {"rests": {"tuple": []}},
+    "Measure": {"numbers": {"dict": []}},
+}
+
+
+def _from_version_2(node: Any) -> Any:
+    if isinstance(node, list):
+        return [*map(_from_version_2, node)]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _from_version_2(value) for key, value in node.items()}
+    if isinstance(node.get("type"), str):
+        node["fields"] |= _NEW_IN_3.get(node["type"], {})
+    return node
+
+
+MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: _from_version_1, 2: _from_version_2}
 
 
 def has_wrong_dtype(node: Any, arrays: dict[str, np.ndarray]) -> bool:

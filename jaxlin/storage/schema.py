@@ -15,8 +15,11 @@ from jaxlin.host.moments import Moments
 from jaxlin.interfaces.predictor import Projection, Scorer, Stacked
 from jaxlin.interfaces.transform import Transformer
 from jaxlin.linalg.design import Linear
+from jaxlin.losses.classification import joint_hinge
 from jaxlin.metrics.calling import Measure
 from jaxlin.models.bare import Bare
+from jaxlin.models.crammer_singer import CrammerSinger
+from jaxlin.models.dispersion import Dispersed
 from jaxlin.models.expansion import Expansion
 from jaxlin.models.kernel_machine import Dual
 from jaxlin.models.kernel_svm import KernelRidge, KernelSVM, KernelSVR, OneClassSVM
@@ -25,16 +28,22 @@ from jaxlin.models.linear import LinearModel
 from jaxlin.models.linear_svm import LinearSVM
 from jaxlin.models.nystroem import Landmarks, Nystroem
 from jaxlin.models.pca import PCA, PCADetails
+from jaxlin.models.penalised import Penalised
 from jaxlin.models.sparse_kernel import Indexed
 from jaxlin.problems.solution import Solution
 from jaxlin.problems.support import SVMDetails
 from jaxlin.reading.columns import Categories, Columns
+from jaxlin.solvers.runs import Run, Watch
+from jaxlin.solvers.shuffle import Cursor
+from jaxlin.steps.function import FunctionStep
 from jaxlin.steps.impute import Impute
+from jaxlin.steps.on_columns import OnColumns, Placed
 from jaxlin.steps.one_hot import OneHot
 from jaxlin.steps.polynomial import Polynomial
 from jaxlin.steps.samplers import Oversample, Undersample
 from jaxlin.steps.scalers import MinMax, Scaling, Standardize
 from jaxlin.steps.smote import Smote
+from jaxlin.steps.splines import Splines
 from jaxlin.streaming.online import Online
 from jaxlin.streaming.pieces import Spread
 from jaxlin.streaming.recursive import Memory
@@ -66,6 +75,15 @@ TYPES: dict[str, tuple[type, str]] = {
     "squared_hinge": (losses.squared_hinge, ""),
     "hinge": (losses.hinge, ""),
     "cross_entropy": (losses.cross_entropy, ""),
+    "tweedie": (losses.tweedie, "power"),
+    "negative_binomial": (losses.negative_binomial, "dispersion"),
+    "binomial": (losses.binomial, ""),
+    "joint_hinge": (joint_hinge, ""),
+    "total_variation": (penalties.total_variation, "strength"),
+    "slope": (penalties.slope, "strength"),
+    "nuclear": (penalties.nuclear, "strength"),
+    "simplex": (penalties.simplex, "total"),
+    "mcp": (penalties.mcp, "strength gamma"),
     "ScaledNonSmooth": (penalties.ScaledNonSmooth, "strength penalty"),
     "Sum": (penalties.Sum, "terms"),
     "Scaled": (penalties.Scaled, "strength penalty"),
@@ -85,7 +103,7 @@ TYPES: dict[str, tuple[type, str]] = {
     "_Numbered": (kernels.Numbered, ""),
     "laplacian": (kernels.laplacian, "gamma"),
     "rbf": (kernels.rbf, "gamma"),
-    "Measure": (Measure, "function keywords name needs greater_is_better flipped"),
+    "Measure": (Measure, "function keywords name needs greater_is_better flipped numbers"),
     # Models, and what their fits keep.
     "Solution": (
         Solution,
@@ -94,8 +112,14 @@ TYPES: dict[str, tuple[type, str]] = {
     "Scorer": (Scorer, "model params stacked"),
     "Stacked": (Stacked, "each"),
     "Projection": (Projection, "origin directions"),
-    "Bare": (Bare, "target function"),
-    "LinearModel": (LinearModel, "target loss penalty inverse_link intercept"),
+    "Bare": (Bare, "target function rests"),
+    "Penalised": (Penalised, "names terms"),
+    "Run": (Run, "point optimizer cursor count reach key final recipe watch history validation"),
+    "Watch": (Watch, "best value step idle has_stopped"),
+    "Cursor": (Cursor, "epoch position"),
+    "LinearModel": (LinearModel, "target loss penalty inverse_link intercept has_offset"),
+    "Dispersed": (Dispersed, ""),
+    "CrammerSinger": (CrammerSinger, "C"),
     "PCADetails": (PCADetails, "mean explained_variance explained_variance_ratio"),
     "PCA": (PCA, "target n_components count"),
     "LDADetails": (
@@ -132,7 +156,11 @@ TYPES: dict[str, tuple[type, str]] = {
     # Steps.
     "Transformer": (Transformer, "step params"),
     "Impute": (Impute, "target statistic value"),
-    "OneHot": (OneHot, "target named drop_first strict categories"),
+    "OneHot": (OneHot, "target named drop_first strict categories is_compact"),
+    "Splines": (Splines, "target count degree"),
+    "FunctionStep": (FunctionStep, "target function name count"),
+    "OnColumns": (OnColumns, "target step wanted chosen anchors"),
+    "Placed": (Placed, "step inner"),
     "Undersample": (Undersample, "target ratio"),
     "Oversample": (Oversample, "target ratio"),
     "Scaling": (Scaling, "centre scale"),
@@ -166,6 +194,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "jaxlin.metrics.average_precision": metrics.average_precision,
     "jaxlin.metrics.balanced_accuracy": metrics.balanced_accuracy,
     "jaxlin.metrics.confusion_matrix": metrics.confusion_matrix,
+    "jaxlin.metrics.binomial_deviance": metrics.binomial_deviance,
+    "jaxlin.metrics.gamma_deviance": metrics.gamma_deviance,
+    "jaxlin.metrics.pinball": metrics.pinball,
+    "jaxlin.metrics.poisson_deviance": metrics.poisson_deviance,
+    "jaxlin.metrics.tweedie_deviance": metrics.tweedie_deviance,
     "jaxlin.metrics.f1": metrics.f1,
     "jaxlin.metrics.log_loss": metrics.log_loss,
     "jaxlin.metrics.mae": metrics.mae,

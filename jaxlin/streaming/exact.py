@@ -11,6 +11,7 @@ from jaxlin import losses
 from jaxlin._jax.float64 import x64
 from jaxlin._jax.mesh import on_host
 from jaxlin.data.dataset import Data
+from jaxlin.data.offsets import OFFSET
 from jaxlin.host import inputs
 from jaxlin.host.direct import Direct
 from jaxlin.host.fitting import assembled, report
@@ -123,7 +124,8 @@ class _Stream:
         if classes is not None:
             one_each = np.zeros((len(classes), 1)), classes
             source.classes = classes = inputs.read(source.model, *one_each, None, None).classes
-        outline = Data(jax.ShapeDtypeStruct((2**31, source.width), _FLOAT64), None)
+        extras: Any = {OFFSET: None} if source.has_offset else {}
+        outline = Data(jax.ShapeDtypeStruct((2**31, source.width), _FLOAT64), None, None, extras)
         given = inputs.Inputs(
             outline, _FLOAT64, classes, source.columns or Columns(), None, False, memory=2**62
         )

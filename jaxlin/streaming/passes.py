@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import while_on_host
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import per_row
 from jaxlin.linalg.cholesky import Flat, factorise
@@ -90,6 +91,8 @@ def _judged(
     features, history = len(centre), None
     problem = _posed(model, data, centre, theta, model.penalty)
     penalty, non_smooth = problem.penalty(theta), problem.non_smooth
+    if non_smooth and non_smooth.is_coupled:
+        raise ValueError("a stream takes a penalty that couples weights only with the squared loss")
     residual = gradient = at.gradient + problem.penalty_slope(theta)
     if theta.size > _MOST_NEWTON_PARAMETERS:
         if non_smooth:
@@ -104,7 +107,7 @@ def _judged(
     elif not non_smooth:
         direction = -Flat(factorise(at.curvature + problem.penalty_hessian(theta))).solve(gradient)
     else:
-        H, w = at.curvature + problem.penalty_hessian(theta), theta[:features]
+        H, w = at.curvature + problem.convex_part().penalty_hessian(theta), theta[:features]
         allowed = tol / 100 * per_row(at.terms, theta)[:features] + 0 * w
         landed = quadratic.with_intercept(H, gradient, theta, features, non_smooth, allowed)
         direction = landed - theta
@@ -125,12 +128,6 @@ def _coordinates(model: LinearModel, example: Data, start: Linear) -> tuple[Arra
 @program
 def _params(model: LinearModel, example: Data, theta: Array) -> Linear:
     return Design.of(example, model.intercept).to_params(theta)
-
-
-def _on_the_host[S](goes_on: Callable[[S], Any], step: Callable[[S], S], state: S) -> S:
-    while goes_on(state):
-        state = step(state)
-    return state
 
 
 def minimised(
@@ -175,7 +172,7 @@ def minimised(
 
     first = judged(theta, None)
     outcome = iterate(
-        first, step, lambda s: (s, s.error), stop, patience=16, while_loop=_on_the_host
+        first, step, lambda s: (s, s.error), stop, patience=16, while_loop=while_on_host
     )
     end = outcome.state
     status = jnp.where(end.separates, jnp.int32(Status.SEPARATED), outcome.status)

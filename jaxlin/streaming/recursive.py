@@ -17,7 +17,7 @@ from jaxlin.data.products import matmul
 from jaxlin.data.rows import per_row
 from jaxlin.interfaces.model import train
 from jaxlin.linalg.design import Design, Linear
-from jaxlin.models.linear import LinearModel
+from jaxlin.models.linear import LinearModel, for_its_solver
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.solution import Options
 from jaxlin.streaming.pieces import Spread
@@ -77,10 +77,10 @@ class _Remembering(LinearModel):
     def _mass(self, data: Data) -> Array:
         return data.counts / self.total
 
-    def problem(self, data: Data, start: Linear, options: Options) -> LinearProblem:
+    def problem(self, data: Data, start: Linear, options: Options) -> Any:
         posed: Any = self.primal(data, start, options)
         posed.model, posed.is_ridge, posed.is_least_squares = self, False, False
-        return posed
+        return for_its_solver(posed, options)
 
 
 def absorbed(

@@ -35,6 +35,7 @@ class Source:
         self.classes: np.ndarray | None = None
         """Once set, labels are indices into these. Until then each batch has its own classes."""
         self.rows: int | None = None
+        self.has_offset = earlier.fitted_model.traits.has_offset if earlier else None
 
     @property
     def can_be_read_again(self) -> bool:
@@ -53,6 +54,9 @@ class Source:
             self.model, X, y, weights, extras, self.columns, self.classes, whole=False
         )
         inputs.require_width(given, self.width)
+        if self.has_offset not in (None, has_offset := given.data.offset is not None):
+            raise ValueError("some batches have an offset and others lack one")
+        self.has_offset = has_offset
         self.columns, self.width = given.columns, given.data.X.shape[1]
         return given
 

@@ -83,6 +83,9 @@ class Totals(Module):
         )
 
     def added(self, given: Inputs) -> Self:
+        if given.real_y and self.wants_moments and given.data.offset is not None:
+            rows = given.data.replace(y=np.asarray(given.data.y, np.float64)).less_offset()
+            given = given._replace(data=rows)
         data = given.data
         given.require_finite_features()
         if self.wants_moments and data.X.shape[1] > MOST_MOMENT_COLUMNS:

@@ -19,7 +19,7 @@ from jaxlin.data.sparse import is_sparse
 from jaxlin.interfaces.batchable import footprint, light_trials, shared, trials, with_strengths
 from jaxlin.interfaces.component import Component
 from jaxlin.interfaces.trainable import Driver, Trainable
-from jaxlin.light.many import FEW_FITS
+from jaxlin.light.many import FEW_FITS, light_fits
 from jaxlin.problems.solution import Options, Status
 
 
@@ -161,7 +161,10 @@ def held_out(
 
     # A compiled lane shares its moments, its kernel matrix or, without steps, its passes.
     most = FEW_FITS if len(first.parts) == 1 or first.traits.moments_suffice else 4 * FEW_FITS
-    if count * size * length <= most and not each.ragged and driver.is_light(first, data, options):
+    is_light = not each.ragged and driver.is_light(first, data, options)
+    if is_light and first.has_light_path(data, options):
+        parts = light_fits(lightly, count * size, options.memory // each.bytes)
+    elif is_light and count * size * length <= most:
         parts = [*map(lightly, range(count * size))]
     elif each.ragged and (count == 1 or driver.is_direct):
         parts = [sharing(index) for index in range(count)]

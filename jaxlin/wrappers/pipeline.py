@@ -13,9 +13,11 @@ from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, namespace
 from jaxlin.batch.executor import Footprint
 from jaxlin.data.blocks import map_blocks
+from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
+from jaxlin.data.rows import without_missing
 from jaxlin.data.shuffling import folded
-from jaxlin.data.sparse import is_sparse
+from jaxlin.data.sparse import dense, is_sparse
 from jaxlin.interfaces.batchable import Batchable, Trials, footprint, light_trials, trials
 from jaxlin.interfaces.component import Component, Layout, Traits, Wrapper
 from jaxlin.interfaces.estimator import Estimator, passing_on
@@ -27,6 +29,9 @@ from jaxlin.interfaces.transform import FeatureMap, Sampler, Transform, takes_mi
 from jaxlin.interfaces.validity import invalidated
 from jaxlin.models.bare import as_model
 from jaxlin.problems.solution import Options, Solution, Status
+from jaxlin.reading.arrays import require_finite
+from jaxlin.steps.function import as_step
+from jaxlin.steps.on_columns import OnColumns
 from jaxlin.steps.one_hot import OneHot
 from jaxlin.steps.scalers import Scaler
 
@@ -64,7 +69,9 @@ class Chain(Predictor):
         return self._in_blocks(self.inner.column_scores, X)
 
     def transform(self, X: Array) -> Array:
-        return self._in_blocks(self.inner.transform if self.inner_transforms else lambda X: X, X)
+        last = self.inner.transform if self.inner_transforms else lambda X: X
+        result = self._in_blocks(last, X)
+        return dense(result) if isinstance(result, Coded) else result
 
 
 @program
@@ -73,9 +80,11 @@ def mapped(step: Predictor, X: Any) -> Any:
 
 
 def _after(step: Component, outline: Outline) -> Outline:
-    if isinstance(step, FeatureMap):
-        return outline.shaped(outline.rows, step.width(outline.features))
-    return step.outline(outline) if isinstance(step, Sampler) else outline
+    return step.outline(outline) if isinstance(step, FeatureMap | Sampler) else outline
+
+
+def _imputes(part: Component) -> bool:
+    return isinstance(part, FeatureMap) and part.traits.missing is True
 
 
 def view(model: Component, data: Data) -> Data:
@@ -97,10 +106,14 @@ class Pipeline(Estimator, Batchable):
     def traits(self) -> Traits:
         last, each = super().traits, [part.traits for part in self.parts]
         # The order of the steps ensures that none before an imputer does arithmetic.
-        imputes = any(isinstance(p, Transform) and p.traits.missing is True for p in self.parts)
+        imputes = any(map(_imputes, self.parts))
         return last._replace(
             categorical=each[0].categorical,
             is_pairwise=each[-1].is_pairwise,
+            takes_offset=each[-1].takes_offset,
+            has_offset=each[-1].has_offset,
+            takes_soft_labels=each[-1].takes_soft_labels
+            and not any(step.rebalances for step in each),
             missing=imputes or each[0].missing,
             rebalances=last.rebalances or any(step.rebalances for step in each),
             row_params=(*(False for _ in self.steps), last.row_params),
@@ -111,11 +124,22 @@ class Pipeline(Estimator, Batchable):
         return self.replace(steps=tuple(parts[:-1]), inner=parts[-1])
 
     def bind(self, outline: Outline) -> Self:
-        own, features = Component.bind(self, outline), outline.features
+        return self._bound(outline, all(part.takes_coded for part in self.parts[1:]))
+
+    def _bound(self, given: Outline, takes_coded: bool) -> Self:
+        own, outline = Component.bind(self, given), given
         bound: list[Any] = []
         for index, part in enumerate(self.parts):
+            if isinstance(part, OneHot):
+                part = part.replace(is_compact=takes_coded and index < len(self.steps))
             if isinstance(part, Scaler) and 0 < index <= self.sparing:
-                part = part.replace(spared=bound[0].indicators(features))
+                naming = outline.named()
+                marks = [name in naming.categorical for name in naming.origins]
+                part = part.replace(spared=tuple(np.flatnonzero(marks).tolist()))
+            if isinstance(part, OnColumns) and isinstance(outline.X, Coded):
+                naming = outline.named()
+                if any(naming.origins[j] in naming.categorical for j in part.found_in(naming)):
+                    return self._bound(given, False)
             bound.append(part.bind(outline))
             outline = _after(bound[-1], outline)
         return own._with_parts(bound)
@@ -129,6 +153,15 @@ class Pipeline(Estimator, Batchable):
 
     def adapted(self, data: Data) -> Self:
         return self
+
+    def taking(self, init: PyTree) -> tuple[Self, PyTree]:
+        if not isinstance(init, tuple) or len(init) != len(self.parts):
+            raise ValueError(f"init must be a tuple with an entry for each part of {self!r}")
+        inner, last = self.inner.taking(init[-1])
+        return self.replace(inner=inner), (*init[:-1], last)
+
+    def shown(self, params: PyTree) -> PyTree:
+        return *params[:-1], self.inner.shown(params[-1])
 
     def layout(self, X: Any, options: Options) -> Layout:
         each = (
@@ -162,6 +195,7 @@ class Pipeline(Estimator, Batchable):
 
         def apply(index: int, step: Any, data: Data) -> Any:
             fits[index] = fitted = driver.fit(step, data, options.exact())
+            self._explain(fits[:index], fitted, data, driver)
             X, width = mapped(fitted.predictor, data.X), step.width(data.X.shape[1])
             if X.shape != (len(data), width):
                 raise ValueError(
@@ -171,6 +205,17 @@ class Pipeline(Estimator, Batchable):
             return X
 
         return fits, self._walk(data, options.key, apply)
+
+    def _explain(
+        self, before: list[Fitted | None], part: Fitted, data: Data, driver: Driver
+    ) -> None:
+        """Names the cell, if a part is invalid because of what valid steps have given it."""
+        steps = [*filter(None, before)]
+        if not (driver.is_direct and steps and part.solution.status == Status.INVALID):
+            return
+        if all(each.solution.status != Status.INVALID for each in steps):
+            X = without_missing(data.X, takes_missing(part.model))
+            require_finite(f"the result of {steps[-1].model!r}", X, np.asarray(data.used))
 
     def joined(self, fits: list[Fitted | None], last: Fitted) -> Fitted:
         steps = [fit.model if fit else step for fit, step in zip(fits, self.steps, strict=True)]
@@ -186,7 +231,12 @@ class Pipeline(Estimator, Batchable):
         fits, rows = self._fitted_steps(
             data.cleaned() if options.differentiable else data, options, driver
         )
+        if (held := options.validation) is not None:
+            for fit in filter(None, fits):
+                held = held.replace(X=mapped(fit.predictor, held.X))
+            options = options.replace(validation=held)
         last = driver.fit(self.inner, rows, options, start and start[-1])
+        self._explain(fits, last, rows, driver)
         whole = self.joined(fits, last)
         if driver.is_direct:
             return whole
@@ -199,6 +249,10 @@ class Pipeline(Estimator, Batchable):
         last = data.replace(X=self._inputs(data.X)[-1])
         is_plain = not is_users(type(self.inner))
         return keeps_rows and is_plain and self.inner.has_light_fit(last, options)
+
+    def has_light_path(self, data: Data, options: Options) -> bool:
+        last = data.replace(X=self._inputs(data.X)[-1])
+        return self.has_light_fit(data, options) and self.inner.has_light_path(last, options)
 
     def trials(self, data: Data, X: Any, options: Options, count: int) -> Trials:
         fits, rows = self._fitted_steps(data, options, TRACED)
@@ -263,9 +317,10 @@ def _require_order(parts: list[Any]) -> None:
             continue
         if last.traits.kernel_matrix:
             raise ValueError(f"{step!r} needs features, and a precomputed kernel has none")
-        for later in (part for part in parts[index + 1 :] if isinstance(part, Transform)):
+        for later in (part for part in parts[index + 1 :] if isinstance(part, FeatureMap)):
             by_column = isinstance(step, Transform) and step.by_column
-            mixes = later.traits.categorical and not by_column
+            # These find their columns by name, wherever one_hot has moved them.
+            mixes = later.traits.categorical and not (by_column or isinstance(step, OnColumns))
             if mixes or (later.traits.missing is True and not takes_missing(step)):
                 raise ValueError(f"{later!r} must come before {step!r} in a pipeline")
 
@@ -280,7 +335,8 @@ def pipeline(*steps: Any) -> Pipeline:
     columns alone.
 
     Args:
-        steps: transforms, samplers and other pipelines, and last what is to be fitted.
+        steps: transforms, samplers, other pipelines and functions from an array of rows to new
+            columns; and last what is to be fitted.
 
     Returns:
         An estimator, which can itself be searched over or wrapped.
@@ -293,6 +349,7 @@ def pipeline(*steps: Any) -> Pipeline:
         >>> jl.fit(model, [[0], [np.nan], [2]], [1, 3, 5]).predict([[np.nan], [3]]).round(2)
         array([3., 7.])
     """
+    steps = (*map(as_step, steps[:-1]), *steps[-1:])
     models = (step if isinstance(step, Sampler) else as_model(step) for step in steps)
     parts = [part for each in models for part in each.parts]
     if not parts or isinstance(parts[-1], Sampler):

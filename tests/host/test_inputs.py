@@ -118,7 +118,7 @@ BAD_CALLS = [
     ({"y": changed(WORDS, b"a", object)}, "mixes text with numbers or bytes"),
     ({"y": np.fromiter([(k, 1) for k in Y], object)}, "a label is one number or one text"),
     ({"y": [*WORDS[:3], np.nan, *WORDS[4:]]}, "y has a missing value .* row 3"),
-    ({"y": np.eye(2)[Y]}, "one label a row"),
+    ({"model": jl.linear_svm(), "y": np.eye(2)[Y]}, "one label a row"),
     ({"model": jl.ridge(1), "y": changed(Y, np.inf)}, "y has an infinite value in row 3"),
     ({"model": jl.ridge(1), "y": WORDS}, "y holds text"),
     ({"model": jl.ridge([1, 2])}, "one for each of the 4 features"),

@@ -257,7 +257,7 @@ class doubled(penalties.l1):
 
 @pytest.mark.parametrize(
     ("penalty", "words"),
-    [(simplex(), "couples weights"), (ball(), "couples"), (doubled(0.1), "does not minimise")],
+    [(simplex(), "couples weights"), (ball(), "couples"), (doubled(0.1), "must minimise")],
     ids=["simplex", "ball", "stale prox"],
 )
 def test_a_prox_that_coordinate_descent_cannot_use_is_refused(penalty, words):

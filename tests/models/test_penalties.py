@@ -193,7 +193,7 @@ def test_epsilon_insensitive_huber_and_squared_hinge():
         (lambda X, y: losses.quantile(1), "strictly between"),
         (lambda X, y: penalties.bounds(1, 0), "lower must not exceed"),
         (
-            lambda X, y: jl.fit(jl.linear_model(losses.quantile(), penalties.l1(1)), X, y),
+            lambda X, y: jl.fit(jl.linear_model(losses.quantile(), penalties.bounds(0)), X, y),
             "optax optimizer suits",
         ),
         (

@@ -110,11 +110,7 @@ def test_imbalanced_learns_pipeline():
     ("estimator", "name"),
     [
         (ours.LinearRegression(tol=0.1), "tol"),
-        (ours.LogisticRegression(solver="liblinear"), "solver"),
         (ours.LogisticRegressionCV(solver="liblinear"), "solver"),
-        (ours.LinearSVC(multi_class="crammer_singer"), "multi_class"),
-        (ours.LinearSVC(intercept_scaling=10), "intercept_scaling"),
-        (ours.LinearSVC(penalty="l1", loss="hinge"), "penalty"),
         (ours.LinearDiscriminantAnalysis(tol=0.1), "tol"),
         (
             ours.LinearDiscriminantAnalysis("lsqr", covariance_estimator=OAS()),

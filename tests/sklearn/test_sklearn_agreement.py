@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import discriminant_analysis, linear_model, svm
+from sklearn import discriminant_analysis, kernel_ridge, linear_model, svm
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import TimeSeriesSplit
 
@@ -258,3 +258,44 @@ def test_lda_shrinks_as_scikit_learns_does():
     theirs = discriminant_analysis.LinearDiscriminantAnalysis(**settings).fit(X, y)
     assert_allclose(found.predict_proba(X), theirs.predict_proba(X), atol=1e-9)
     assert_allclose(found.covariance_, theirs.covariance_)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "settings", "reference"),
+    [
+        ("PoissonRegressor", "real", {"alpha": 0.1}, EXACT),
+        ("RidgeClassifier", 3, {"class_weight": "balanced"}, {}),
+        *(
+            pytest.param(*each, marks=slow)
+            for each in [
+                ("GammaRegressor", "real", {"alpha": 0.1, "fit_intercept": False}, EXACT),
+                ("TweedieRegressor", "real", {"alpha": 0.1, "power": 1.5}, EXACT),
+                ("TweedieRegressor", "real", {"power": 1.5, "link": "identity"}, EXACT),
+                ("QuantileRegressor", "real", {"alpha": 0.03, "quantile": 0.7}, {}),
+                ("RidgeClassifierCV", 3, {"alphas": [0.1, 3, 100]}, {}),
+                ("RidgeClassifierCV", 2, {"alphas": [0.1, 3, 100], "cv": 3}, {}),
+                ("MultiTaskLasso", "targets", {"alpha": 0.1}, EXACT),
+                ("LinearSVR", "real", {"epsilon": 0.1, "intercept_scaling": 2}, EXACT),
+                ("LinearSVC", 3, {"multi_class": "crammer_singer", "fit_intercept": False}, EXACT),
+                ("LinearSVC", 2, {"multi_class": "crammer_singer", "intercept_scaling": 2}, EXACT),
+                ("LogisticRegression", 2, {"solver": "liblinear"}, EXACT),
+            ]
+        ),
+    ],
+)
+def test_further_linear_estimators(name, kind, settings, reference):
+    weights = None if name == "MultiTaskLasso" or "multi_class" in settings else WEIGHTS
+    found, expected = both(name, kind, settings, reference, weights)
+    for attribute in ("coef_", "intercept_"):
+        assert_same(getattr(found, attribute), getattr(expected, attribute), 1e-4, attribute)
+    assert_allclose(found.score(*data(kind)), expected.score(*data(kind)), atol=1e-4)
+
+
+@slow
+def test_kernel_ridge_has_no_intercept_and_one_class_has_libsvms_offset():
+    (X, y), settings = data("targets"), {"kernel": "laplacian", "alpha": [0.3, 2]}
+    found, expected = (m.KernelRidge(**settings).fit(X, y, WEIGHTS) for m in (ours, kernel_ridge))
+    assert_allclose(found.dual_coef_, expected.dual_coef_, atol=1e-6)
+    found, expected = (m.OneClassSVM(nu=0.2, tol=1e-8).fit(X) for m in (ours, svm))
+    assert_allclose(found.score_samples(X), expected.score_samples(X), atol=1e-5)
+    assert_allclose(found.offset_, expected.offset_, atol=1e-5)

@@ -1,0 +1,62 @@
+"""Working sets of columns, judged by the KKT conditions written out in NumPy."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.special import expit
+
+import jaxlin as jl
+
+pytestmark = pytest.mark.usefixtures("light_only")
+MEANS = {"squared": lambda s: s, "cross_entropy": expit, "poisson": np.exp}
+
+
+def sample(loss, rows, features, density=None):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, features)) + random.normal(size=(rows, 1)) / 2
+    if density:
+        X = scipy.sparse.random_array((rows, features), density=density, rng=0, format="csr")
+    scores = X[:, ::7] @ random.normal(size=X[:, ::7].shape[1])
+    scores = (scores - scores.mean()) / scores.std()
+    draw = {"squared": random.normal, "poisson": random.poisson}.get(
+        loss, lambda p: random.binomial(1, p)
+    )
+    return X, draw(MEANS[loss](scores))
+
+
+def violation(loss, X, y, params, l1, l2=0, weights=None):
+    w, b = map(np.float64, params)
+    slopes = (MEANS[loss](X @ w + b) - y) * (
+        1 / len(y) if weights is None else weights / weights.sum()
+    )
+    gradient = slopes @ X + l2 * w
+    return (
+        max(
+            np.where(w != 0, abs(gradient + l1 * np.sign(w)), abs(gradient) - l1).max(),
+            abs(slopes.sum()),
+        )
+        / l1
+    )
+
+
+@pytest.mark.parametrize("loss", MEANS)
+@pytest.mark.parametrize(("shape", "l1"), [((80, 3000), 0.01), ((1500, 6000, 0.004), 3e-4)])
+def test_one_fit(loss, shape, l1):
+    (X, y), weights = sample(loss, *shape), np.arange(shape[0]) % 4
+    model = jl.linear_model(
+        getattr(jl.losses, loss)(), jl.penalties.l1(l1) + jl.penalties.l2(l1 / 9)
+    )
+    fit = jl.fit(model, X, y, weights=weights)
+    assert 10 < np.count_nonzero(fit.params.w) < shape[1] / 4
+    assert violation(loss, X, y, fit.params, l1, l1 / 9, weights) < 1e-5
+
+
+@pytest.mark.parametrize("loss", MEANS)
+@pytest.mark.parametrize(("dtype", "tol"), [("float64", 1e-5), ("float32", 1e-2)])
+def test_a_wide_path(loss, dtype, tol):
+    X, y = sample(loss, 100, 6000)
+    model, X = jl.linear_model(getattr(jl.losses, loss)(), jl.penalties.l1(1.0)), X.astype(dtype)
+    strengths, fits = jl.path(model, X, y.astype(dtype), 20)
+    assert not fits.params.w[0].any() and fits.params.w[1].any() and fits.params.w.dtype == dtype
+    for l1, *params in zip(strengths, *fits.params, strict=True):
+        assert violation(loss, X, y, params, l1) < tol
