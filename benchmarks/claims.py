@@ -152,11 +152,14 @@ class Study:
 
     def statsmodels(self, X, years, counts, **_):
         import statsmodels.api as sm
-        from sklearn.preprocessing import SplineTransformer
+        from scipy.interpolate import BSpline
+
+        def basis(x):
+            knots = np.pad(np.quantile(x, np.linspace(0, 1, 4)), 3, "edge")
+            return BSpline.design_matrix(x, knots, 3).toarray()[:, 1:]
 
         def call():
-            basis = SplineTransformer(4, knots="quantile").fit_transform(X).reshape(*X.shape, -1)
-            Z = sm.add_constant(basis[..., 1:].reshape(len(X), -1))
+            Z = sm.add_constant(np.hstack([*map(basis, X.T)]))
             model = sm.GLM(counts, Z, sm.families.Poisson(), offset=np.log(years))
             return model.fit(cov_type="cluster", cov_kwds={"groups": np.arange(len(X)) % 1000})
 

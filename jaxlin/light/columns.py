@@ -1,6 +1,7 @@
 """The columns of a dense, sparse or coded `X` on the host, for methods that pick some of them."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import Any
 
@@ -21,6 +22,8 @@ class Columns:
 
     always_whole = False
     """Whether all its columns cost little more than a few do."""
+    row_bytes = 0
+    """If it shares its rows among threads, what each one holds."""
 
     def __init__(self, Z: Any) -> None:
         self.Z, (self.count, self.width) = Z, Z.shape
@@ -119,8 +122,6 @@ class Scattered(Columns):
 class Categorical(Columns):
     """A `Coded` matrix: sums over its indicators are counts by category."""
 
-    always_whole = True
-
     def __init__(
         self, numbers: np.ndarray, codes: np.ndarray, scale: np.ndarray, index: Any
     ) -> None:
@@ -133,9 +134,6 @@ class Categorical(Columns):
         starts = np.arange(self.count + 1, dtype=np.int32) * np.int32(self.codes.shape[1])
         layout = np.ones(self.codes.size), self.codes.ravel(), starts
         return scipy.sparse.csr_array(layout, (self.count, self.width + 1))
-
-    def take(self, chosen: np.ndarray) -> Categorical:
-        return self
 
     def times(self, w: np.ndarray) -> np.ndarray:
         scores = self._marks @ np.pad(w * self.scale, (0, 1))
@@ -161,9 +159,11 @@ class Categorical(Columns):
     def gram(self, weights: np.ndarray) -> np.ndarray:
         size = self.width + 1
         gram = np.zeros((size, size))
-        for a, b in combinations(self.codes.T, 2):
-            pairs = scipy.sparse.coo_array((weights, (a, b)), gram.shape)
-            gram += pairs.toarray()
+        for a, b in combinations(np.ascontiguousarray(self.codes.T), 2):
+            # It counts into the rows that the first column's categories span.
+            low, high = a.min(), a.max() + 1
+            counts = np.bincount((a - low) * size + b, weights, (high - low) * size)
+            gram[low:high] += counts.reshape(-1, size)
         weighted = np.empty((self.count, len(self.index) + 1))
         weighted[:, -1] = weights
         np.multiply(self.numbers.Z, weights[:, None], out=weighted[:, :-1])
@@ -176,6 +176,57 @@ class Categorical(Columns):
     @property
     def gram_cost(self) -> float:
         return 4 + self.codes.shape[1] + len(self.index) / 4 + 4 * self.width**2 / self.count
+
+
+class Stacked(Columns):
+    """Ranges of rows, each of which a thread can take."""
+
+    always_whole, row_bytes = True, 32
+
+    def __init__(self, rows: Rows, blocks: list[tuple[slice, Categorical]]) -> None:
+        self.rows, self.blocks = rows, blocks
+        self.count, self.width = rows.count, blocks[0][1].width
+
+    def _each(self, work: Callable[[slice, Categorical], Any]) -> list[Any]:
+        return self.rows.mapped(lambda block: work(*block), self.blocks)
+
+    def take(self, chosen: np.ndarray) -> Stacked:
+        return self
+
+    def times(self, w: np.ndarray) -> np.ndarray:
+        scores = np.empty(self.count)
+        self._each(lambda part, own: np.copyto(scores[part], own.times(w)))
+        return scores
+
+    def pulled(self, values: np.ndarray) -> np.ndarray:
+        return reduce(np.add, self._each(lambda part, own: own.pulled(values[..., part])))
+
+    @cached_property
+    def absolute(self) -> Stacked:
+        return Stacked(self.rows, self._each(lambda part, own: (part, own.absolute)))
+
+    def least_magnitudes(self) -> np.ndarray:
+        sizes = np.array(self._each(lambda _, own: own.least_magnitudes()))
+        return Dense(sizes).least_magnitudes()
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        return reduce(np.add, self._each(lambda part, own: own.gram(weights[part])))
+
+    @property
+    def gram_cost(self) -> float:
+        return self.blocks[0][1].gram_cost
+
+
+def _stacked(rows: Rows, X: Coded) -> Stacked:
+    scale = X.scale.astype(np.float64)
+
+    def block(part: slice) -> tuple[slice, Categorical]:
+        numbers = np.subtract(rows.of(X.numbers, part), rows.centre, dtype=np.float64, order="F")
+        codes = np.ascontiguousarray(rows.of(X.codes, part))
+        return part, Categorical(numbers, codes, scale, X.index)
+
+    with rows.threaded(Stacked.row_bytes):
+        return Stacked(rows, rows.mapped(block, rows.parts(-(-rows.count // rows.threads))))
 
 
 def columns_of(data: Data, intercept: bool) -> tuple[Rows, Columns, np.ndarray]:
@@ -192,10 +243,10 @@ def columns_of(data: Data, intercept: bool) -> tuple[Rows, Columns, np.ndarray]:
     )
     if is_coded:
         centre[X.index] += rows.centre
-        numbers = np.subtract(rows.of(X.numbers), rows.centre, dtype=np.float64, order="F")
-        codes, scale = np.ascontiguousarray(rows.of(X.codes)), X.scale.astype(np.float64)
         if X.shape[1] <= MOST_GRAM_COLUMNS // 2:
-            return rows, Categorical(numbers, codes, scale, X.index), centre
+            return rows, _stacked(rows, X), centre
+        numbers = np.subtract(rows.of(X.numbers), rows.centre, dtype=np.float64, order="F")
+        codes = np.ascontiguousarray(rows.of(X.codes))
         return rows, Scattered(X.replace(numbers=numbers, codes=codes).to_scipy().tocsc()), centre
     Z = X.to_scipy()
     if rows.count < len(X):

@@ -12,9 +12,11 @@ from jaxlin._jax.tracing import ratio
 from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import aligned
 from jaxlin.light.columns import Columns
+from jaxlin.light.families import Family, kernel_of
 from jaxlin.light.newton_models import ByMatrix, ByProducts, Quadratic, least_subgradient
 from jaxlin.light.outcome import Declined, require
 from jaxlin.light.passes import row_terms
+from jaxlin.light.rows import Rows
 from jaxlin.losses import declared
 
 _MOST_STEPS, _MOST_HALVINGS, _RUNAWAY_STEPS = 80, 20, 20
@@ -47,19 +49,22 @@ class Net(NamedTuple):
 class Misfit:
     """The loss of the rows in use, as a function of their scores."""
 
-    def __init__(self, loss: Any, rows: Data, count: int, intercept: bool) -> None:
-        self.loss, self.count, self.intercept, self.dtype = (
-            loss,
-            count,
-            intercept,
-            rows.weights.dtype,
-        )
-        self._leaves, self._size = jax.device_put(jax.tree.leaves(rows)), len(rows.weights)
-        self._terms = row_terms.partial((loss,), aligned((1, self._size), self.dtype), rows)
+    def __init__(self, loss: Any, rows: Rows, data: Data) -> None:
+        self.loss, self.count, self.intercept = loss, rows.count, rows.intercept
+        self.dtype, self._size, kernel = rows.dtype, len(data.weights), kernel_of(loss)
+        self._family = kernel and Family(kernel, rows, data)
+        self.cancelled = self._family.size if self._family else 0
+        """The size of any terms whose rounding is in the value, though they are not."""
+        if not self._family:
+            self._leaves = jax.device_put(jax.tree.leaves(data))
+            self._terms = row_terms.partial((loss,), aligned((1, self._size), self.dtype), data)
 
     def at(self, columns: Columns, w: np.ndarray, level: float) -> Point:
         """With `w` as the data's dtype holds it."""
-        w, scores = w.astype(self.dtype).astype(np.float64), aligned((1, self._size), self.dtype)
+        w = w.astype(self.dtype).astype(np.float64)
+        if self._family:
+            return Point(w, level, *self._family(columns.times(w), level))
+        scores = aligned((1, self._size), self.dtype)
         np.add(columns.times(w), level, out=scores[0, : self.count], casting="unsafe")
         scores[0, self.count :] = 0
         value, slopes, bends = map(np.asarray, self._terms(scores, *self._leaves))
@@ -111,6 +116,7 @@ class ProximalNewton:
         promised = gradient @ (w - at.w) + pull * shift + net.l1 @ (abs(w) - abs(at.w))
         before = at.misfit + net(at.w)
         ceiling = before + 256 * np.finfo(self.misfit.dtype).eps * abs(before)
+        ceiling += 16 * np.finfo(float).eps * self.misfit.cancelled
         for length in 0.5 ** np.arange(_MOST_HALVINGS):
             ahead = w if length == 1 else at.w + length * (w - at.w)
             trial = self.misfit.at(self.columns, ahead, at.level + length * shift)

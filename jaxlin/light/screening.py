@@ -30,7 +30,7 @@ class Screening:
     ) -> None:
         rows, self.columns, self.centre = columns_of(data, intercept)
         own, self.options = normalised(rows, data), options
-        self.misfit = Misfit(loss, own, rows.count, intercept)
+        self.rows, self.misfit = rows, Misfit(loss, rows, own)
         self.w = np.array(np.zeros(self.columns.width) if start is None else start.w, np.float64)
         level = best_constant(loss, own, ()) if start is None else start.b + self.centre @ self.w
         self.level, self.is_cold = float(level) * intercept, True
@@ -105,6 +105,10 @@ class Screening:
 
     def solutions(self, nets: list[Net]) -> list[Solution]:
         """For strengths that fall."""
+        with self.rows.threaded(self.columns.row_bytes):
+            return self._solutions(nets)
+
+    def _solutions(self, nets: list[Net]) -> list[Solution]:
         solver = coordinate_descent if nets[0].l1.any() else newton
         tol, rounds = self.options.tolerance(self.misfit.dtype, **solver.TOLERANCES), 0
         found: list[Solution] = []
