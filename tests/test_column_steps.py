@@ -134,3 +134,10 @@ def test_a_search_and_a_path_on_codes(monkeypatch):
     )
     fits = jl.path(build(1.0), FRAME, y, grid).fits
     assert_allclose(fits.predict(FRAME)[plain.index], plain.best.predict(FRAME), rtol=1e-5)
+
+
+@pytest.mark.parametrize("step", [np.log, jl.on_columns(np.log, 0)])
+def test_a_row_outside_a_functions_domain_is_named(step, tmp_path):
+    jl.save(jl.fit(jl.pipeline(step, jl.ridge(0.1)), abs(X), Y), path := tmp_path / "fit")
+    with pytest.raises(ValueError, match=r"a function among the steps.* row 1"):
+        jl.load(path, log=np.log).predict([[1, 1, 1, 1], [-1, 1, 1, 1]])

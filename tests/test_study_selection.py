@@ -160,3 +160,9 @@ def test_tune_descends_the_left_out_loss():
     X, y = problem("real", 40, 25)
     tuned, curve = jl.tune(jl.ridge, X, y, start={"l2": 1.0}, folds="loo"), jl.ridge_loo(X, y)
     assert_allclose(2 * tuned.losses.min(), curve.mse.min(), rtol=1e-2)
+
+
+def test_times_in_another_order_than_the_rows_are_refused():
+    frame, times = pd.DataFrame(MEANS), pd.Series(np.arange(90))[::-1]
+    with pytest.raises(ValueError, match="times has the index of X in another order"):
+        jl.cross_validate(jl.ridge(1.0), frame, REAL, folds=jl.time_folds(2, times))

@@ -31,6 +31,9 @@ class Sampling(NamedTuple):
     freedom: float
     """Of the t distribution; infinite for the normal."""
     level: float
+    clusters: int
+    least: float
+    """As a share of `inverse`. Less variance means that each cluster's residuals must cancel."""
 
     @property
     def law(self) -> Any:
@@ -131,7 +134,8 @@ class Summary:
 
         Returns:
             The `statistic`, its degrees of freedom `df`, and the `p_value`. Where columns are
-            collinear, it tests those combinations of them that the data determine.
+            collinear, it tests those combinations of them that the data determine. It is NaN if the
+            clusters are no more than the coefficients.
         """
         from scipy import linalg, stats
 
@@ -152,7 +156,8 @@ class Summary:
             tests = linalg.null_space((undecided / abs(undecided).max(0)).T, 1e-8).T @ tests
         spread = tests @ contrasts @ sampling.covariance @ (tests @ contrasts).T
         values, vectors = np.linalg.eigh(spread)
-        if not (kept := values > 1e-11 * values.max(initial=0)).any():
+        kept = values > max(1e-11 * values.max(initial=0), sampling.least)
+        if not kept.any() or (sampling.clusters and len(kept) >= sampling.clusters):
             return Wald(np.nan, 0, np.nan)
         apart = (tests @ self.coef.ravel()[chosen]) @ vectors[:, kept]
         statistic, df = float((apart**2 / values[kept]).sum()), int(kept.sum())

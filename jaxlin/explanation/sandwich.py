@@ -38,13 +38,23 @@ def score_covariances(Z: Any, covariance: np.ndarray) -> np.ndarray:
     return found
 
 
-def jackknifed(Z: Any, rows: RowTerms, inverse: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """Each row's slopes, as they would be had it been left out (MacKinnon and White 1985)."""
+def jackknifed(
+    Z: Any, rows: RowTerms, inverse: np.ndarray, copies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's slopes, as they would be had it been left out (MacKinnon and White 1985).
+
+    With them come the directions that one row alone decides, whose variance nothing then tells.
+    """
     leverage = np.asarray(rows.bends) @ score_covariances(Z, inverse) / copies[:, None, None]
-    spare = np.eye(leverage.shape[1]) - leverage
-    # A row that alone decides a coefficient has no residual to correct.
-    spare[abs(np.linalg.det(spare)) < 1e-10] = np.eye(leverage.shape[1])
-    return np.linalg.solve(spare, np.asarray(rows.slopes)[..., None])[..., 0]
+    identity = np.eye(leverage.shape[1])
+    spare = identity - leverage
+    alone = np.flatnonzero(abs(np.linalg.det(spare)) < 1e-10)
+    spare[alone] = identity
+    scale = np.sqrt(inverse.diagonal())[:, None]
+    directions = inverse @ np.kron(_dense(Z[alone]), identity).T
+    sizes = abs(directions) / np.where(scale > 0, scale, np.inf)
+    directions *= sizes > 1e-7 * sizes.max(0, initial=0)
+    return np.linalg.solve(spare, np.asarray(rows.slopes)[..., None])[..., 0], directions
 
 
 def score_spread(Z: Any, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -81,15 +81,17 @@ def _contrasts(model: LinearModel, units: Units, centre: np.ndarray, scores: int
 
 def _spread(
     sample: _Sample, found: Sums, inverse: np.ndarray, intercept: bool, errors: str
-) -> np.ndarray:
-    """The sandwich's filling."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sandwich's filling, and the directions of which it says nothing."""
     used = np.flatnonzero(sample.copies)
     Z = design_matrix(sample.data.X, np.asarray(found.centre), intercept)[used]
     rows, copies = jax.tree.map(lambda a: a[used], (found.rows, sample.copies))
+    slopes, untold = rows.slopes, inverse[:, :0]
     if sample.groups is not None:
-        return score_spread(Z, rows.slopes, sample.groups[used])
-    slopes = jackknifed(Z, rows, inverse, copies) if errors == "HC3" else rows.slopes
-    return score_spread(Z, slopes / np.sqrt(copies)[:, None], np.arange(len(used)))
+        return score_spread(Z, slopes, sample.groups[used]), untold
+    if errors == "HC3":
+        slopes, untold = jackknifed(Z, rows, inverse, copies)
+    return score_spread(Z, slopes / np.sqrt(copies)[:, None], np.arange(len(used))), untold
 
 
 def _aic(model: LinearModel, sample: _Sample, loss: float, dispersion: float, size: int) -> float:
@@ -120,13 +122,16 @@ def _infer(
     dispersion = float(found.pearson) / (rows - rank) if is_scaled else 1.0
     covariance, groups = dispersion * inverse.matrix, 0
     if not is_classical:
-        spread = _spread(sample, found, inverse.matrix, model.intercept, errors)
+        spread, untold = _spread(sample, found, inverse.matrix, model.intercept, errors)
+        inverse = inverse._replace(null=np.hstack([inverse.null, untold]))
         covariance = inverse.matrix @ spread @ inverse.matrix
     if sample.groups is not None:
         groups = len(np.unique(sample.groups[sample.copies > 0]))
         covariance *= groups / (groups - 1) * (rows - 1) / (rows - rank)
     freedom = rows - rank if is_scaled and is_classical else np.inf
-    result._found = sampling = Sampling(centre, covariance, inverse, contrasts, freedom, level)
+    least = 1e-12 * dispersion * bool(groups and loss.likelihood)
+    sampling = Sampling(centre, covariance, inverse, contrasts, freedom, level, groups, least)
+    result._found = sampling
     # Where rows are separated, Newton's step stays long however small the gradient has become.
     coef, drift = result.coef.ravel(), abs(contrasts @ (inverse.matrix @ found.gradient))
     extent = np.concatenate([[1] * model.intercept, extent])
@@ -134,7 +139,10 @@ def _infer(
         drift > abs(coef) / 200
     )
     known = inverse.determines(contrasts) & contrasts.any(1) & (~runaway | loss.is_squared)
-    variance = np.where(known, abs(((contrasts @ covariance) * contrasts).sum(1)), np.nan)
+    variance = abs(((contrasts @ covariance) * contrasts).sum(1))
+    if least:
+        known &= variance > least * ((contrasts @ inverse.matrix) * contrasts).sum(1)
+    variance[~known] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         p_value = 2 * sampling.law.sf(abs(coef) / variance**0.5)
     lower, upper = sampling.around(coef, variance).T

@@ -212,7 +212,8 @@ def _fit(
     data, direct, split = given.data, given.is_direct, is_split(given.data.X)
     # Near sizes share a program. An array that is already on a device stays as it is.
     movable = direct and not isinstance(data.X, jax.Array) and not options.in_place
-    is_light = not isinstance(model, Composite) and driver.is_light(model, data, options)
+    compiles = isinstance(model, Composite) and model.compiles_itself
+    is_light = not compiles and driver.is_light(model, data, options)
     movable &= not options.is_descent and not is_light
     layout = model.layout(data.X, options) if movable else Layout.AS_GIVEN
     if pads := layout >= Layout.PADDED:

@@ -142,7 +142,12 @@ def _require_domain(model: Component, y: Any, extras: dict[str, Any], used: Any)
     if defined is not True and not scalars(defined.all()):
         undefined = ~np.reshape(defined, (len(y), -1)).all(1) & (True if used is None else used)
         for row in np.flatnonzero(undefined)[:1]:
-            raise ValueError(f"the loss needs {condition}, which row {row} breaks")
+            held = ", ".join(
+                f"{name} = {values[row]}"
+                for name, values in {"y": rows.y, **rows.extras}.items()
+                if name != OFFSET
+            )
+            raise ValueError(f"the loss needs {condition}, which row {row} breaks: it has {held}")
 
 
 def read_groups(groups: Any, n: int, name: str = "groups", used: Any = None) -> Any:
@@ -183,6 +188,7 @@ def read(
     if extras is not None and not isinstance(extras, Mapping):
         raise TypeError("extras must be a dict of arrays, each with one entry a row")
     named = {f"extras[{name!r}]": values for name, values in (extras or {}).items()}
+    named["times"] = getattr(folds, "times", None)
     require_aligned({"X": X, "y": y, "weights": weights, "groups": groups, "folds": folds, **named})
     X, used = as_native(X), None
     bare, traits = model.is_opaque, model.traits

@@ -31,6 +31,7 @@ from jaxlin.reading.columns import Columns, read_features
 from jaxlin.reading.dtypes import cast, float_dtype
 from jaxlin.reading.labels import Classes, to_labels
 from jaxlin.solvers.runs import Run
+from jaxlin.steps.function import FunctionStep
 
 _READY: WeakKeyDictionary[Fit, dict[tuple[np.dtype, Any], FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
@@ -302,6 +303,8 @@ class Fit(Module):
 
     @follows_data
     def _apply(self, output: Output, X: Any, offset: Any = None) -> Any:
+        if output in (Rule.linked, Rule.decided) and self._has_function_step:
+            self._apply(Rule.scores, X, offset)
         X, columns = read_features(X, self._columns)
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             shape = ", ".join(map(str, ("rows", *self._row_shape)))
@@ -319,7 +322,16 @@ class Fit(Module):
             require_finite(
                 "X", without_missing(X, self.fitted_model.traits.missing), columns=columns.names
             )
+        if output is Rule.scores and self._has_function_step:
+            require_finite("the score, from what a function among the steps gave,", result)
         return result if isinstance(result, np.ndarray) else readable(result)
+
+    @property
+    def _has_function_step(self) -> bool:
+        """Whether a direct call must check that rows were in the domain of such a step."""
+        steps = (getattr(part, "step", part) for part in self.fitted_model.parts[:-1])
+        found = any(isinstance(step, FunctionStep) for step in steps)
+        return found and not is_transforming() and not np.ndim(self._solution.status)
 
     @property
     def _rule(self) -> Rule:

@@ -59,6 +59,11 @@ def on_the_host[M: Component](model: M, data: Data, start: PyTree) -> tuple[M, D
 class Composite(Component):
     """Fitted through whole fits of other components."""
 
+    @property
+    def compiles_itself(self) -> bool:
+        """Whether it has programs of its own, even if its parts are fitted lightly."""
+        return True
+
     def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
         """Fits its parts by `driver.fit` or, many at once, by `driver.map`."""
         raise undefined(self, "fit")

@@ -1,9 +1,9 @@
 """The columns of a dense, sparse or coded `X` on the host, for methods that pick some of them."""
 
-from collections.abc import Callable
-from functools import cached_property, reduce
+import operator
+from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -15,6 +15,7 @@ from jaxlin.light.outcome import require
 from jaxlin.light.rows import Rows, product
 
 MOST_GRAM_COLUMNS, _MOST_SPARSE_GRAM_COLUMNS = 4096, 400
+_BLOCK_ROWS = 32_768
 
 
 class Columns:
@@ -119,114 +120,112 @@ class Scattered(Columns):
         return 10 + 3 * self.Z.nnz / self.count if is_small else np.inf
 
 
+class _Block(NamedTuple):
+    part: slice
+    numbers: np.ndarray
+    marks: Any
+    """The indicators, with one more column for the rows that have no category."""
+
+
 class Categorical(Columns):
-    """A `Coded` matrix: sums over its indicators are counts by category."""
+    """A `Coded` matrix, in blocks of rows: sums over its indicators are counts by category."""
 
-    def __init__(
-        self, numbers: np.ndarray, codes: np.ndarray, scale: np.ndarray, index: Any
-    ) -> None:
-        self.numbers, self.codes, self.scale, self.index = Dense(numbers), codes, scale, index
-        self.count, self.width = len(codes), len(scale)
+    always_whole, row_bytes = True, 32
 
-    @cached_property
-    def _marks(self) -> Any:
-        """With one more column, for the rows that have no category."""
-        starts = np.arange(self.count + 1, dtype=np.int32) * np.int32(self.codes.shape[1])
-        layout = np.ones(self.codes.size), self.codes.ravel(), starts
-        return scipy.sparse.csr_array(layout, (self.count, self.width + 1))
+    def __init__(self, rows: Rows, blocks: list[_Block], scale: np.ndarray, index: Any) -> None:
+        self.rows, self.blocks, self.scale, self.index = rows, blocks, scale, index
+        self.count, self.width = rows.count, len(scale)
+
+    @classmethod
+    def of(cls, rows: Rows, X: Coded) -> Categorical:
+        each = X.codes.shape[1]
+        # Shared among the blocks, these stay in cache.
+        ones = np.ones(_BLOCK_ROWS * each)
+        starts = np.arange(_BLOCK_ROWS + 1, dtype=np.int32) * np.int32(each)
+
+        def block(part: slice) -> _Block:
+            numbers = np.array(rows.of(X.numbers, part), np.float64, order="F")
+            numbers -= rows.centre
+            # SciPy's constructor would copy views of the shared arrays.
+            marks = scipy.sparse.csr_array((len(numbers), X.shape[1] + 1))
+            marks.indices, marks.indptr = rows.of(X.codes, part).ravel(), starts[: len(numbers) + 1]
+            marks.data = ones[: len(marks.indices)]
+            return _Block(part, numbers, marks)
+
+        with rows.threaded(cls.row_bytes):
+            blocks = rows.mapped(block, rows.parts(_BLOCK_ROWS))
+        return cls(rows, blocks, X.scale.astype(np.float64), X.index)
+
+    def take(self, chosen: np.ndarray) -> Categorical:
+        return self
 
     def times(self, w: np.ndarray) -> np.ndarray:
-        scores = self._marks @ np.pad(w * self.scale, (0, 1))
-        scores += self.numbers.times(w[self.index])
+        scores, table, own = np.empty(self.count), np.pad(w * self.scale, (0, 1)), w[self.index]
+        self.rows.mapped(
+            lambda b: np.add(b.marks @ table, product(b.numbers, own), out=scores[b.part]),
+            self.blocks,
+        )
         return scores
 
+    @cached_property
+    def _transposed(self) -> list[_Block]:
+        def flipped(marks: Any) -> Any:
+            other = scipy.sparse.csc_array(marks.shape[::-1])
+            other.data, other.indices, other.indptr = marks.data, marks.indices, marks.indptr
+            return other
+
+        return [each._replace(marks=flipped(each.marks)) for each in self.blocks]
+
     def pulled(self, values: np.ndarray) -> np.ndarray:
-        sums = (values @ self._marks)[..., :-1] * self.scale
-        sums[..., self.index] = self.numbers.pulled(values)
+        counts, own = self.rows.summed(
+            lambda b: (b.marks @ values[b.part], product(values[b.part], b.numbers)),
+            self._transposed,
+        )
+        sums = counts[:-1] * self.scale
+        sums[self.index] = own
         return sums
 
     @cached_property
     def absolute(self) -> Categorical:
-        other = Categorical(abs(self.numbers.Z), self.codes, abs(self.scale), self.index)
-        other._marks = self._marks
-        return other
+        blocks = self.rows.mapped(lambda b: b._replace(numbers=abs(b.numbers)), self.blocks)
+        return Categorical(self.rows, blocks, abs(self.scale), self.index)
 
     def least_magnitudes(self) -> np.ndarray:
-        least = abs(self.scale)
-        least[self.index] = self.numbers.least_magnitudes()
+        least, own = abs(self.scale), [Dense(b.numbers).least_magnitudes() for b in self.blocks]
+        least[self.index] = Dense(np.array(own)).least_magnitudes()
         return least
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         size = self.width + 1
         gram = np.zeros((size, size))
-        for a, b in combinations(np.ascontiguousarray(self.codes.T), 2):
-            # It counts into the rows that the first column's categories span.
-            low, high = a.min(), a.max() + 1
-            counts = np.bincount((a - low) * size + b, weights, (high - low) * size)
-            gram[low:high] += counts.reshape(-1, size)
-        weighted = np.empty((self.count, len(self.index) + 1))
-        weighted[:, -1] = weights
-        np.multiply(self.numbers.Z, weights[:, None], out=weighted[:, :-1])
-        sums = self._marks.T @ weighted
-        gram[:, self.index] = sums[:, :-1]
-        gram = (gram + gram.T + np.diag(sums[:, -1]))[:-1, :-1] * self.scale * self.scale[:, None]
-        gram[np.ix_(self.index, self.index)] = product(self.numbers.Z.T, weighted)[:, :-1]
+
+        def count_pairs() -> None:
+            for part, numbers, marks in self.blocks:
+                codes = marks.indices.reshape(len(numbers), -1).T.astype(np.intp, order="C")
+                for a, b in combinations(codes, 2):
+                    np.add.at(gram.ravel(), a * size + b, weights[part])
+
+        def with_numbers(block: _Block) -> tuple[Any, ...]:
+            weighted = block.numbers * weights[block.part, None]
+            sums = [block.marks @ each for each in (*weighted.T, weights[block.part])]
+            return np.array(sums), product(weighted.T, block.numbers)
+
+        def sum_numbers() -> Any:
+            return [*map(sum, zip(*map(with_numbers, self._transposed), strict=True))]
+
+        _, (sums, own) = self.rows.mapped(operator.call, [count_pairs, sum_numbers])
+        gram[self.index] = sums[:-1]
+        gram = gram[:-1, :-1] + gram.T[:-1, :-1]
+        np.fill_diagonal(gram, sums[-1])
+        gram *= self.scale
+        gram *= self.scale[:, None]
+        gram[np.ix_(self.index, self.index)] = own
         return gram
 
     @property
     def gram_cost(self) -> float:
-        return 4 + self.codes.shape[1] + len(self.index) / 4 + 4 * self.width**2 / self.count
-
-
-class Stacked(Columns):
-    """Ranges of rows, each of which a thread can take."""
-
-    always_whole, row_bytes = True, 32
-
-    def __init__(self, rows: Rows, blocks: list[tuple[slice, Categorical]]) -> None:
-        self.rows, self.blocks = rows, blocks
-        self.count, self.width = rows.count, blocks[0][1].width
-
-    def _each(self, work: Callable[[slice, Categorical], Any]) -> list[Any]:
-        return self.rows.mapped(lambda block: work(*block), self.blocks)
-
-    def take(self, chosen: np.ndarray) -> Stacked:
-        return self
-
-    def times(self, w: np.ndarray) -> np.ndarray:
-        scores = np.empty(self.count)
-        self._each(lambda part, own: np.copyto(scores[part], own.times(w)))
-        return scores
-
-    def pulled(self, values: np.ndarray) -> np.ndarray:
-        return reduce(np.add, self._each(lambda part, own: own.pulled(values[..., part])))
-
-    @cached_property
-    def absolute(self) -> Stacked:
-        return Stacked(self.rows, self._each(lambda part, own: (part, own.absolute)))
-
-    def least_magnitudes(self) -> np.ndarray:
-        sizes = np.array(self._each(lambda _, own: own.least_magnitudes()))
-        return Dense(sizes).least_magnitudes()
-
-    def gram(self, weights: np.ndarray) -> np.ndarray:
-        return reduce(np.add, self._each(lambda part, own: own.gram(weights[part])))
-
-    @property
-    def gram_cost(self) -> float:
-        return self.blocks[0][1].gram_cost
-
-
-def _stacked(rows: Rows, X: Coded) -> Stacked:
-    scale = X.scale.astype(np.float64)
-
-    def block(part: slice) -> tuple[slice, Categorical]:
-        numbers = np.subtract(rows.of(X.numbers, part), rows.centre, dtype=np.float64, order="F")
-        codes = np.ascontiguousarray(rows.of(X.codes, part))
-        return part, Categorical(numbers, codes, scale, X.index)
-
-    with rows.threaded(Stacked.row_bytes):
-        return Stacked(rows, rows.mapped(block, rows.parts(-(-rows.count // rows.threads))))
+        each = self.blocks[0].marks.nnz / len(self.blocks[0].numbers)
+        return 4 + each + len(self.index) / 4 + 4 * self.width**2 / self.count
 
 
 def columns_of(data: Data, intercept: bool) -> tuple[Rows, Columns, np.ndarray]:
@@ -244,7 +243,7 @@ def columns_of(data: Data, intercept: bool) -> tuple[Rows, Columns, np.ndarray]:
     if is_coded:
         centre[X.index] += rows.centre
         if X.shape[1] <= MOST_GRAM_COLUMNS // 2:
-            return rows, _stacked(rows, X), centre
+            return rows, Categorical.of(rows, X), centre
         numbers = np.subtract(rows.of(X.numbers), rows.centre, dtype=np.float64, order="F")
         codes = np.ascontiguousarray(rows.of(X.codes))
         return rows, Scattered(X.replace(numbers=numbers, codes=codes).to_scipy().tocsc()), centre

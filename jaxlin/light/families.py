@@ -13,26 +13,34 @@ from jaxlin import losses
 from jaxlin.data.dataset import Data
 from jaxlin.light.rows import Rows
 
-type Kernel = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
-"""From log means and `y` to values, slopes and curvatures."""
+type Kernel = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Any, ...]]
+"""From log means, weights and weighted `y`: two sums, whose difference is the value; then each
+row's weighted slope and curvature."""
 
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS = 32_768
 
 
-def _tweedie(power: float, log_mean: np.ndarray, y: np.ndarray) -> Any:
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    return np.einsum("i,i", a, b)
+
+
+def _tweedie(power: float, log_mean: np.ndarray, mass: np.ndarray, y: np.ndarray) -> Any:
+    if power == 1:
+        mean = mass * np.exp(log_mean)
+        return mean.sum(), _dot(y, log_mean), mean - y, mean
     rise, fall = 2 - power, 1 - power
-    upper = np.exp(rise * log_mean) if rise else 1
-    lower = y * np.exp(fall * log_mean) if fall else y
-    value = (upper / rise if rise else log_mean) - (lower / fall if fall else y * log_mean)
-    return value, upper - lower, rise * upper - fall * lower
+    upper, lower = mass * np.exp(rise * log_mean) if rise else mass, y * np.exp(fall * log_mean)
+    first, slopes = upper.sum() / rise if rise else _dot(mass, log_mean), upper - lower
+    return first, lower.sum() / fall, slopes, rise * slopes + lower
 
 
-def _negative_binomial(dispersion: float, log_mean: np.ndarray, y: np.ndarray) -> Any:
-    mean = np.exp(log_mean)
-    excess, size = dispersion * mean, y + 1 / dispersion
-    inverse = 1 / (1 + excess)
-    value = size * np.log1p(excess) - y * log_mean
-    return value, (mean - y) * inverse, size * excess * inverse**2
+def _negative_binomial(
+    dispersion: float, log_mean: np.ndarray, mass: np.ndarray, y: np.ndarray
+) -> Any:
+    excess, size = dispersion * np.exp(log_mean), y + mass / dispersion
+    width = 1 + excess
+    pull = size * excess / width
+    return _dot(size, np.log1p(excess)), _dot(y, log_mean), pull - y, pull / width
 
 
 def kernel_of(loss: Any) -> Kernel | None:
@@ -61,21 +69,24 @@ class Family:
             self.shift = self.shift + np.log(column(data.extras["exposure"]))
 
         def saturated(part: slice) -> tuple[Any, ...]:
-            y = self.y[part]
-            values = kernel(np.log(y + (y == 0)), y)[0] * self.weights[part] * (y > 0)
-            return values.sum(), abs(values).sum()
+            used = np.flatnonzero(self.y[part])
+            y, mass = self.y[part][used], self.weights[part][used]
+            first, second, *_ = kernel(np.log(y), mass, mass * y)
+            return first - second, abs(first) + abs(second)
 
         self.least, self.size = map(float, rows.summed(saturated, self.parts))
         """The kernel at a perfect fit, and the size of the terms that a deviance cancels."""
+        self.y = self.y * self.weights
 
     def __call__(self, scores: np.ndarray, level: float) -> tuple[float, np.ndarray, np.ndarray]:
         slopes, bends = np.empty((2, len(scores)))
 
         @np.errstate(all="ignore")
         def block(part: slice) -> tuple[Any, ...]:
-            value, slope, bend = self.kernel(scores[part] + self.shift[part] + level, self.y[part])
-            np.multiply(slope, self.weights[part], out=slopes[part])
-            np.multiply(bend, self.weights[part], out=bends[part])
-            return (np.einsum("i,i", value, self.weights[part]),)
+            log_mean = scores[part] + self.shift[part]
+            log_mean += level
+            terms = self.kernel(log_mean, self.weights[part], self.y[part])
+            first, second, slopes[part], bends[part] = terms
+            return (first - second,)
 
         return max(float(self.rows.summed(block, self.parts)[0]) - self.least, 0), slopes, bends

@@ -77,7 +77,7 @@ class ProximalNewton:
         self.misfit, self.columns = misfit, columns
         self.at = self._with_gradient(misfit.at(columns, w, level))
         self.model: Quadratic | None = None
-        self.terms = self._terms()
+        self.terms, self._measured = self._terms(), self.at
 
     def _with_gradient(self, at: Point) -> Point:
         return at._replace(gradient=self.columns.pulled(at.slopes))
@@ -132,8 +132,8 @@ class ProximalNewton:
             self.model.penalise(*net)
         for steps in range(_MOST_STEPS):
             error, sizes = self._error(net, steps)
-            if error <= aim or error > 0.01:
-                self.terms = self._terms()
+            if (error <= aim or error > 0.1) and self._measured is not self.at:
+                self.terms, self._measured = self._terms(), self.at
                 error, sizes = self._error(net, steps)
             if error <= aim:
                 return error, steps

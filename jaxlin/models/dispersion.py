@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxlin import deviances, losses
 from jaxlin._jax.programs import program
+from jaxlin._jax.resident import scalars
 from jaxlin._jax.tracing import PyTree, namespace, while_on_host
 from jaxlin.data.dataset import Data
 from jaxlin.interfaces.component import Layout, Traits
@@ -74,6 +75,8 @@ class Dispersed(LinearModel, Composite):
         return (while_on_host if driver.is_direct else lax.while_loop)(goes_on, advance, first)
 
     def fit(self, data: Data, options: Options, start: PyTree, driver: Driver) -> Fitted:
+        if driver.is_direct and not scalars(data.y[data.used].any()):
+            raise ValueError("every count is 0, which leaves the dispersion unknown")
         exact = options.exact() if options.is_descent else options
         still, rows = (
             (self, data) if driver.is_direct else lax.stop_gradient((self, data.replace(idle=None)))

@@ -116,11 +116,15 @@ def as_array(name: str, value: Any) -> Any:
     return np.array(value, object) if array.dtype.kind == "U" and array is not value else array
 
 
+_FIRST_ROWS = 2**15
+"""So many usually hold every value of a column."""
+
+
 def factorised(vector: Any) -> tuple[np.ndarray, np.ndarray]:
     """A row for each distinct value of a column, and each row's index among those."""
     native: Any = vector.to_native() if hasattr(vector, "to_native") else None
     if (array := _pandas_categorical(vector)) is not None:
-        keys = array.codes.astype(np.intp) + 1
+        keys = np.subtract(array.codes, array.codes.min(initial=0), dtype=np.intp)
     elif hasattr(native, "factorize"):
         keys = native.factorize()[0] + 1
     elif hasattr(native, "dictionary_encode"):
@@ -134,7 +138,9 @@ def factorised(vector: Any) -> tuple[np.ndarray, np.ndarray]:
     else:
         keys = np.unique(values, return_inverse=True)[1]
     rows = np.full(keys.max(initial=0) + 1, -1)
-    rows[keys] = np.arange(len(keys))
+    for some in keys[:_FIRST_ROWS], keys:
+        if rows.min() < 0:
+            rows[some] = np.arange(len(some))
     return rows[rows >= 0], keys if rows.min() >= 0 else (np.cumsum(rows >= 0) - 1)[keys]
 
 

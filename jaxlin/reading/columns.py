@@ -192,7 +192,7 @@ def _codes(name: str, vector: Any, labels: tuple[Any, ...]) -> np.ndarray:
             raise TypeError(f"{name} holds {value!r}, but its categories are like {labels[0]!r}")
         code = known.get(value, known.get(_spelling(value), -1))
         index[value] = np.nan if is_missing(value) else code
-    return np.fromiter(map(index.__getitem__, values), np.float32, len(values))[places]
+    return np.fromiter(map(index.__getitem__, values), np.float32, len(values)).take(places)
 
 
 def read_features(X: Any, columns: Columns, used: Any = None) -> tuple[Any, Columns]:

@@ -72,7 +72,7 @@ class Search(Scores):
         columns |= {self.metric: self.mean, "deviation": self.scores.std(1)}
         columns["in training"] = self.train_scores.mean(1)
         columns |= {name: self[name].mean(1) for name in self.metrics[1:]}
-        marked = {self.one_se_index: "one SE", self.index: "best"}
+        marked = {self.one_se_index: "one SE", self.index: "chosen"}
         marks = [marked.get(index, "") for index in range(len(self.mean))]
         return Table(f"Grid search on {self.scores.shape[1]} folds", marks, columns)
 

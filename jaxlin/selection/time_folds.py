@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlin._jax.module import as_count
 from jaxlin.host.inputs import read_groups
-from jaxlin.reading.arrays import as_array
+from jaxlin.reading.arrays import as_array, require_aligned
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class TimeFolds:
         return self.count
 
     def split(self, X: Any, *_: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        require_aligned({"X": X, "times": self.times})
         n = len(X)
         moments = np.arange(n) if self.times is None else _moments(self.times, n)
         size = n // (self.count + 1)

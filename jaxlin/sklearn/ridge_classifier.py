@@ -67,6 +67,8 @@ class RidgeClassifierCV(_Signs, RidgeSearching, linear_model.RidgeClassifierCV):
     @validating_parameters
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Scores each of `alphas` on held-out rows, and fits all rows with the best."""
-        metadata = self._metadata(sample_weight, params)
-        self._search(*self._read_signs(X, y, sample_weight), metadata)
+        rows, labels = self._read_signs(X, y, sample_weight)
+        # As in scikit-learn, the class weights count in the held-out score too.
+        weights = rows.weights if self.class_weight else sample_weight
+        self._search(rows, labels, self._metadata(weights, params))
         return self

@@ -8,12 +8,16 @@ import numpy as np
 from jax import Array
 
 from jaxlin._jax.module import static
+from jaxlin._jax.tracing import array_module
 from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import dense
 from jaxlin.interfaces.component import Traits
 from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.transform import Transform
+from jaxlin.light.outcome import proven, require
+from jaxlin.light.rows import Rows
+from jaxlin.problems.solution import Options, Solution
 from jaxlin.reading.columns import Categories, Encoding, as_category_labels
 
 _LEVELS, _ENTRIES = 16, 2**21
@@ -94,36 +98,50 @@ class OneHot(Transform):
 
     def _coded(self, X: Array, scale: Array) -> Coded:
         sources, is_indicator = self._sources(X.shape[1]), self._is_indicator(X.shape[1])
+        xp = array_module(X)
 
         def codes(each: Categories) -> Array:
             values = X[:, each.position]
             place = each.places(values)
-            place = jnp.where(jnp.isnan(values) & each.has_missing, len(each.labels), place)
+            if each.has_missing:
+                place = xp.where(xp.isnan(values), len(each.labels), place)
             first = int(np.searchsorted(sources, each.position)) - self.drop_first
-            return jnp.where(place >= int(self.drop_first), first + place, len(sources))
+            return xp.where(place >= int(self.drop_first), first + place, len(sources))
 
         each = [codes(each)[:, None] for each in self.categories]
-        stacked = jnp.concatenate([jnp.zeros((len(X), 0), "int32"), *each], 1)
+        stacked = xp.concatenate([xp.zeros((len(X), 0), "int32"), *each], 1)
         places = tuple(np.flatnonzero(~is_indicator).tolist())
         return Coded(X[:, sources[~is_indicator]], stacked, scale, None, places)
 
     def learn(self, data: Data) -> Array:
         """0 for a category that only rows of weight 0 hold, such as those of a validation fold."""
-        sources = self._sources(data.X.shape[1])
-        codes = self._coded(data.X, jnp.ones(len(sources), data.X.dtype)).codes
-        kept = jnp.asarray(~self._is_indicator(data.X.shape[1])).at[codes].set(True, mode="drop")
+        xp, sources = array_module(data.X), self._sources(data.X.shape[1])
+        codes = self._coded(data.X, xp.ones(len(sources), data.X.dtype)).codes
+        held = xp.bincount(
+            codes.ravel(), **{"minlength" if xp is np else "length": len(sources) + 1}
+        )
+        kept = (held[:-1] > 0) | ~self._is_indicator(data.X.shape[1])
         for column, (position, *_) in enumerate(self.categories if self.drop_first else ()):
             # If no row holds the category that was left out, the next one takes its place.
-            if (own := np.flatnonzero(sources == position)).size:
-                first = jnp.asarray(own)[kept[own].argmax()]
-                kept = kept.at[first].set(kept[first] & (codes[:, column] == len(sources)).any())
+            own = kept & (sources == position)
+            is_first = own & (xp.cumsum(own, dtype="int32") == 1)
+            kept &= ~is_first | (codes[:, column] == len(sources)).any()
         return kept.astype(data.X.dtype)
 
+    def has_light_fit(self, data: Data, options: Options) -> bool:
+        return self.is_compact
+
+    def light_fit(self, data: Data, options: Options, start: None) -> Solution:
+        X = Rows(data, False).of(data.X)
+        require(not np.isinf(X).any())
+        return proven(self.learn(data.replace(X=X)), 0.0, 0.0, 0, np.zeros((), X.dtype))
+
     def transform(self, params: Array, X: Array) -> Any:
-        X = jnp.asarray(dense(X))
+        xp = array_module(params, X) if self.is_compact else jnp
+        X = xp.asarray(dense(X))
         coded, sources = self._coded(X, params), self._sources(X.shape[1])
         if self.is_compact:
-            return coded.replace(scale=coded.with_dense(params, 1))
+            return coded.replace(scale=xp.where(self._is_indicator(X.shape[1]), params, 1))
         # A comparison fuses with what follows, which writing each 1 in its place would not.
         column = np.searchsorted([each.position for each in self.categories], sources)
         codes = jnp.pad(coded.codes, ((0, 0), (0, 1)))[:, column]

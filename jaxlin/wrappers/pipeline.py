@@ -196,7 +196,11 @@ class Pipeline(Estimator, Batchable):
         def apply(index: int, step: Any, data: Data) -> Any:
             fits[index] = fitted = driver.fit(step, data, options.exact())
             self._explain(fits[:index], fitted, data, driver)
-            X, width = mapped(fitted.predictor, data.X), step.width(data.X.shape[1])
+            if isinstance(step, OneHot) and driver.is_light(step, data, options.exact()):
+                X = step.transform(np.asarray(fitted.solution.params), np.asarray(data.X))
+            else:
+                X = mapped(fitted.predictor, data.X)
+            width = step.width(data.X.shape[1])
             if X.shape != (len(data), width):
                 raise ValueError(
                     f"{step!r} gives shape {X.shape} for {len(data)} rows, but its width is "
@@ -243,6 +247,11 @@ class Pipeline(Estimator, Batchable):
         valid = self.in_range() & self.target.labels_known(data)
         valid &= (data.counts >= 0).all() & (whole.solution.status != Status.INVALID)
         return whole._replace(solution=invalidated(whole.solution, valid))
+
+    @property
+    def compiles_itself(self) -> bool:
+        is_coded = all(isinstance(step, OneHot) and step.is_compact for step in self.steps)
+        return not (is_coded and self.steps)
 
     def has_light_fit(self, data: Data, options: Options) -> bool:
         keeps_rows = not any(isinstance(step, Sampler) for step in self.steps)

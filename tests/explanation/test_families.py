@@ -168,3 +168,22 @@ def test_bad_input_is_named():
         study(losses.poisson(), y).wald("height")
     with pytest.raises(TypeError, match="least squares"):
         study(losses.poisson(), y).prediction_interval(FRAME)
+
+
+def test_errors_that_the_rows_cannot_tell_are_nan():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=90), "c": ["a", "b"] * 44 + ["a", "rare"]})
+    y, model = frame.x + random.normal(size=90), jl.least_squares()
+    model = jl.pipeline(jl.one_hot(drop_first=True), model)
+    lone = jl.summary(jl.fit(model, frame, y), frame, y, errors="HC3")
+    assert np.isnan(lone.stderr).tolist() == [False, False, False, True]
+    levels = frame[["c"]]
+    within = jl.summary(jl.fit(model, levels, y), levels, y, groups=frame.c)
+    assert np.isnan(within.stderr).all() and np.isnan(within.wald("c").p_value)
+    few = jl.summary(lone.fit, frame, y, groups=np.arange(90) // 45)
+    assert np.isnan(few.wald("c").p_value) and few.wald("x").df == 1
+
+
+def test_counts_that_are_all_zero_have_no_dispersion():
+    with pytest.raises(ValueError, match="every count is 0"):
+        jl.fit(jl.linear_model(jl.losses.negative_binomial()), [[0], [1], [2]], [0, 0, 0])

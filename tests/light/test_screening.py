@@ -1,5 +1,6 @@
 """Working sets of columns, judged by the KKT conditions written out in NumPy."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -60,3 +61,24 @@ def test_a_wide_path(loss, dtype, tol):
     assert not fits.params.w[0].any() and fits.params.w[1].any() and fits.params.w.dtype == dtype
     for l1, *params in zip(strengths, *fits.params, strict=True):
         assert violation(loss, X, y, params, l1) < tol
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [jl.losses.gamma(), *map(jl.losses.tweedie, (1, 1.4, 3)), jl.losses.negative_binomial(0.7)],
+    ids=repr,
+)
+def test_a_family_on_the_host_has_its_losss_value_and_slope(loss):
+    X, y = sample("poisson", 300, 40, 0.2)
+    y = y + 0.5 * (repr(loss) in ("gamma()", repr(jl.losses.tweedie(3))))
+    weights, years = np.arange(300) % 3, np.linspace(0.5, 2, 300)
+    given = {"weights": weights, "extras": {"exposure": years, "offset": np.sin(years)}}
+    fit = jl.fit(jl.linear_model(loss, jl.penalties.l2(0.01)), X, y, **given)
+
+    def objective(params):
+        each = loss(X.toarray() @ params.w + params.b + np.sin(years), y, years)
+        return each @ (weights / weights.sum()) + 0.005 * params.w @ params.w
+
+    with jax.enable_x64(True):
+        value, slope = jax.value_and_grad(objective)(fit.params)
+    assert abs(fit.objective / float(value) - 1) < 1e-12 and abs(np.hstack(slope)).max() < 1e-8

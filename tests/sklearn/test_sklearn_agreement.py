@@ -299,3 +299,13 @@ def test_kernel_ridge_has_no_intercept_and_one_class_has_libsvms_offset():
     found, expected = (m.OneClassSVM(nu=0.2, tol=1e-8).fit(X) for m in (ours, svm))
     assert_allclose(found.score_samples(X), expected.score_samples(X), atol=1e-5)
     assert_allclose(found.offset_, expected.offset_, atol=1e-5)
+
+
+@pytest.mark.parametrize("cv", [3, None])
+def test_class_weights_count_in_a_ridge_classifiers_held_out_score(cv):
+    X, y = problem(2)
+    found, expected = (
+        each.RidgeClassifierCV(cv=cv, class_weight={0: 20, 1: 1}).fit(X, y, np.arange(90) % 3 + 1)
+        for each in (ours, linear_model)
+    )
+    assert_allclose([found.best_score_, found.alpha_], [expected.best_score_, expected.alpha_])
