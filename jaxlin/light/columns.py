@@ -154,7 +154,7 @@ class Categorical(Columns):
 
         with rows.threaded(cls.row_bytes):
             blocks = rows.mapped(block, rows.parts(_BLOCK_ROWS))
-        return cls(rows, blocks, X.scale.astype(np.float64), X.index)
+        return cls(rows, blocks, np.asarray(X.scale, np.float64), X.index)
 
     def take(self, chosen: np.ndarray) -> Categorical:
         return self
@@ -199,7 +199,7 @@ class Categorical(Columns):
         size = self.width + 1
         gram = np.zeros((size, size))
 
-        def count_pairs() -> None:
+        def count_pairs() -> Any:
             for part, numbers, marks in self.blocks:
                 codes = marks.indices.reshape(len(numbers), -1).T.astype(np.intp, order="C")
                 for a, b in combinations(codes, 2):

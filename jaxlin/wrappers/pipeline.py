@@ -197,7 +197,7 @@ class Pipeline(Estimator, Batchable):
             fits[index] = fitted = driver.fit(step, data, options.exact())
             self._explain(fits[:index], fitted, data, driver)
             if isinstance(step, OneHot) and driver.is_light(step, data, options.exact()):
-                X = step.transform(np.asarray(fitted.solution.params), np.asarray(data.X))
+                X = step.transform(*jax.device_get((fitted.solution.params, data.X)))
             else:
                 X = mapped(fitted.predictor, data.X)
             width = step.width(data.X.shape[1])
