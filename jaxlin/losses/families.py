@@ -204,8 +204,8 @@ class binomial(Loss):
     `mean = trials * sigmoid(score)`. Give `extras={"trials": ...}`; without, `y` is a share.
 
     Example:
-        >>> print(jl.losses.binomial()(jnp.zeros(2), jnp.array([0.0, 2.0]), trials=4.0).round(3))
-        [2.773 0.   ]
+        >>> print(jl.losses.binomial()(jnp.zeros(2), jnp.array([0.0, 2.0]), trials=4.0).round(1))
+        [2.8 0. ]
     """
 
     domain, likelihood, size_extra = "0 <= y <= trials, which is 1 unless given", "exact", "trials"

@@ -45,7 +45,7 @@ def _orthogonal(coordinates: Array, weights: Array, values: Array, intercept: bo
     return solve_triangular(lower, units.T, lower=True).T * lengths
 
 
-def _spectrum(X: Array, weights: Array) -> tuple[Array, Array, Array]:
+def _spectrum(X: Array, weights: Array, intercept: bool) -> tuple[Array, Array, Array]:
     """Each axis's weighted sum of squares, the rows' coordinates, and which axes are not noise."""
     eps, is_wide = jnp.finfo(X.dtype).eps, len(X) <= X.shape[1]
     if is_wide:
@@ -54,6 +54,10 @@ def _spectrum(X: Array, weights: Array) -> tuple[Array, Array, Array]:
         values, vectors = principal_axes(Design(X, jnp.zeros_like(X[0]), False).gram(weights), None)
     sizes = matmul(jnp.sqrt(lax.stop_gradient(matmul(weights, X**2))), abs(vectors))
     real = values > ((64 * eps) ** 2 if is_wide else 64 * eps) * sizes**2
+    # Among columns of very unlike scales, that test could pass more axes than the rows span.
+    real &= jnp.arange(len(values), dtype="int32") < (weights > 0).sum(dtype="int32") - int(
+        intercept
+    )
     return jnp.where(real, values, 1), jnp.where(real[None], matmul(X, vectors), 0), real
 
 
@@ -73,7 +77,7 @@ def by_spectrum(
     if intercept:
         X = X - data.centre()[None]
         X, centred = (a - matmul(weights, a)[None] / total for a in (X, y))
-    values, coordinates, real = _spectrum(X, weights)
+    values, coordinates, real = _spectrum(X, weights, intercept)
     if len(X) <= X.shape[1]:
         coordinates = _orthogonal(coordinates, weights, values, intercept)
     if strengths is None:
