@@ -37,7 +37,8 @@ class LinearAdapter(Adapter):
         Args:
             fit: for an estimator with no intercept and rows, gives one row of weights a score.
         """
-        ones = np.full((len(rows.y), 1), self.intercept_scaling, rows.X.dtype)
+        scaling = 1 if self.intercept_scaling == "deprecated" else self.intercept_scaling
+        ones = np.full((len(rows.y), 1), scaling, rows.X.dtype)
         X = (
             sparse.hstack([rows.X, ones], "csr")
             if sparse.issparse(rows.X)
@@ -47,7 +48,7 @@ class LinearAdapter(Adapter):
         plain.fit_intercept = False
         coef = fit(plain, rows._replace(X=X))
         self.n_iter_: Any = plain.n_iter_
-        return coef[..., :-1], coef[..., -1] * self.intercept_scaling
+        return coef[..., :-1], coef[..., -1] * scaling
 
     def _decision_function(self, X: Any) -> Any:
         return super()._decision_function(merged(X))

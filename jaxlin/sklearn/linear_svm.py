@@ -22,6 +22,8 @@ class _Liblinear(LinearAdapter):
         else:
             w, b = self._weights(rows)
         self.coef_, self.intercept_ = np.array(w, float, order="C"), np.array(b, float, ndmin=1)
+        if not self.fit_intercept:
+            self.intercept_ = np.zeros(())[()]
 
 
 class LinearSVR(_Liblinear, svm.LinearSVR):

@@ -15,6 +15,7 @@ from tests.helpers import dataset, problem, standardised
 
 ROWS, FEATURES = 240, 8
 EXACT = {"tol": 1e-12, "max_iter": 1_000_000}
+NEWTON = EXACT | {"solver": "newton-cholesky"}
 WEIGHTS = np.random.default_rng(0).uniform(0.2, 3, ROWS)
 slow = pytest.mark.slow
 
@@ -270,7 +271,7 @@ def test_lda_shrinks_as_scikit_learns_does():
             for each in [
                 ("GammaRegressor", "real", {"alpha": 0.1, "fit_intercept": False}, EXACT),
                 ("TweedieRegressor", "real", {"alpha": 0.1, "power": 1.5}, EXACT),
-                ("TweedieRegressor", "real", {"power": 1.5, "link": "identity"}, EXACT),
+                ("TweedieRegressor", "real", {"power": 1.5, "link": "identity"}, NEWTON),
                 ("QuantileRegressor", "real", {"alpha": 0.03, "quantile": 0.7}, {}),
                 ("RidgeClassifierCV", 3, {"alphas": [0.1, 3, 100]}, {}),
                 ("RidgeClassifierCV", 2, {"alphas": [0.1, 3, 100], "cv": 3}, {}),
@@ -283,6 +284,7 @@ def test_lda_shrinks_as_scikit_learns_does():
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*liblinear.*deprecated")
 def test_further_linear_estimators(name, kind, settings, reference):
     weights = None if name == "MultiTaskLasso" or "multi_class" in settings else WEIGHTS
     found, expected = both(name, kind, settings, reference, weights)
