@@ -58,7 +58,7 @@ OWN_CODE = {
     "own_kernel": {"own_kernel": own_kernel},
     "own_penalty": {"own_penalty": own_penalty(1.0), "own_ridge": own_ridge},
     "own_model": {"model": own_model()},
-    "penalised": {"function": own_model()},
+    "penalised": {"model": own_model()},
     "splines": {"own_step": own_step},
 }
 
