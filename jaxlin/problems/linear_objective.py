@@ -179,6 +179,11 @@ class LinearObjective(SmoothProblem):
         known = self.data.offset
         return offset if known is None else offset - slope * known.astype(y.dtype)[None], slope
 
+    @property
+    def may_turn_flat(self) -> bool:
+        """Whether a direction that is curved at first can rightly be flat at the minimum."""
+        return False
+
     def snapped(self, theta: Array, active: Array, unit: Array) -> Array:
         """With the exact zeros that these multipliers of the pieces call for."""
         return theta

@@ -51,6 +51,11 @@ class SparsePieces(LinearProblem):
     def may_be_robust(self) -> bool:
         return False
 
+    @property
+    def may_turn_flat(self) -> bool:
+        """Under L1 alone, that between copies of a column does."""
+        return not self.terms
+
     def pieces(self, y: Array) -> tuple[Array, Array]:
         offset, slope = self.whole.pieces(y)
         own = jnp.tile(self.slopes / len(slope), (len(slope), 1))

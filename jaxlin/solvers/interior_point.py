@@ -18,7 +18,6 @@ from jaxlin.problems.base import Problem
 from jaxlin.problems.linear import LinearProblem
 from jaxlin.problems.pieces import Multipliers, Pieces, Support
 from jaxlin.problems.solution import Options, Solution
-from jaxlin.problems.sparse_pieces import SparsePieces
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import iterate
 
@@ -134,8 +133,7 @@ class Barrier:
         first_pivot = jnp.where(state.infeasibility == 1, factor.least_pivot, state.first_pivot)
         room = factor.least_pivot / jnp.minimum(eps**0.55, first_pivot / 300)
         least_give = jnp.where(used, give, jnp.inf).min() / room.clip(0.1)
-        # Under L1 alone, copies of a column leave a direction that is rightly flat.
-        least_give *= int(bool(problem.terms) or not isinstance(problem, SparsePieces))
+        least_give *= int(not problem.may_turn_flat)
         now, last_give = select(jnp.isfinite(estimate), (now, at.give), (at, state.last_give))
         return _State(
             now, estimate, objective, best, infeasibility, first_pivot, least_give, last_give, left
