@@ -63,7 +63,7 @@ def test_a_function_is_a_step():
     ("step", "words"),
     [
         (jl.splines(3, "height"), "no column 'height'"),
-        (jl.on_columns(jnp.log, [1]), r"result of on_columns.* row 0, column 1"),
+        (jl.on_columns(jnp.log, [1]), r"result of on_columns.* row 0, column 'log.x1.'"),
         (lambda X: X - X.mean(0, keepdims=True), "depends on other rows"),
         (lambda X: X.sum(), "a row for each row"),
     ],
@@ -139,5 +139,16 @@ def test_a_search_and_a_path_on_codes(monkeypatch):
 @pytest.mark.parametrize("step", [np.log, jl.on_columns(np.log, 0)])
 def test_a_row_outside_a_functions_domain_is_named(step, tmp_path):
     jl.save(jl.fit(jl.pipeline(step, jl.ridge(0.1)), abs(X), Y), path := tmp_path / "fit")
-    with pytest.raises(ValueError, match=r"a function among the steps.* row 1"):
+    with pytest.raises(ValueError, match=r"the result of .*log.* row 1, column 'log\(x0\)'"):
         jl.load(path, log=np.log).predict([[1, 1, 1, 1], [-1, 1, 1, 1]])
+
+
+def test_a_bad_cell_after_a_step_has_its_columns_name():
+    frame = pd.DataFrame({"kind": ["a", "b", "c"] * 30, "age": np.arange(90.0)})
+    with pytest.raises(ValueError, match=r"row 0, column 'log\(age\)'"):
+        jl.fit(jl.pipeline(jl.one_hot(), jl.on_columns(np.log, "age"), jl.ridge(0.1)), frame, Y)
+    with pytest.raises(ValueError, match="splines need numbers, and column 'kind'"):
+        jl.fit(jl.pipeline(jl.one_hot(), jl.splines(3, "kind"), jl.ridge(0.1)), frame, Y)
+    frame.loc[2, "age"] = np.nan
+    with pytest.raises(ValueError, match="row 2, column 'age'"):
+        jl.fit(jl.pipeline(jl.one_hot(), jl.ridge(0.1)), frame, Y)

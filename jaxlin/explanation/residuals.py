@@ -25,6 +25,11 @@ def residuals(fit: Fit, X: Any, y: Any, extras: Any) -> tuple[np.ndarray, np.nda
         raise ValueError("residuals are for one real target, or for two classes")
     wanted = size_extra(model), "offset" if model.traits.takes_offset else None
     own = {name: values for name, values in (extras or {}).items() if name in wanted}
+    if getattr(model, "has_size", False) and loss.size_extra not in own:
+        raise ValueError(
+            f"the model was fitted with {loss.size_extra}, so its residuals need that too: "
+            f"pass extras={{{loss.size_extra!r}: ...}}"
+        )
     if target.has_classes:
         chance = np.asarray(fit.predict_proba(X, extras=own), float)[:, 1]
         spread = np.sqrt(np.maximum(chance * (1 - chance), np.finfo(float).tiny))

@@ -16,7 +16,8 @@ from jaxlin.reading.arrays import require_finite
 from jaxlin.reading.columns import read_features
 from jaxlin.reading.dtypes import as_floats, cast
 from jaxlin.steps.scalers import Scaler
-from jaxlin.wrappers.pipeline import Pipeline, mapped
+from jaxlin.wrappers.chain import mapped
+from jaxlin.wrappers.pipeline import Pipeline
 
 
 def _maps(fit: Fit) -> tuple[Any, ...]:

@@ -55,8 +55,8 @@ def _conclusion(
 class Direct(Driver):
     is_direct = True
 
-    def __init__(self, progress: bool | None = False) -> None:
-        self.progress = progress
+    def __init__(self, progress: bool | None = False, names: Any = None) -> None:
+        self.progress, self.names = progress, names
 
     def fit(self, model: Any, data: Data, options: Options, start: PyTree = None) -> Fitted:
         if isinstance(model, Composite):

@@ -166,9 +166,9 @@ def fitted_to(
     def run(dtype: np.dtype, start: PyTree) -> Fitted:
         if devices == 1 and not on_accelerator() and len(devices_of(given.data.X)) < 2:
             with contextlib.suppress(Declined):
-                return by(Light(progress), dtype, start)
+                return by(Light(progress, given.columns.names), dtype, start)
             given.require_finite_features()  # A bad cell is not worth compiling for.
-        return by(Direct(progress), dtype, start)
+        return by(Direct(progress, given.columns.names), dtype, start)
 
     if not given.is_direct:
         given.require_finite_features()

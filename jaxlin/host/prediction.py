@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import PyTreeDef
 
 from jaxlin._jax.devices import brought, on_accelerator
+from jaxlin._jax.float64 import computed_in
 from jaxlin._jax.functions import is_function
 from jaxlin._jax.mesh import on_mesh, spans_hosts
 from jaxlin._jax.module import Module
@@ -23,12 +24,17 @@ from jaxlin.data.sizes import first_aligned_row, padded
 from jaxlin.data.sparse import is_sparse
 from jaxlin.host.padding import lengthened
 from jaxlin.host.snapshots import Snapshot, block_rows, in_fixed_blocks
+from jaxlin.interfaces.outline import Naming
 from jaxlin.interfaces.predictor import Predictor, Scorer
 from jaxlin.models.linear import LinearModel
 from jaxlin.models.linear_svm import LinearSVM
 from jaxlin.problems.solution import Status
-from jaxlin.reading.dtypes import as_floats
+from jaxlin.reading.arrays import require_finite
+from jaxlin.reading.columns import Columns
+from jaxlin.reading.dtypes import as_floats, cast
 from jaxlin.reading.labels import to_labels
+from jaxlin.steps.function import FunctionStep
+from jaxlin.wrappers.chain import Chain, require_finite_steps
 
 _PIECE_ENTRIES, _LEAST_PIECE_ROWS = 2**20, 4096
 
@@ -151,7 +157,27 @@ def _compiled(
         return output((rule.harmless() if traced else rule).replace(offset=offset), X)
 
     rule = jax.tree.unflatten(structure, leaves)
-    return one(rule), finite_rows(without_missing(X, rule.model.traits.missing)).all()
+    finite = finite_rows(without_missing(X, rule.model.traits.missing)).all()
+    if output is not Rule.transformed and not (traced or rule.status.ndim):
+        # A link or a decision would hide it if a row is outside the domain of such a step.
+        steps = (getattr(part, "step", part) for part in rule.model.parts[:-1])
+        if any(isinstance(step, FunctionStep) for step in steps):
+            finite &= jnp.isfinite(rule.scores(X)).all()
+    return one(rule), finite
+
+
+def explain_rows(rule: Rule, X: Any, columns: Columns, dtype: np.dtype) -> None:
+    """Raises for a cell that is not finite, in `X` or after one of a pipeline's steps."""
+    require_finite("X", without_missing(X, rule.model.traits.missing), columns=columns.names)
+    if isinstance(chain := rule.predictor, Chain) and not is_transforming():
+        parts, naming = rule.model.parts, Naming.of(columns, X.shape[1])
+        if np.array_equal(rule.status != Status.INVALID, True):
+            computed_in(
+                dtype,
+                lambda: require_finite_steps(
+                    parts, cast(chain, dtype), naming, as_floats(X, dtype)
+                ),
+            )
 
 
 def _in_pieces(

@@ -15,9 +15,8 @@ from jaxlin._jax.mesh import on_host
 from jaxlin._jax.module import Module, read_only, static
 from jaxlin._jax.resident import cut, is_resident
 from jaxlin._jax.tracing import PyTree, is_traced, is_transforming, namespace
-from jaxlin.data.rows import without_missing
 from jaxlin.host.extras import NewExtras
-from jaxlin.host.prediction import FlatRule, Output, Rule, applied, lightly_applied
+from jaxlin.host.prediction import FlatRule, Output, Rule, applied, explain_rows, lightly_applied
 from jaxlin.host.snapshots import Snapshot
 from jaxlin.interfaces.component import Component
 from jaxlin.interfaces.outline import Naming
@@ -26,12 +25,10 @@ from jaxlin.interfaces.transform import FeatureMap, naming_after
 from jaxlin.losses import declared
 from jaxlin.models.bare import as_given
 from jaxlin.problems.solution import Solution, Status
-from jaxlin.reading.arrays import require_finite
 from jaxlin.reading.columns import Columns, read_features
 from jaxlin.reading.dtypes import cast, float_dtype
 from jaxlin.reading.labels import Classes, to_labels
 from jaxlin.solvers.runs import Run
-from jaxlin.steps.function import FunctionStep
 
 _READY: WeakKeyDictionary[Fit, dict[tuple[np.dtype, Any], FlatRule]] = WeakKeyDictionary()
 """Each fit's rule on the device, because sending it takes longer than a small prediction."""
@@ -303,8 +300,6 @@ class Fit(Module):
 
     @follows_data
     def _apply(self, output: Output, X: Any, offset: Any = None) -> Any:
-        if output in (Rule.linked, Rule.decided) and self._has_function_step:
-            self._apply(Rule.scores, X, offset)
         X, columns = read_features(X, self._columns)
         if X.shape[1:] != self._row_shape or X.ndim == 0:
             shape = ", ".join(map(str, ("rows", *self._row_shape)))
@@ -319,19 +314,8 @@ class Fit(Module):
             scope, lambda: applied(self._ready(dtype), output, X, offset, dtype)
         )
         if is_traced(finite) or not finite:
-            require_finite(
-                "X", without_missing(X, self.fitted_model.traits.missing), columns=columns.names
-            )
-        if output is Rule.scores and self._has_function_step:
-            require_finite("the score, from what a function among the steps gave,", result)
+            explain_rows(self._rule, X, columns, dtype)
         return result if isinstance(result, np.ndarray) else readable(result)
-
-    @property
-    def _has_function_step(self) -> bool:
-        """Whether a direct call must check that rows were in the domain of such a step."""
-        steps = (getattr(part, "step", part) for part in self.fitted_model.parts[:-1])
-        found = any(isinstance(step, FunctionStep) for step in steps)
-        return found and not is_transforming() and not np.ndim(self._solution.status)
 
     @property
     def _rule(self) -> Rule:

@@ -73,6 +73,8 @@ class Driver:
     """Runs the parts of a fit. This one only traces them; the host's gives each its own program."""
 
     is_direct = False
+    names: tuple[Any, ...] | None = None
+    """Of the columns that the user gave, for its errors."""
     """Whether the input has been checked, and results are concrete."""
     progress: bool | None = False
 

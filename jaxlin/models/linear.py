@@ -66,6 +66,8 @@ class LinearModel(Model, Batchable):
     inverse_link: Callable[[Array], Array] | None = part(default=None)
     intercept: bool = static(default=True)
     has_offset: bool = static(default=False, kw_only=True)
+    has_size: bool = static(default=False, kw_only=True)
+    """Whether it was bound to data with an exposure or trials."""
 
     shares_rows = takes_sparse = takes_coded = True
     _problem_type: ClassVar[type[LinearProblem]] = LinearProblem
@@ -239,7 +241,8 @@ class LinearModel(Model, Batchable):
         self.require_room(outline)
         if self.has_offset and OFFSET not in outline.extras:
             raise ValueError("the model was fitted with an offset, and these rows lack one")
-        return super().bind(outline).replace(has_offset=OFFSET in outline.extras)
+        seen = {"has_offset": OFFSET, "has_size": losses.declared(self.loss).size_extra}
+        return super().bind(outline).replace(**{k: v in outline.extras for k, v in seen.items()})
 
     def require_room(self, outline: Outline) -> None:
         if self.target.kind in ("class", "logit") and (classes := len(outline.classes)) > 2:

@@ -109,7 +109,7 @@ def residuals(
         fit: of one real target, or of two classes.
         X: the features, in any form that `fit` takes.
         y: labels or values, one a row.
-        extras: those of these rows. Without their exposure, `y` is taken for a rate.
+        extras: those of these rows.
         ax: the matplotlib axes to draw on; by default new ones.
 
     Returns:

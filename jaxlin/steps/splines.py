@@ -1,7 +1,7 @@
 """B-splines, by the recursion of Cox and de Boor."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from jaxlin._jax.module import as_count, static
 from jaxlin.data.dataset import Data
 from jaxlin.data.sparse import dense
+from jaxlin.interfaces.outline import Outline
 from jaxlin.interfaces.transform import Transform
 from jaxlin.steps.on_columns import OnColumns, on_columns
 
@@ -55,6 +56,12 @@ class Splines(Transform):
     degree: int = static()
 
     pads = weighs_rows = True
+
+    def bind(self, outline: Outline) -> Self:
+        naming = outline.named()
+        for name in sorted(naming.categorical.intersection(naming.origins))[:1]:
+            raise ValueError(f"splines need numbers, and column {name!r} holds categories")
+        return super().bind(outline)
 
     def width(self, features: int) -> int:
         return features * self.count

@@ -43,8 +43,8 @@ def _from_version_1(node: Any) -> Any:
 
 
 _NEW_IN_3: dict[str, dict[str, Any]] = {
-    "LinearModel": {"has_offset": False},
-    "LinearSVM": {"has_offset": False},
+    "LinearModel": {"has_offset": False, "has_size": False},
+    "LinearSVM": {"has_offset": False, "has_size": False},
     "OneHot": {"is_compact": False},
     "Bare": {"rests": {"tuple": []}},
     "Measure": {"numbers": {"dict": []}},

@@ -50,10 +50,11 @@ from jaxlin.streaming.recursive import Memory
 from jaxlin.streaming.stochastic import Reach
 from jaxlin.streaming.totals import Totals
 from jaxlin.wrappers.calibrated import Calibrated, Platt, Probable
+from jaxlin.wrappers.chain import Chain
 from jaxlin.wrappers.easy_ensemble import Averaged, EasyEnsemble
 from jaxlin.wrappers.multiclass import Decoded, Multiclass
 from jaxlin.wrappers.multilabel import LabelScores, Multilabel
-from jaxlin.wrappers.pipeline import Chain, Pipeline
+from jaxlin.wrappers.pipeline import Pipeline
 from jaxlin.wrappers.thresholded import Moved, Shifted, Thresholded
 
 TYPES: dict[str, tuple[type, str]] = {
@@ -117,7 +118,7 @@ TYPES: dict[str, tuple[type, str]] = {
     "Run": (Run, "point optimizer cursor count reach key final recipe watch history validation"),
     "Watch": (Watch, "best value step idle has_stopped"),
     "Cursor": (Cursor, "epoch position"),
-    "LinearModel": (LinearModel, "target loss penalty inverse_link intercept has_offset"),
+    "LinearModel": (LinearModel, "target loss penalty inverse_link intercept has_offset has_size"),
     "Dispersed": (Dispersed, ""),
     "CrammerSinger": (CrammerSinger, "C"),
     "PCADetails": (PCADetails, "mean explained_variance explained_variance_ratio"),

@@ -33,7 +33,8 @@ from jaxlin.streaming.pieces import piece_rows, pieces
 from jaxlin.streaming.sample import Sample
 from jaxlin.streaming.source import BatchError, Source
 from jaxlin.streaming.totals import Totals
-from jaxlin.wrappers.pipeline import Pipeline, mapped, view
+from jaxlin.wrappers.chain import mapped
+from jaxlin.wrappers.pipeline import Pipeline, view
 
 _FLOAT64 = np.dtype(np.float64)
 

@@ -9,74 +9,29 @@ from jax import Array
 
 from jaxlin._jax.functions import is_users
 from jaxlin._jax.module import static
-from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, namespace
 from jaxlin.batch.executor import Footprint
-from jaxlin.data.blocks import map_blocks
 from jaxlin.data.coded import Coded
 from jaxlin.data.dataset import Data
 from jaxlin.data.rows import without_missing
 from jaxlin.data.shuffling import folded
-from jaxlin.data.sparse import dense, is_sparse
 from jaxlin.interfaces.batchable import Batchable, Trials, footprint, light_trials, trials
 from jaxlin.interfaces.component import Component, Layout, Traits, Wrapper
 from jaxlin.interfaces.estimator import Estimator, passing_on
 from jaxlin.interfaces.objective import Objective
-from jaxlin.interfaces.outline import Outline
+from jaxlin.interfaces.outline import Naming, Outline
 from jaxlin.interfaces.predictor import Fitted, Predictor
 from jaxlin.interfaces.trainable import TRACED, Driver
 from jaxlin.interfaces.transform import FeatureMap, Sampler, Transform, takes_missing
 from jaxlin.interfaces.validity import invalidated
 from jaxlin.models.bare import as_model
 from jaxlin.problems.solution import Options, Solution, Status
-from jaxlin.reading.arrays import require_finite
+from jaxlin.reading.columns import Columns
 from jaxlin.steps.function import as_step
 from jaxlin.steps.on_columns import OnColumns
 from jaxlin.steps.one_hot import OneHot
 from jaxlin.steps.scalers import Scaler
-
-_ENTRIES_AT_ONCE = 2**22
-
-
-class Chain(Predictor):
-    maps: tuple[Predictor | None, ...]
-    """`None` for a sampler."""
-    inner: Predictor
-    inner_transforms: bool = static()
-
-    def features(self, X: Any) -> Any:
-        for step in self.maps:
-            X = X if step is None else step.transform(X)
-        return X
-
-    def _in_blocks(self, last: Callable[[Array], Array], X: Any) -> Array:
-        """A step that widens the rows never holds many of them at once."""
-        widest, outline = 0, X
-        for step in filter(None, self.maps):
-            outline = jax.eval_shape(lambda step, X: step.transform(X), step, outline)
-            widest = max(widest, 0 if is_sparse(outline) else outline.shape[1])
-        if len(X) * widest <= _ENTRIES_AT_ONCE or widest <= (0 if is_sparse(X) else X.shape[1]):
-            return last(self.features(X))
-        return map_blocks(lambda rows: last(self.features(rows)), X, _ENTRIES_AT_ONCE // widest)
-
-    def __call__(self, X: Array) -> Array:
-        return self._in_blocks(self.inner, X)
-
-    def unmoved(self, scores: Array) -> Array:
-        return self.inner.unmoved(scores)
-
-    def column_scores(self, X: Array) -> Array:
-        return self._in_blocks(self.inner.column_scores, X)
-
-    def transform(self, X: Array) -> Array:
-        last = self.inner.transform if self.inner_transforms else lambda X: X
-        result = self._in_blocks(last, X)
-        return dense(result) if isinstance(result, Coded) else result
-
-
-@program
-def mapped(step: Predictor, X: Any) -> Any:
-    return step.transform(X)
+from jaxlin.wrappers.chain import Chain, mapped, require_finite_result
 
 
 def _after(step: Component, outline: Outline) -> Outline:
@@ -192,10 +147,11 @@ class Pipeline(Estimator, Batchable):
         self, data: Data, options: Options, driver: Driver
     ) -> tuple[list[Fitted | None], Data]:
         fits: list[Fitted | None] = [None] * len(self.steps)
+        given = data.X.shape[1]
 
         def apply(index: int, step: Any, data: Data) -> Any:
             fits[index] = fitted = driver.fit(step, data, options.exact())
-            self._explain(fits[:index], fitted, data, driver)
+            self._explain(fits[:index], fitted, data, given, driver)
             if isinstance(step, OneHot) and driver.is_light(step, data, options.exact()):
                 X = step.transform(*jax.device_get((fitted.solution.params, data.X)))
             else:
@@ -211,7 +167,7 @@ class Pipeline(Estimator, Batchable):
         return fits, self._walk(data, options.key, apply)
 
     def _explain(
-        self, before: list[Fitted | None], part: Fitted, data: Data, driver: Driver
+        self, before: list[Fitted | None], part: Fitted, data: Data, width: int, driver: Driver
     ) -> None:
         """Names the cell, if a part is invalid because of what valid steps have given it."""
         steps = [*filter(None, before)]
@@ -219,7 +175,10 @@ class Pipeline(Estimator, Batchable):
             return
         if all(each.solution.status != Status.INVALID for each in steps):
             X = without_missing(data.X, takes_missing(part.model))
-            require_finite(f"the result of {steps[-1].model!r}", X, np.asarray(data.used))
+            naming = Naming.of(
+                Columns(driver.names if len(driver.names or ()) == width else None), width
+            )
+            require_finite_result([each.model for each in steps], naming, X, np.asarray(data.used))
 
     def joined(self, fits: list[Fitted | None], last: Fitted) -> Fitted:
         steps = [fit.model if fit else step for fit, step in zip(fits, self.steps, strict=True)]
@@ -240,7 +199,7 @@ class Pipeline(Estimator, Batchable):
                 held = held.replace(X=mapped(fit.predictor, held.X))
             options = options.replace(validation=held)
         last = driver.fit(self.inner, rows, options, start and start[-1])
-        self._explain(fits, last, rows, driver)
+        self._explain(fits, last, rows, data.X.shape[1], driver)
         whole = self.joined(fits, last)
         if driver.is_direct:
             return whole

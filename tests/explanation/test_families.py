@@ -187,3 +187,10 @@ def test_errors_that_the_rows_cannot_tell_are_nan():
 def test_counts_that_are_all_zero_have_no_dispersion():
     with pytest.raises(ValueError, match="every count is 0"):
         jl.fit(jl.linear_model(jl.losses.negative_binomial()), [[0], [1], [2]], [0, 0, 0])
+
+
+def test_residuals_need_the_exposure_that_training_had():
+    X, y, years = [[0], [1], [2]], [1, 4, 2], {"exposure": [1, 2, 0.5]}
+    fit = jl.fit(jl.linear_model(jl.losses.poisson()), X, y, extras=years)
+    with pytest.raises(ValueError, match="fitted with exposure"):
+        jl.plots.residuals(fit, X, y)
