@@ -3,6 +3,7 @@
 That is exact for a quadratic objective, and otherwise the estimate of Rad and Maleki (2020).
 """
 
+import contextlib
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlin import losses, penalties
-from jaxlin._jax.devices import follows_data
+from jaxlin._jax.devices import follows_data, on_accelerator
 from jaxlin._jax.float64 import computed_in
 from jaxlin._jax.programs import program
 from jaxlin._jax.tracing import PyTree, masked
@@ -25,6 +26,9 @@ from jaxlin.host import inputs
 from jaxlin.host.result import Fit
 from jaxlin.interfaces.component import Component, prepared
 from jaxlin.interfaces.transform import Sampler
+from jaxlin.light.columns import MOST_GRAM_COLUMNS
+from jaxlin.light.left_out import left_out
+from jaxlin.light.outcome import Declined, require
 from jaxlin.linalg.cholesky import factorise
 from jaxlin.models.kernel_svm import KernelRidge
 from jaxlin.models.linear import LinearModel
@@ -182,6 +186,19 @@ def left_out_scores(model: Any, predictor: Any, params: PyTree, raw: Data) -> Ar
     return jnp.where(per_row(raw.counts > 0, whole), found, whole)
 
 
+def _lightly(fit: Fit, given: inputs.Inputs) -> np.ndarray:
+    model: Any = fit.fitted_model
+    X, kinds = given.data.X, {*map(type, penalties.terms(getattr(model, "penalty", None)))}
+    require(type(model) is LinearModel and model.traits.moments_suffice and kinds <= {penalties.l2})
+    require(given.is_direct and isinstance(X, np.ndarray) and given.data.weights is None)
+    require(4 * X.shape[1] < len(X) and X.shape[1] <= MOST_GRAM_COLUMNS and not on_accelerator())
+    dtype = max(given.dtype, fit._dtype)
+    data = jax.device_get(typed_data(given.data, dtype, True))
+    with np.errstate(all="ignore"):
+        found = left_out(data.less_offset(), model.intercept, model.net(X.shape[1]).l2)
+    return with_offset(found, data.offset).astype(dtype)
+
+
 def require_leavable(model: Component, rows: int, features: int) -> None:
     last: Any = model.parts[-1]
     terms = penalties.split_terms(getattr(last, "penalty", None))
@@ -236,8 +253,10 @@ def leave_one_out(
     model = fit.fitted_model
     given = inputs.read(model, X, y, weights, extras, fit._columns)
     inputs.require_width(given, fit._row_shape[0])
-    given.require_finite_features()
     given.bound(model.parts[-1])
+    with contextlib.suppress(Declined):
+        return _lightly(fit, given)
+    given.require_finite_features()
     params = fit._solution.params
     last = params[-1] if isinstance(model, Pipeline) else params
     rows, features = len(given.data), len(last[0])

@@ -14,6 +14,7 @@ from jaxlin.problems.base import Problem
 from jaxlin.problems.joint_hinge import JointHinge
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers.base import Solver, better
+from jaxlin.solvers.joint_barrier import near_minimum
 from jaxlin.solvers.lbfgs import lbfgs
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.newton import newton
@@ -32,8 +33,9 @@ class _State(NamedTuple):
 class augmented_lagrangian(Solver[JointHinge]):
     """The method of multipliers for `crammer_singer`, around `newton` or `lbfgs`.
 
-    The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 100 rounds. Around `lbfgs`
-    it is 1e-3 and 1e-5.
+    Where the Hessian is cheap, interior-point steps come first, and seldom leave it a round. The
+    default tolerance is 1e-4 in float32 and 1e-7 in float64, within 100 steps. Around `lbfgs` it is
+    1e-3 and 1e-5.
 
     Example:
         >>> X, y, solver = [[0], [1], [2]], [0, 1, 2], jl.solvers.augmented_lagrangian()
@@ -62,11 +64,15 @@ class augmented_lagrangian(Solver[JointHinge]):
             stiffness = jnp.where(error < state.estimate / 10, state.stiffness, stiffer)
             return _State(theta, multipliers, stiffness, error, objective)
 
-        one = jnp.ones_like(stop.tol)
+        one, theta, taken = jnp.ones_like(stop.tol), problem.start, jnp.int32(0)
         multipliers, stiffness = (problem.own_class(), one) if state is None else (state, 100 * one)
-        objective, error = problem.proof(problem.start, multipliers)
-        start = _State(problem.start, multipliers, stiffness, error, objective)
-        outcome = iterate(start, step, lambda state: (state, state.estimate), stop, patience=8)
+        if state is None and problem.hessian_is_cheap:
+            (theta, multipliers, taken), stiffness = near_minimum(problem, stop), 30 * one
+        objective, error = problem.proof(theta, multipliers)
+        start = _State(theta, multipliers, stiffness, error, objective)
+        rest = stop._replace(max_steps=stop.max_steps - taken)
+        outcome = iterate(start, step, lambda state: (state, state.estimate), rest, patience=8)
+        outcome = outcome._replace(steps=outcome.steps + taken)
         end = outcome.state
         return outcome.solution(problem.params(end.theta), end.objective, state=end.multipliers)
 

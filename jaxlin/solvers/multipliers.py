@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlin._jax.tracing import PyTree
 from jaxlin.linalg.cholesky import Flat, factorise
 from jaxlin.problems.proximal import ProximalProblem
 from jaxlin.problems.smooth import Point, SmoothProblem
@@ -56,8 +55,10 @@ class _State(NamedTuple):
     steps: Array
 
 
-def near_minimum(problem: ProximalProblem, first: Point, metric: Array, stop: Stop) -> PyTree:
-    """A result of the prox that is near the minimum, and the Newton steps that it took."""
+def near_minimum(
+    problem: ProximalProblem, first: Point, size: Array, metric: Array, stop: Stop
+) -> Array:
+    """A result of the prox that is near the minimum, for an objective that began at `size`."""
     eps, diagonal = jnp.finfo(metric.dtype).eps, problem.diagonal(first)
     aim, stiffest = jnp.maximum(stop.tol / 100, 4 * eps) ** 2, eps**-0.25
 
@@ -67,7 +68,7 @@ def near_minimum(problem: ProximalProblem, first: Point, metric: Array, stop: St
         point = envelope.evaluate(state.theta, envelope.matvec(state.theta) + problem.smooth.nudge)
         inverse = Flat(factorise(envelope.hessian(point)))
         point = line_search(envelope, point, -inverse.solve(point.gradient), flatness=0.1)
-        landed, worth = envelope.landed(point.theta), abs(point.value) + eps * abs(first.value)
+        landed, worth = envelope.landed(point.theta), abs(point.value) + eps * abs(size)
         apart, decrement = (
             point.theta - landed,
             jnp.vdot(point.gradient, inverse.solve(point.gradient)),
@@ -98,6 +99,5 @@ def near_minimum(problem: ProximalProblem, first: Point, metric: Array, stop: St
     multipliers = (ahead - problem.prox(ahead, 1 / metric)) * metric
     zero = jnp.int32(0)
     start = _State(first.theta, multipliers, share, first.theta, jnp.array(False), zero, zero)
-    most = jnp.minimum(stop.max_steps - 1, _MOST_STEPS)
-    end = lax.while_loop(lambda state: ~state.is_done & (state.steps < most), advance, start)
-    return end.landed, end.steps
+    end = lax.while_loop(lambda state: ~state.is_done & (state.steps < _MOST_STEPS), advance, start)
+    return end.landed

@@ -3,15 +3,18 @@
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxlin._jax.tracing import PyTree, masked, ratio, select
+from jaxlin._jax.tracing import PyTree, in_any_fit, masked, ratio, select
 from jaxlin.problems.base import Problem
 from jaxlin.problems.proximal import ProximalProblem
 from jaxlin.problems.solution import Options, Solution
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.loop import iterate
 from jaxlin.solvers.multipliers import near_minimum
+
+_STEPS_BEFORE_NEWTON = 80
+"""So many settle a well-conditioned problem, for the cost of a few of Newton's."""
 
 
 class _Place(NamedTuple):
@@ -28,13 +31,14 @@ class _State(NamedTuple):
     """In units of the metric."""
     estimate: Array
     objective: Array
+    taken: Array
 
 
 class proximal(Solver[ProximalProblem]):
     """For a smooth objective plus any penalty that has a value and a `prox`.
 
-    It takes accelerated gradient steps, after Newton steps if there are at most 512 parameters. The
-    default tolerance is 1e-4 in float32 and 1e-7 in float64, within 50,000 steps.
+    It takes accelerated gradient steps. If those are slow, up to 512 parameters get Newton's too.
+    The default tolerance is 1e-4 in float32 and 1e-7 in float64, within 50,000 steps.
 
     Example:
         >>> model = jl.linear_model(jl.losses.squared(), jl.penalties.simplex())
@@ -54,7 +58,7 @@ class proximal(Solver[ProximalProblem]):
     def solve(self, problem: ProximalProblem, options: Options, state: PyTree) -> Solution:
         smooth, eps = problem.smooth, jnp.finfo(problem.smooth.start.dtype).eps
         stop = options.stop(smooth.start.dtype, **self.TOLERANCES, max_steps=50_000)
-        first, taken = smooth.evaluate(smooth.start, smooth.matvec(smooth.start) + smooth.nudge), 0
+        first = smooth.evaluate(smooth.start, smooth.matvec(smooth.start) + smooth.nudge)
         metric = problem.metric(first)
 
         def placed(theta: Array) -> tuple[_Place, Array, Array]:
@@ -83,22 +87,42 @@ class proximal(Solver[ProximalProblem]):
             eased = state.stiffness * jnp.where((bent < bound / 2) & (bound > 100 * slack), 0.9, 1)
             estimate = jnp.sqrt(ratio(2 * bound, abs(objective) + eps * abs(first.value)))
             taken = _State(
-                now, state.now, masked(goes_on, state.age + 1), eased, estimate, objective
+                now,
+                state.now,
+                masked(goes_on, state.age + 1),
+                eased,
+                estimate,
+                objective,
+                state.taken,
             )
             refused = state._replace(age=0 * state.age, stiffness=2 * state.stiffness)
             return select(bent <= bound + slack, taken, refused)
 
+        def leap(state: _State) -> _State:
+            theta = state.now.theta
+            point = smooth.evaluate(theta, state.now.scores + smooth.nudge)
+            near, _, lower = placed(near_minimum(problem, point, first.value, metric, stop))
+            ahead = state._replace(now=near, before=near, age=0 * state.age, objective=lower)
+            return select(
+                (lower <= state.objective + 64 * eps * abs(lower)) & is_due(state), ahead, state
+            )
+
+        def is_due(state: _State) -> Array:
+            return state.taken == _STEPS_BEFORE_NEWTON
+
+        def advance(state: _State) -> _State:
+            if problem.is_small:
+                state = lax.cond(in_any_fit(is_due(state)), leap, lambda same: same, state)
+            return step(state)._replace(taken=state.taken + 1)
+
         def prove(state: _State) -> tuple[_State, Array]:
             return state, problem.optimality(problem.at(state.now.theta), stop.tol)
 
-        start, _, objective = placed(smooth.start)
-        if problem.is_small:
-            theta, taken = near_minimum(problem, first, metric, stop)
-            near, _, lower = placed(theta)
-            start, objective = select(lower <= objective, (near, lower), (start, objective))
-        one = jnp.ones_like(stop.tol)
-        begin = _State(start, start, jnp.int32(0), one, jnp.inf * one, objective)
-        rest = stop._replace(max_steps=stop.max_steps - taken)
-        outcome = iterate(begin, step, prove, rest, patience=500, sharpening=0.1)
-        outcome = outcome._replace(steps=outcome.steps + taken)
+        (start, _, objective), one, zero = (
+            placed(smooth.start),
+            jnp.ones_like(stop.tol),
+            jnp.int32(0),
+        )
+        begin = _State(start, start, zero, one, jnp.inf * one, objective, zero)
+        outcome = iterate(begin, advance, prove, stop, patience=500, sharpening=0.1)
         return outcome.solution(smooth.params(outcome.state.now.theta), outcome.state.objective)
