@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import claims, estimators, scale, studies, toolkit
+from benchmarks import applied, claims, estimators, scale, studies, toolkit
 from benchmarks.gradients import Gradient
 from benchmarks.kernels import SVR, Calibrated, CostPath, KernelRidge, Nystroem, OneClass
 from benchmarks.statistics import (
@@ -212,6 +212,7 @@ JOBS = {
     },
 }
 JOBS |= estimators.jobs(Job, dataset, synthetic) | claims.jobs(Job) | toolkit.jobs(Job, synthetic)
+JOBS |= applied.jobs(Job, synthetic)
 JOBS |= {
     "lasso path, 500 x 20,000": Job(LassoPath(), synthetic(500, 20_000), False, "float64"),
     "logistic path, 500 x 20,000": Job(LogisticPath(), synthetic(500, 20_000, 2), False, "float64"),

@@ -117,6 +117,12 @@ def test_leaving_one_out_is_exact_for_ridge(name, is_weighted):
     )
 
 
+def test_leaving_one_out_is_exact_with_a_strength_for_each_feature():
+    model, (X, y) = jl.ridge(np.array([0.3, 0, 2, 1])), problem("real")
+    found = jl.leave_one_out(jl.fit(model, X + 50, y), X + 50, y)
+    assert_allclose(found[:6], refitted(model, X, y, np.ones(len(X))), atol=1e-7)
+
+
 NEAR = {
     "logistic": (jl.logistic(l2=0.02), problem(2, 200)),
     "softmax": (jl.logistic(l2=0.02), problem(3, 200)),

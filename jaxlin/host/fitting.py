@@ -119,6 +119,7 @@ def fit(
     if resumed is not None:
         if isinstance(model.parts[-1], Composite):
             raise TypeError(f"{model!r} is made of several runs, which cannot be resumed")
+        runs.require_same_rules(resumed, solver)
         key, batch_size = runs.settings_of(resumed, key, batch_size)
     options = read_options(solver, key, tol, max_steps, batch_size, memory)
     columns = earlier._columns if earlier else None
@@ -133,7 +134,7 @@ def fit(
     blank = resumed and resumed._replace(validation=None)
     options = options.replace(in_place=is_resident(given.data.X), resumed=blank)
     fitted = fitted_to(given.bound(own), given, options, start, progress)
-    solution = runs.with_histories(fitted.solution, earlier, resumed)
+    solution = runs.with_rules(runs.with_histories(fitted.solution, earlier, resumed), solver)
     return assembled(model, fitted._replace(solution=solution), given)
 
 

@@ -1,12 +1,13 @@
 """The arguments of `fit` that only an optax run has: validation rows, and a run to resume."""
 
+import inspect
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlin._jax.functions import is_users
-from jaxlin._jax.module import as_count
+from jaxlin._jax.module import Static, as_count
 from jaxlin._jax.tracing import is_traced, namespace
 from jaxlin.host import inputs
 from jaxlin.host.result import Fit
@@ -16,7 +17,7 @@ from jaxlin.interfaces.trainable import Composite
 from jaxlin.models.bare import Bare
 from jaxlin.models.linear import LinearModel
 from jaxlin.problems.solution import Options
-from jaxlin.solvers.runs import Run
+from jaxlin.solvers.runs import Run, another_optimizer
 
 
 def with_validation(
@@ -60,6 +61,33 @@ def run_of(earlier: Fit | None) -> Run | None:
         raise ValueError("init is a batch of fits: resume one of them, or vmap over them")
     state = None if earlier is None else earlier.uncut()._solution.state
     return state if isinstance(state, Run) else None
+
+
+def _rules(part: Any, depth: int = 12) -> tuple[str, ...]:
+    """The names of optax's update rules in an optimizer, which its functions close over."""
+    if isinstance(part, tuple | list):
+        return tuple(name for each in part for name in _rules(each, depth))
+    if not depth or not inspect.isfunction(part) or not part.__module__.startswith("optax"):
+        return ()
+    maker = part.__qualname__.partition(".")[0]
+    if maker.startswith("scale_by") or maker == "add_decayed_weights":
+        return (maker,) * (part.__name__ != "init_fn" and maker != "scale_by_schedule")
+    return _rules([*inspect.getclosurevars(part).nonlocals.values()], depth - 1)
+
+
+def require_same_rules(run: Run, optimizer: Any) -> None:
+    """Adam and Adamax, for one, keep states of the same kind."""
+    for before in run.recipe.value[2:]:
+        if before != (now := _rules(optimizer)):
+            was, has = (", ".join(names) or "plain steps" for names in (before, now))
+            raise another_optimizer(was, has)
+
+
+def with_rules(solution: Any, optimizer: Any) -> Any:
+    if not isinstance(run := solution.state, Run):
+        return solution
+    recipe = Static((*run.recipe.value[:2], _rules(optimizer)))
+    return solution._replace(state=run._replace(recipe=recipe))
 
 
 def settings_of(run: Run, key: Any, batch_size: int | None) -> tuple[Any, int | None]:

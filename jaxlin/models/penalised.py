@@ -1,16 +1,19 @@
 """A bare function, with penalties on some leaves of its parameters."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxlin import penalties
+from jaxlin._jax.functions import holds_users
 from jaxlin._jax.module import as_part, static
-from jaxlin._jax.tracing import PyTree
+from jaxlin._jax.programs import program
+from jaxlin._jax.tracing import PyTree, is_transforming
 from jaxlin.data.dataset import Data
 from jaxlin.models.bare import Bare, as_model
 from jaxlin.problems.base import Landscape
@@ -19,6 +22,8 @@ from jaxlin.problems.non_smooth import NonSmoothSum, prox_faults
 from jaxlin.problems.proximal import ProximalProblem
 from jaxlin.problems.smooth import Point
 from jaxlin.problems.solution import Options
+
+_prox_faults = program(prox_faults)
 
 
 class Penalised(Bare):
@@ -48,6 +53,16 @@ class Penalised(Bare):
             (penalties.Sum(a), NonSmoothSum.of(tuple(b)))
             for a, b in zip(smooth, found, strict=True)
         ]
+
+    def taking(self, init: PyTree) -> tuple[Self, PyTree]:
+        own, params = super().taking(init)
+        if holds_users(self.terms) and not is_transforming():
+            for (_, terms), leaf in zip(self.by_leaf(params), jax.tree.leaves(params), strict=True):
+                like = np.zeros(np.shape(leaf) or 1, np.float32)
+                for message, found in _prox_faults(terms, like).items():
+                    if found:
+                        raise ValueError(message)
+        return own, params
 
     def _total(self, params: PyTree, side: int) -> Any:
         pairs = zip(self.by_leaf(params), jax.tree.leaves(params), strict=True)

@@ -50,7 +50,7 @@ def hessian(problem: LinearObjective, point: Point, rows: Array | None, convex: 
     unheld = (
         jnp.diagonal(penalty).reshape(len(size), -1).mean(1) <= 2 * NEGLIGIBLE * problem.eps * size
     )
-    if problem.non_smooth:
+    if problem.non_smooth or problem.is_held:
         unheld = jnp.arange(len(size)) >= len(design.weights(size))
     blocks += jnp.diag(jnp.where(unheld & problem.shift_free, size / len(blocks), 0))[None, None]
     return blocks.transpose(2, 0, 3, 1).reshape(penalty.shape) + penalty

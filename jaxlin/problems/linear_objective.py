@@ -276,4 +276,4 @@ class LinearObjective(SmoothProblem):
     def is_well_posed(self) -> Array | bool:
         if self.non_smooth is None or not holds_users(self.non_smooth):
             return True
-        return jnp.logical_and(*lax.stop_gradient(self.non_smooth).probed(self.given.w))
+        return jnp.stack(lax.stop_gradient(self.non_smooth).probed(self.given.w)).all()

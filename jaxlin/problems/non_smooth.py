@@ -12,6 +12,7 @@ from jaxlin._jax.module import Module
 from jaxlin.data.rows import per_row
 from jaxlin.penalties import GroupLasso, NonSmooth, bounds, l1, non_negative, total_variation
 
+_SHARES = 1, 0.1, 0.01, -0.001, -0.01, -0.1, -1
 _COUPLED_WEIGHTS = (
     "the penalty's prox couples weights, but its face says that it is a sum of one term for each "
     "weight: subclass NonSmooth itself, and define only __call__ and prox"
@@ -19,6 +20,12 @@ _COUPLED_WEIGHTS = (
 _WRONG_PROX = (
     "the penalty's prox disagrees with its value: it must minimise "
     "penalty(v) + sum((v - w)**2 / step) / 2"
+)
+
+
+_NO_PROX = (
+    "has no exact proximal map. A group lasso adds to l1 and bounds, and total_variation to those "
+    "of single numbers; any penalty adds to smooth ones"
 )
 
 
@@ -52,13 +59,7 @@ class NonSmoothSum(Module):
     def of(cls, terms: tuple[Any, ...]) -> Self | None:
         ordered = sorted((t for t in terms if isinstance(t, NonSmooth)), key=lambda t: t.order)
         if len(ordered) > 1 and not _compose(ordered):
-            raise ValueError(
-                f"the sum {' + '.join(map(repr, ordered))} has no exact proximal map. A "
-                "group lasso "
-                "adds to l1 and bounds, and total_variation to those of single numbers; "
-                "any penalty "
-                "adds to smooth ones"
-            )
+            raise ValueError(f"the sum {' + '.join(map(repr, ordered))} {_NO_PROX}")
         return cls(tuple(ordered)) if ordered else None
 
     @property
@@ -72,12 +73,12 @@ class NonSmoothSum(Module):
     def __call__(self, w: Array) -> Array:
         return reduce(jnp.add, (term(w) for term in self.terms)).astype(w.dtype)
 
-    def probed(self, like: Array) -> tuple[Array, Array]:
-        """Whether the user's terms move each weight by itself, and as their values say."""
+    def probed(self, like: Array) -> tuple[Array, Array, Array]:
+        """Whether the user's terms move each weight alone; and each, and the sum, as they say."""
         index = jnp.arange(like.size, dtype=like.dtype).reshape(like.shape)
         odd, tiny = index % 2 == 1, jnp.finfo(like.dtype).eps ** 0.5
 
-        def at(term: NonSmooth, scale: Array, length: Array) -> Array:
+        def at(term: Any, scale: Array, length: Array) -> Array:
             w, other = scale * jnp.cos(1 + 2.4 * index), 3 * scale * jnp.sin(2 + 1.7 * index)
             step = length if term.is_coupled else jnp.full_like(w, length)
             found = _mapped(term, w, step)
@@ -89,7 +90,11 @@ class NonSmoothSum(Module):
                 value = jnp.where(term(v) < jnp.inf, term(v), term(v * (1 - tiny / 8)))
                 return value + ((v - w) ** 2 / step).sum() / 2
 
-            rivals = jnp.stack([cost(term.prox(w, factor * step)) for factor in (1e-6, 0.7, 1.4)])
+            # A prox that ignores its step ties with itself, so points nearby compete too.
+            moves = jnp.stack([w - found, found.clip(0), found.clip(max=0)])
+            nearby = [found[None] + share * moves for share in _SHARES]
+            others = [term.prox(w, factor * step)[None] for factor in (1e-6, 0.7, 1.4)]
+            rivals = jax.vmap(cost)(jnp.concatenate(others + nearby))
             is_best = ~(rivals < cost(found) - tiny * abs(cost(found))).any() & (
                 cost(found) < jnp.inf
             )
@@ -98,7 +103,8 @@ class NonSmoothSum(Module):
         scales = jnp.array([[1e-3, 1, 1, 1e3, 1e6], [1e-2, 1e-2, 1, 1, 1]], like.dtype)
         each = [jax.vmap(partial(at, term))(*scales) for term in self.terms if holds_users(term)]
         separable, consistent = jnp.concatenate(each).all(0)
-        return separable, consistent
+        whole = jax.vmap(partial(at, self))(*scales)[:, 1] if len(self.terms) > 1 else consistent
+        return separable, consistent, whole.all()
 
     def take(self, features: Array) -> Self:
         return jax.tree.map(lambda leaf: leaf[features] if jnp.ndim(leaf) else leaf, self)
@@ -163,8 +169,12 @@ def prox_faults(non_smooth: NonSmoothSum | None, like: Array) -> dict[str, Array
     """By their messages, what is wrong with the user's terms, for weights like these."""
     if non_smooth is None or not holds_users(non_smooth):
         return {}
-    separable, consistent = non_smooth.probed(like)
-    return {_COUPLED_WEIGHTS: ~separable, _WRONG_PROX: separable & ~consistent}
+    separable, consistent, composes = non_smooth.probed(like)
+    return {
+        _COUPLED_WEIGHTS: ~separable,
+        _WRONG_PROX: separable & ~consistent,
+        f"the sum of these non-smooth penalties {_NO_PROX}": separable & consistent & ~composes,
+    }
 
 
 def best_trial(values: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxlin.problems.smooth import Point, SmoothProblem
 from jaxlin.problems.solution import Stop
 from jaxlin.solvers.line_search import line_search
 
-_MOST_STEPS, _MOST_STEPS_A_ROUND, _STIFFENING = 300, 15, 5
+_MOST_STEPS, _MOST_STEPS_A_ROUND, _STIFFENING = 500, 50, 5
 
 
 class _Envelope(SmoothProblem):
@@ -49,6 +49,8 @@ class _State(NamedTuple):
     multipliers: Array
     share: Array
     """Of the metric, the envelope's stiffness."""
+    damping: Array
+    """Of that stiffness. Few rows leave the envelope flat up to the next kink."""
     landed: Array
     is_done: Array
     round_steps: Array
@@ -65,39 +67,36 @@ def near_minimum(
     def advance(state: _State) -> _State:
         stiffness = state.share * metric
         envelope = _Envelope(problem, state.multipliers, stiffness)
-        point = envelope.evaluate(state.theta, envelope.matvec(state.theta) + problem.smooth.nudge)
-        inverse = Flat(factorise(envelope.hessian(point)))
-        point = line_search(envelope, point, -inverse.solve(point.gradient), flatness=0.1)
+        here = envelope.evaluate(state.theta, envelope.matvec(state.theta) + problem.smooth.nudge)
+        damped = envelope.hessian(here) + jnp.diag(state.damping * stiffness.ravel())
+        inverse = Flat(factorise(damped))
+        direction = -inverse.solve(here.gradient)
+        point = line_search(envelope, here, direction, flatness=0.1)
+        is_whole = abs(point.theta - here.theta).max() > abs(direction).max() / 2
         landed, worth = envelope.landed(point.theta), abs(point.value) + eps * abs(size)
-        apart, decrement = (
-            point.theta - landed,
-            jnp.vdot(point.gradient, inverse.solve(point.gradient)),
-        )
+        apart = point.theta - landed
         distance = (metric * apart**2).sum()
+        decrement = jnp.vdot(point.gradient, inverse.solve(point.gradient))
         is_solved = decrement <= jnp.maximum(state.share * distance / 1000, aim * worth)
-        ends = (
-            is_solved
-            | (state.round_steps >= _MOST_STEPS_A_ROUND)
-            | (point.theta == state.theta).all()
-        )
-        is_done = ends & ~(
-            (distance > aim * worth) | ((decrement > aim * worth) & (state.share < stiffest))
-        )
+        is_stuck = (state.round_steps >= _MOST_STEPS_A_ROUND) | (point.theta == state.theta).all()
+        ends = is_solved | is_stuck
+        is_far = (distance > aim * worth) | ((decrement > aim * worth) & (state.share < stiffest))
         return _State(
             point.theta,
             state.multipliers + jnp.where(ends, stiffness * apart, 0),
             jnp.where(ends, jnp.minimum(_STIFFENING * state.share, stiffest), state.share),
+            jnp.clip(state.damping * jnp.where(is_whole, 0.1, 4), eps, 1),
             landed,
-            is_done,
+            ends & ~is_far,
             jnp.where(ends, 0, state.round_steps + 1),
             state.steps + 1,
         )
 
     share = jnp.where(diagonal > 0, diagonal / metric, 1).min().clip(eps**0.6) / 10
-    # From a start that is near the minimum, these are near the true multipliers.
-    ahead = first.theta - first.gradient / metric
-    multipliers = (ahead - problem.prox(ahead, 1 / metric)) * metric
-    zero = jnp.int32(0)
-    start = _State(first.theta, multipliers, share, first.theta, jnp.array(False), zero, zero)
+    # At first the envelope rounds off each kink over about the size of the weights.
+    soft = problem.landed_penalty(first.theta) / (metric * first.theta**2).sum()
+    share = jnp.where(soft > 0, jnp.minimum(share, soft), share).clip(eps**0.8)
+    theta, zero, damping = first.theta, jnp.int32(0), jnp.full_like(share, 0.01)
+    start = _State(theta, 0 * theta, share, damping, theta, jnp.array(False), zero, zero)
     end = lax.while_loop(lambda state: ~state.is_done & (state.steps < _MOST_STEPS), advance, start)
     return end.landed

@@ -47,7 +47,7 @@ class Run(NamedTuple):
     final: list[Array]
     """The point of the parameters that were reported."""
     recipe: Static
-    """The kinds of the optimizer's states, and the batch size."""
+    """The kinds of the optimizer's states, the batch size, and any names of its rules."""
     watch: Watch | None
     history: Array | None
     validation: Array | None
@@ -64,19 +64,18 @@ def state_kinds(state: PyTree) -> tuple[str, ...]:
     return tuple(walk(jax.tree.structure(state)))
 
 
+def another_optimizer(was: str, has: str) -> ValueError:
+    return ValueError(
+        f"a resumed run needs the optimizer that it began with, which had {was}, and this is "
+        f"another, with {has}: to start afresh from those parameters, pass init=fit.params"
+    )
+
+
 def require_same_optimizer(run: Run, fresh: PyTree) -> None:
-    before, now = run.recipe.value[0], state_kinds(fresh)
-    if before != now or [*map(jnp.shape, run.optimizer)] != [
-        *map(jnp.shape, jax.tree.leaves(fresh))
-    ]:
-        was, has = (
-            ", ".join(k for k in kinds if k != "EmptyState") or "no state"
-            for kinds in (before, now)
-        )
-        raise ValueError(
-            f"a resumed run needs the optimizer that it began with, which had {was}, and this is "
-            f"another, with {has}: to start afresh from those parameters, pass init=fit.params"
-        )
+    kinds = run.recipe.value[0], state_kinds(fresh)
+    before, now = ([*map(jnp.shape, jax.tree.leaves(each))] for each in (run.optimizer, fresh))
+    if kinds[0] != kinds[1] or before != now:
+        raise another_optimizer(*(", ".join(each) or "no state" for each in kinds))
 
 
 def moved_to(run: Run, start: list[Array], is_first: Any) -> Run:

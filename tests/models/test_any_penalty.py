@@ -9,6 +9,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
+from sklearn.datasets import load_wine
 from sklearn.isotonic import isotonic_regression
 from sklearn.linear_model import QuantileRegressor
 from sklearn.svm import LinearSVC
@@ -211,9 +212,63 @@ class wrong_value(penalties.NonSmooth):
         return w * (1 - step / jnp.maximum(jnp.linalg.norm(w), step))
 
 
+class stepless(penalties.NonSmooth):
+    def __call__(self, w):
+        return abs(w).sum()
+
+    def prox(self, w, step):
+        return w - w.clip(-1, 1)
+
+
+class toward_one(penalties.NonSmooth):
+    def __call__(self, w):
+        return abs(w - 1).sum() / 2
+
+    def prox(self, w, step):
+        return w - (w - 1).clip(-step / 2, step / 2)
+
+    def face(self, w):
+        return jnp.where(w >= 1, 1, -jnp.inf), jnp.where(w <= 1, 1, jnp.inf)
+
+
+def test_a_bare_functions_bad_prox_is_named():
+    init = {"w": np.zeros(5), "b": 0.0}
+    with pytest.raises(ValueError, match=r"^the penalty's prox disagrees"):
+        jl.fit(jl.penalised(squares, {"w": stepless()}), X, Y, init=init)
+
+
+def wide_and_raw():
+    random = np.random.default_rng(1)
+    X = (random.normal(size=(25, 45)) + 5) * random.permutation(np.geomspace(1, 300, 45))
+    return X, X @ np.repeat([1, 0, -1], 15) + random.normal(size=25)
+
+
+@pytest.mark.slow
+def test_a_bare_function_on_wide_raw_features_is_the_lasso():
+    model, init = jl.penalised(squares, {"w": penalties.l1(0.01)}), {"w": np.zeros(45), "b": 0.0}
+    found = jl.fit(model, *wide_and_raw(), init=init).objective
+    assert_allclose(found, jl.fit(jl.lasso(0.01), *wide_and_raw()).objective, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_fused_weights_on_wide_raw_features_are_a_lasso_of_the_jumps():
+    X, y = wide_and_raw()
+    fused = jl.fit(jl.linear_model(losses.squared(), penalties.total_variation(0.1)), X, y)
+    jumps = jl.fit(jl.lasso(0.1 * np.sign(np.arange(45))), X[:, ::-1].cumsum(1)[:, ::-1], y)
+    assert_allclose(fused.objective, jumps.objective, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_fused_softmax_on_raw_wine_has_a_conic_solvers_objective():
+    model = jl.linear_model(losses.cross_entropy(), penalties.total_variation(0.01))
+    assert_allclose(jl.fit(model, *load_wine(return_X_y=True)).objective, 0.12581, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [
+        (stepless, "disagrees with its value"),
+        (lambda: toward_one() + penalties.l1(0.3), "no exact proximal map"),
         (lambda: wrong_shape(1.0), r"must have the shape of the weights, \(5,\)"),
         (wrong_value, "disagrees with its value"),
         (lambda: penalties.slope(SLOPES[::-1]), "must not rise"),

@@ -130,3 +130,11 @@ def test_soft_labels_have_a_gradient():
 
     with jax.enable_x64(True):
         assert_allclose(jax.grad(size)(0.0), (size(1e-7) - size(0.0)) / 1e-7, rtol=1e-4)
+
+
+@pytest.mark.parametrize("other", [optax.adamax, optax.adamw])
+def test_an_optimizer_with_the_same_kind_of_state_is_still_another(other):
+    X, y = problem("real")
+    first = jl.fit(jl.ridge(0.1), X, y, solver=optax.adam(0.1), max_steps=20)
+    with pytest.raises(ValueError, match="had scale_by_adam, and this is another"):
+        jl.fit(jl.ridge(0.1), X, y, solver=other(0.1), init=first)
