@@ -25,7 +25,7 @@ from jaxlin.data.sizes import padded
 from jaxlin.host import inputs, runs
 from jaxlin.host.direct import Direct, fetched
 from jaxlin.host.interrupts import halting
-from jaxlin.host.light import Light
+from jaxlin.host.light import Light, suits_moments
 from jaxlin.host.padding import padded_data, resized_rows
 from jaxlin.host.progress import Clock
 from jaxlin.host.result import Fit
@@ -215,6 +215,7 @@ def _fit(
     movable = direct and not isinstance(data.X, jax.Array) and not options.in_place
     compiles = isinstance(model, Composite) and model.compiles_itself
     is_light = not compiles and driver.is_light(model, data, options)
+    is_light |= isinstance(driver, Light) and suits_moments(model, data, options)
     movable &= not options.is_descent and not is_light
     layout = model.layout(data.X, options) if movable else Layout.AS_GIVEN
     if pads := layout >= Layout.PADDED:

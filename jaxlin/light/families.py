@@ -79,7 +79,8 @@ class Family:
         self.y = self.y * self.weights
 
     def __call__(self, scores: np.ndarray, level: float) -> tuple[float, np.ndarray, np.ndarray]:
-        slopes, bends = np.empty((2, len(scores)))
+        slopes, bends = both = np.empty((2, len(scores)))
+        both[:, self.rows.count :] = 0
 
         @np.errstate(all="ignore")
         def block(part: slice) -> tuple[Any, ...]:

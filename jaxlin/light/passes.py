@@ -1,4 +1,4 @@
-"""A large GLM's passes over the rows: BLAS multiplies by `X`, and JAX differentiates the loss."""
+"""A large GLM's passes over the rows: BLAS multiplies by `X`, and JAX or NumPy does the loss."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from jax import Array
 from jaxlin._jax.programs import program
 from jaxlin.data.dataset import Data
 from jaxlin.data.sizes import aligned
+from jaxlin.light.families import Family, kernel_of
 from jaxlin.light.glm import GLM, derivatives, softmax_curvatures
 from jaxlin.light.rows import product
 
@@ -39,8 +40,17 @@ class Passes:
         self.blocks = rows.mapped(
             lambda part: (part, rows.block(part, rows.centre, rows.dtype)), parts
         )
-        self._leaves = jax.device_put(jax.tree.leaves(glm.data))
-        self._row_terms = row_terms.partial((glm.loss,), self._blank(), glm.data)
+        kernel = kernel_of(glm.loss) if rows.dtype == np.float64 else None
+        self._family = kernel and Family(kernel, rows, glm.data)
+        if not self._family:
+            self._leaves = jax.device_put(jax.tree.leaves(glm.data))
+            self._row_terms = row_terms.partial((glm.loss,), self._blank(), glm.data)
+
+    def _terms(self, scores: np.ndarray) -> Any:
+        if not self._family:
+            return jax.tree.map(np.asarray, self._row_terms(scores, *self._leaves))
+        value, slopes, bends = self._family(scores[0], 0)
+        return value, slopes[None], bends[None]
 
     def _blank(self) -> np.ndarray:
         scores = aligned((self.glm.scores, len(self.glm.data.y)), self.rows.dtype)
@@ -57,7 +67,7 @@ class Passes:
 
         if (own := self._blank() if scores is None else scores) is not scores:
             self.rows.mapped(fill, self.blocks)
-        misfit, *rest = jax.tree.map(np.asarray, self._row_terms(own, *self._leaves))
+        misfit, *rest = self._terms(own)
         theta = narrow.astype(np.float64)
         return Scored(theta, own, float(misfit) + np.vdot(self.glm.ridge * theta, theta) / 2, *rest)
 

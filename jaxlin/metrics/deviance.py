@@ -12,6 +12,8 @@ from jaxlin.metrics.marking import metric
 from jaxlin.metrics.regression import measured
 from jaxlin.reading.arrays import require_aligned, require_rows
 
+_BLOCK_ROWS = 2**14
+
 
 def _mean_where(rows: Rows, defined: Any, values: Any, condition: str) -> Any:
     """Outside the domain, concrete input is an error and traced input gives NaN."""
@@ -26,9 +28,23 @@ def _mean_where(rows: Rows, defined: Any, values: Any, condition: str) -> Any:
     return rows.mean(rows.xp.where(defined, values, np.nan))
 
 
+def _by_ratio(power: float, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Poisson's or Gamma's half deviance, with one logarithm a row where Tweedie's takes five."""
+    found = np.empty_like(mean)
+    for first in range(0, len(y), _BLOCK_ROWS):
+        part = slice(first, first + _BLOCK_ROWS)
+        ratio = y[part] / mean[part]
+        log, excess = np.log(ratio + (y[part] == 0)), ratio - 1
+        found[part] = excess - log if power == 2 else mean[part] * (ratio * log - excess)
+    return found
+
+
 def _tweedie(power: Any, y_true: Any, prediction: Any, weights: Any, average: str | None) -> Any:
     def formula(rows: Rows) -> Any:
         xp, p = rows.xp, rows.xp.asarray(power, rows.dtype)
+        is_usual = xp is np and power in (1, 2) and rows.output.min(initial=1) > 0
+        if is_usual and deviances.tweedie_supports(rows.y.min(initial=1), p):
+            return 2 * rows.mean(_by_ratio(power, rows.y, rows.output))
         defined = deviances.tweedie_supports(rows.y, p) & ~(rows.output <= 0)
         values = 2 * deviances.tweedie(xp.log(xp.where(defined, rows.output, 1)), rows.y, p)
         condition = "a positive prediction, and y_true >= 0 (y_true > 0 from a power of 2 on)"

@@ -58,7 +58,7 @@ class Penalised(Bare):
         own, params = super().taking(init)
         if holds_users(self.terms) and not is_transforming():
             for (_, terms), leaf in zip(self.by_leaf(params), jax.tree.leaves(params), strict=True):
-                like = np.zeros(np.shape(leaf) or 1, np.float32)
+                like: Any = np.zeros(np.shape(leaf) or 1, np.float32)
                 for message, found in _prox_faults(terms, like).items():
                     if found:
                         raise ValueError(message)

@@ -108,7 +108,10 @@ class proximal(Solver[ProximalProblem]):
             )
 
         def is_due(state: _State) -> Array:
-            return state.taken == _STEPS_BEFORE_NEWTON
+            is_far = state.estimate > jnp.sqrt(stop.tol) / 10
+            return (is_far & (state.taken == _STEPS_BEFORE_NEWTON)) | (
+                state.taken == 4 * _STEPS_BEFORE_NEWTON
+            )
 
         def advance(state: _State) -> _State:
             if problem.is_small:

@@ -82,3 +82,9 @@ def test_a_family_on_the_host_has_its_losss_value_and_slope(loss):
     with jax.enable_x64(True):
         value, slope = jax.value_and_grad(objective)(fit.params)
     assert abs(fit.objective / float(value) - 1) < 1e-12 and abs(np.hstack(slope)).max() < 1e-8
+
+
+def test_a_family_on_many_dense_rows_is_stationary():
+    X, y = sample("poisson", 9000, 260)
+    fit = jl.fit(jl.linear_model(jl.losses.poisson()), X, y)
+    assert violation("poisson", X, y, fit.params, 1e-300) * 1e-300 < 1e-8

@@ -279,3 +279,17 @@ def test_a_fused_softmax_on_raw_wine_has_a_conic_solvers_objective():
 def test_a_bad_penalty_is_named(build, words):
     with pytest.raises(ValueError, match=words):
         jl.fit(jl.linear_model(losses.squared(), build()), X, Y)
+
+
+@pytest.mark.slow
+def test_many_rows_fit_as_their_moments_do():
+    X, y = problem("targets", 9000, 8)
+    X, weights = X * np.geomspace(1, 50, 8) + 1e5, np.arange(9000) % 3
+    model = jl.linear_model(losses.squared(), penalties.nuclear(2.0))
+    given = {"weights": weights, "extras": {"offset": np.sin(y)}}
+    few, many = (jl.fit(model, X, y, solver=s, **given) for s in (None, jl.solvers.proximal()))
+    assert_allclose(few.objective, many.objective, rtol=1e-9)
+    assert_allclose(*((X @ w + b) for w, b in (few.params, many.params)), atol=1e-5)
+    X[4, 2] = np.nan
+    with pytest.raises(ValueError, match="row 4, column 2"):
+        jl.fit(model, X, y, **given)
