@@ -74,8 +74,9 @@ class Family:
             first, second, *_ = kernel(np.log(y), mass, mass * y)
             return first - second, abs(first) + abs(second)
 
-        self.least, self.size = map(float, rows.summed(saturated, self.parts))
-        """The kernel at a perfect fit, and the size of the terms that a deviance cancels."""
+        self.least, size = map(float, rows.summed(saturated, self.parts))
+        self.rounding = 64 * np.finfo(np.float64).eps * size
+        """Of the value, which is a difference from `least`, the kernel at a perfect fit."""
         self.y = self.y * self.weights
 
     def __call__(self, scores: np.ndarray, level: float) -> tuple[float, np.ndarray, np.ndarray]:

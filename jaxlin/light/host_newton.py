@@ -60,7 +60,7 @@ class HostNewton:
         whole = trial = self.passes.scored(at.theta + direction)
         first, length, best = np.vdot(self.gradient, direction), 1.0, None
         shorter, steeper = 0.0, first
-        rounding = 256 * np.finfo(at.scores.dtype).eps * abs(at.value)
+        rounding = 256 * np.finfo(at.scores.dtype).eps * abs(at.value) + self.passes.rounding
         flat = 0.05 if self.glm.row_cost > 3 * SCORE_COST * self.glm.scores else 0.2
         for _ in range(_MOST_TRIALS):
             rise = trial.value - (best or at).value

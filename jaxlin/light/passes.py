@@ -42,6 +42,7 @@ class Passes:
         )
         kernel = kernel_of(glm.loss) if rows.dtype == np.float64 else None
         self._family = kernel and Family(kernel, rows, glm.data)
+        self.rounding = self._family.rounding if self._family else 0
         if not self._family:
             self._leaves = jax.device_put(jax.tree.leaves(glm.data))
             self._row_terms = row_terms.partial((glm.loss,), self._blank(), glm.data)

@@ -53,8 +53,7 @@ class Misfit:
         self.loss, self.count, self.intercept = loss, rows.count, rows.intercept
         self.dtype, self._size, kernel = rows.dtype, len(data.weights), kernel_of(loss)
         self._family = kernel and Family(kernel, rows, data)
-        self.cancelled = self._family.size if self._family else 0
-        """The size of any terms whose rounding is in the value, though they are not."""
+        self.rounding = self._family.rounding if self._family else 0
         if not self._family:
             self._leaves = jax.device_put(jax.tree.leaves(data))
             self._terms = row_terms.partial((loss,), aligned((1, self._size), self.dtype), data)
@@ -116,7 +115,7 @@ class ProximalNewton:
         promised = gradient @ (w - at.w) + pull * shift + net.l1 @ (abs(w) - abs(at.w))
         before = at.misfit + net(at.w)
         ceiling = before + 256 * np.finfo(self.misfit.dtype).eps * abs(before)
-        ceiling += 16 * np.finfo(float).eps * self.misfit.cancelled
+        ceiling += self.misfit.rounding
         for length in 0.5 ** np.arange(_MOST_HALVINGS):
             ahead = w if length == 1 else at.w + length * (w - at.w)
             trial = self.misfit.at(self.columns, ahead, at.level + length * shift)
