@@ -94,10 +94,11 @@ class NonSmoothSum(Module):
             moves = jnp.stack([w - found, found.clip(0), found.clip(max=0)])
             nearby = [found[None] + share * moves for share in _SHARES]
             others = [term.prox(w, factor * step)[None] for factor in (1e-6, 0.7, 1.4)]
-            rivals = jax.vmap(cost)(jnp.concatenate(others + nearby))
-            is_best = ~(rivals < cost(found) - tiny * abs(cost(found))).any() & (
-                cost(found) < jnp.inf
-            )
+            rivals, own = jax.vmap(cost)(jnp.concatenate(others + nearby)), cost(found)
+            # Those may gain by a rounding, or by the slack that a constraint's value leaves.
+            share = jnp.where(jnp.arange(len(rivals)) < len(others), tiny, jnp.maximum(tiny, 1e-4))
+            slack = share * abs(own) + ((tiny * w) ** 2 / step).sum()
+            is_best = ~(rivals < own - slack).any() & (own < jnp.inf)
             return jnp.stack([apart.all() | term.is_coupled, is_best])
 
         scales = jnp.array([[1e-3, 1, 1, 1e3, 1e6], [1e-2, 1e-2, 1, 1, 1]], like.dtype)
