@@ -1,12 +1,12 @@
 """The smaller parts of an applied study, and further estimators beside scikit-learn's own."""
 
-import importlib
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import expit
 
 from benchmarks.estimators import error, predicting
+from benchmarks.studies import Metric
 from benchmarks.tasks import coefficients, installed, linear_scores, peer
 
 
@@ -58,28 +58,6 @@ class Successes:
     def objective(self, answer, X, y, trials):
         scores = linear_scores(answer, X)[0]
         return (trials * np.logaddexp(0, scores) - y * scores).mean()
-
-
-@dataclass
-class Deviance:
-    ours: str
-    theirs: str
-
-    def contenders(self):
-        def contender(module, name):
-            def prepare(X, y):
-                function, means = getattr(importlib.import_module(module), name), np.exp(X[:, 0])
-                return lambda: function(y, means), float
-
-            return prepare
-
-        return {
-            "jaxlin": contender("jaxlin.metrics", self.ours),
-            "sklearn": contender("sklearn.metrics", self.theirs),
-        }
-
-    def objective(self, answer, **_):
-        return answer
 
 
 class TimeSearch:
@@ -144,8 +122,11 @@ def jobs(Job, synthetic):
     tasks = {
         "binomial counts, 100,000 x 20": (Successes(), _drawn(tall, _successes)),
         "Poisson search in time order, 100,000 x 20": (TimeSearch(), amounts),
-        "deviance, 1,000,000 rows": (Deviance("gamma_deviance", "mean_gamma_deviance"), million),
-        "pinball, 1,000,000 rows": (Deviance("pinball", "mean_pinball_loss"), million),
+        "deviance, 1,000,000 rows": (
+            Metric("gamma_deviance", "mean_gamma_deviance", np.exp),
+            million,
+        ),
+        "pinball, 1,000,000 rows": (Metric("pinball", "mean_pinball_loss", np.exp), million),
     }
     for module, name, load, settings in [
         (linear, "PoissonRegressor", amounts, {"alpha": 1e-3}),

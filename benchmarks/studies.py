@@ -189,12 +189,13 @@ class Metric:
 
     ours: str
     theirs: str
+    link: object = np.copy
 
     def contenders(self):
         def contender(module, name):
             def prepare(X, y):
                 function = getattr(__import__(module).metrics, name)
-                output = X[:, 0].copy() if self.ours != "f1" else (X[:, 0] > 0).astype(y.dtype)
+                output = self.link(X[:, 0]) if self.ours != "f1" else (X[:, 0] > 0).astype(y.dtype)
                 return lambda: function(y, output), float
 
             return prepare
